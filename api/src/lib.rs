@@ -1,0 +1,14 @@
+//! What `lbd` and its clients share: the model, its rules, the RPC contract and a client.
+
+pub mod client;
+pub mod error;
+pub mod fields;
+pub mod link;
+pub mod model;
+pub mod paths;
+pub mod rpc;
+pub mod rules;
+pub mod text;
+pub mod value;
+
+pub use error::{Error, ErrorKind, Result};

@@ -1,0 +1,46 @@
+//! Agents, and the providers that they carry drivers for.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::LbId;
+use crate::value::*;
+
+/// What an agent says of itself in each heartbeat.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct AgentState {
+    pub version: String,
+    /// The drivers that work on this host.
+    pub device_drivers: Vec<String>,
+    /// Proxies running.
+    pub instances: usize,
+    /// Proxies that keep serving although the plugin has no record of them.
+    pub orphans: Vec<LbId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct AgentView {
+    pub host: HostName,
+    pub alive: bool,
+    /// False keeps new load balancers away; those that it has keep serving.
+    pub admin_state_up: bool,
+    pub description: Text,
+    pub heartbeat_timestamp: Timestamp,
+    pub started_at: Timestamp,
+    pub created_at: Timestamp,
+    pub loadbalancers: Vec<LbId>,
+    #[serde(flatten)]
+    pub state: AgentState,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Provider {
+    pub name: String,
+    pub description: String,
+    pub driver: String,
+    pub default: bool,
+    pub listener_protocols: Vec<ListenerProtocol>,
+    pub pool_protocols: Vec<PoolProtocol>,
+    pub monitor_types: Vec<MonitorType>,
+}

@@ -1,0 +1,157 @@
+//! Named parameters, beside the fields of the resources themselves.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::fields::Fields;
+use crate::link::Effect;
+use crate::model::*;
+use crate::value::*;
+
+/// Accepted by every method that changes something.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct ChangeOptions {
+    /// Reply only once the change is live, waiting at most this long.
+    pub wait: Option<Span>,
+    /// A retry that repeats this id is applied once.
+    pub request_id: Option<RequestId>,
+}
+
+/// The reply to a change.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Changed{T}")]
+pub struct Changed<T> {
+    #[serde(flatten)]
+    pub resource: T,
+    /// False when everything was already as asked.
+    pub changed: bool,
+    /// What it took to go live; null without `wait`.
+    pub effect: Option<Effect>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct NoParams {}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Target {
+    pub id: Ref,
+}
+
+/// Narrows where a member is looked for.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct InPool {
+    pub pool_id: Option<Ref>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct OptionalTarget {
+    /// Left out, the reply is an array that covers every load balancer.
+    pub id: Option<Ref>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct ListFilter {
+    pub loadbalancer_id: Option<Ref>,
+    pub pool_id: Option<Ref>,
+    pub project_id: Option<Project>,
+    /// Only resources that have every one of these.
+    pub tags: Vec<Tag>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct DeleteOptions {
+    /// For a load balancer: also delete all that it has. For a pool: also delete the listeners
+    /// that feed it, and the load balancer if that leaves it empty.
+    pub cascade: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct NewLoadBalancer {
+    pub project_id: Option<Project>,
+    /// Bind to this agent instead of leaving it to the scheduler.
+    pub agents: Vec<HostName>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct NewPool {
+    /// Become this listener's default pool, in its load balancer.
+    pub listener_id: Option<Ref>,
+    /// Also create a load balancer and a listener here, named like the pool.
+    pub listen: Option<Listen>,
+    /// The project of the load balancer that `listen` creates.
+    pub project_id: Option<Project>,
+    /// Members to create, each with the fields of `member.create`.
+    pub members: Vec<Fields>,
+    /// A monitor that the pool will own, with the fields of `monitor.create`.
+    pub monitor: Option<Fields>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct NewMonitor {
+    pub project_id: Option<Project>,
+    /// Pools to attach it to.
+    pub pools: Vec<Ref>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Attachment {
+    /// The monitor.
+    pub id: Ref,
+    pub pool_id: Ref,
+}
+
+words!(Condition, "a condition" {
+    Online = "online",
+    Drained = "drained",
+});
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct WaitFor {
+    #[serde(rename = "for")]
+    pub condition: Condition,
+    /// How many members of a pool must be online.
+    #[serde(default)]
+    pub min: Option<usize>,
+    /// 30 seconds unless given.
+    #[serde(default)]
+    pub timeout: Option<Span>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct AgentTarget {
+    pub host: HostName,
+}
+
+/// The fields of an agent that users set; it reports the rest.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct AgentSettings {
+    pub admin_state_up: bool,
+    pub description: Text,
+}
+
+impl Default for AgentSettings {
+    fn default() -> Self {
+        Self { admin_state_up: true, description: Text::default() }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct RenderedConfig {
+    pub id: LbId,
+    pub config: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Pruned {
+    /// The orphans that were stopped.
+    pub removed: Vec<LbId>,
+}

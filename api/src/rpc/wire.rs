@@ -1,0 +1,98 @@
+//! JSON-RPC envelopes.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::fields::Fields;
+use crate::{Error, ErrorKind, Result};
+
+pub const MAX_REQUEST_BYTES: usize = 8 << 20;
+pub const MAX_BATCH: usize = 1000;
+
+pub fn request_too_long() -> Error {
+    let message =
+        format!("the request is longer than the limit of {MAX_REQUEST_BYTES} bytes (8 MiB)");
+    Error::new(ErrorKind::Parse, message).hint("split it into smaller requests")
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Request {
+    /// None for a notification, which gets no reply.
+    pub id: Option<Value>,
+    pub method: String,
+    params: Value,
+}
+
+impl Request {
+    /// On failure, gives the id to answer with and what to say.
+    pub fn parse(value: Value) -> Result<Self, Box<(Value, Error)>> {
+        let refuse = |id: Option<Value>, problem: &str| {
+            let example = r#"send {"jsonrpc":"2.0","id":1,"method":"pool.list","params":{}}"#;
+            Box::new((
+                id.unwrap_or_default(),
+                Error::new(ErrorKind::BadRequest, problem).hint(example),
+            ))
+        };
+        let Value::Object(mut object) = value else {
+            return Err(refuse(None, "a request must be a JSON object"));
+        };
+        let id = object.remove("id");
+        if matches!(id, Some(Value::Bool(_) | Value::Array(_) | Value::Object(_))) {
+            return Err(refuse(None, "id must be a string, a number or null"));
+        }
+        if object.get("jsonrpc").and_then(Value::as_str) != Some("2.0") {
+            return Err(refuse(id, "jsonrpc must be \"2.0\""));
+        }
+        match object.remove("method") {
+            Some(Value::String(method)) => {
+                Ok(Self { id, method, params: object.remove("params").unwrap_or_default() })
+            }
+            _ => Err(refuse(id, "method must be a string")),
+        }
+    }
+
+    pub fn take_params(&mut self) -> Result<Fields> {
+        match self.params.take() {
+            Value::Object(map) => Ok(Fields(map)),
+            Value::Null => Ok(Fields::default()),
+            Value::Array(items) if items.is_empty() => Ok(Fields::default()),
+            _ => Err(Error::invalid("params", "must be named")
+                .hint("send an object such as {\"id\":\"web\"}")),
+        }
+    }
+}
+
+pub fn response(id: Value, result: Result<Value>) -> Value {
+    let mut response =
+        serde_json::Map::from_iter([("jsonrpc".into(), "2.0".into()), ("id".into(), id)]);
+    match result {
+        Ok(result) => response.insert("result".into(), result),
+        Err(Error { kind, message, field, hint }) => {
+            let data = json!({"kind": kind, "field": field, "hint": hint});
+            response.insert(
+                "error".into(),
+                json!({"code": kind.rpc_code(), "message": message, "data": data}),
+            )
+        }
+    };
+    response.into()
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct WireError {
+    message: String,
+    data: ErrorData,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct ErrorData {
+    kind: ErrorKind,
+    field: Option<String>,
+    hint: Option<String>,
+}
+
+impl From<WireError> for Error {
+    fn from(WireError { message, data }: WireError) -> Self {
+        Self { kind: data.kind, message, field: data.field, hint: data.hint }
+    }
+}

@@ -1,0 +1,91 @@
+//! Helpers for putting other people's text in front of people.
+
+/// Whether a character could move the cursor, break a line or reorder what a terminal shows.
+pub fn is_unprintable(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{feff}')
+}
+
+/// `text` with every unprintable character spelled out.
+pub fn printable(text: &str) -> String {
+    let mut out = String::with_capacity(text.len());
+    for c in text.chars() {
+        if is_unprintable(c) { out.extend(c.escape_default()) } else { out.push(c) }
+    }
+    out
+}
+
+/// `text` in quotes, cut to a length that fits in a message.
+pub fn quoted(text: &str) -> String {
+    const SHOWN: usize = 64;
+    let head: String = text.chars().take(SHOWN).collect();
+    let more = if head.len() < text.len() { "..." } else { "" };
+    format!("\"{}{more}\"", printable(&head))
+}
+
+/// `text` as one word of a shell command that a person can paste.
+pub fn shell_word(text: &str) -> String {
+    let plain = |c: char| c.is_ascii_alphanumeric() || "-_./:=,@+".contains(c);
+    if !text.is_empty() && text.chars().all(plain) {
+        text.to_owned()
+    } else {
+        format!("'{}'", text.replace('\'', r"'\''"))
+    }
+}
+
+/// The candidate that `word` is most likely a slip for.
+pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let length = word.chars().count();
+    if length > 255 {
+        return None;
+    }
+    let word = word.to_lowercase();
+    candidates
+        .into_iter()
+        .filter(|candidate| !candidate.is_empty())
+        .filter_map(|candidate| {
+            let lower = candidate.to_lowercase();
+            let distance = strsim::damerau_levenshtein(&word, &lower);
+            let close = distance <= (length / 3).max(1) || (length >= 3 && lower.contains(&word));
+            close.then_some((distance, candidate))
+        })
+        .min()
+        .map(|(_, candidate)| candidate)
+}
+
+/// The first few items, then how many more there are.
+pub fn some_of(items: impl IntoIterator<Item = String>) -> String {
+    let mut items = items.into_iter();
+    let shown = items.by_ref().take(8).collect::<Vec<_>>().join(", ");
+    match items.count() {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}
+
+/// `1 pool`, `2 pools`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escapes_never_reach_the_terminal() {
+        assert_eq!(printable("a\x1b[2J\u{202e}é"), r"a\u{1b}[2J\u{202e}é");
+    }
+
+    #[test]
+    fn suggests_only_near_misses() {
+        assert_eq!(nearest("wieght", ["weight", "backup"]), Some("weight"));
+        assert_eq!(nearest("port", ["protocol_port", "name"]), Some("protocol_port"));
+        assert_eq!(nearest("zebra", ["weight", "backup"]), None);
+    }
+
+    #[test]
+    fn shell_words_survive_quotes() {
+        assert_eq!(shell_word("web-1"), "web-1");
+        assert_eq!(shell_word("it's $x"), r"'it'\''s $x'");
+    }
+}

@@ -67,6 +67,34 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
+/// `512 B`, `1.5 kB`, `20 MB`.
+pub fn bytes(number: u64) -> String {
+    let (digits, prefix) = scaled(number as f64);
+    format!("{digits} {prefix}B")
+}
+
+/// A number as at most three digits, and the SI prefix that goes with them.
+pub fn scaled(mut number: f64) -> (String, &'static str) {
+    let mut prefix = "";
+    for larger in ["k", "M", "G", "T", "P", "E"] {
+        if number >= 999.5 {
+            (number, prefix) = (number / 1000.0, larger);
+        }
+    }
+    let decimals = usize::from(number < 9.95 && (!prefix.is_empty() || number.fract() != 0.0));
+    (format!("{number:.decimals$}"), prefix)
+}
+
+/// `3s`, `5m`, `2h`, `9d`.
+pub fn age(elapsed: std::time::Duration) -> String {
+    match elapsed.as_secs() {
+        seconds @ ..120 => format!("{seconds}s"),
+        seconds @ ..7200 => format!("{}m", seconds / 60),
+        seconds @ ..172_800 => format!("{}h", seconds / 3600),
+        seconds => format!("{}d", seconds / 86_400),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -81,6 +109,14 @@ mod tests {
         assert_eq!(nearest("wieght", ["weight", "backup"]), Some("weight"));
         assert_eq!(nearest("port", ["protocol_port", "name"]), Some("protocol_port"));
         assert_eq!(nearest("zebra", ["weight", "backup"]), None);
+    }
+
+    #[test]
+    fn sizes_round_into_the_next_unit() {
+        assert_eq!(
+            [0, 999, 1500, 999_600, 20_400_000].map(bytes),
+            ["0 B", "999 B", "1.5 kB", "1.0 MB", "20 MB"]
+        );
     }
 
     #[test]

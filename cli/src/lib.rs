@@ -1,3 +1,41 @@
-pub fn main() -> std::process::ExitCode {
-    std::process::ExitCode::FAILURE
+//! `lbctl`: the command line.
+
+mod commands;
+mod examples;
+mod output;
+mod session;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches, Parser};
+use session::{Globals, Session};
+
+/// Load balancers on plain Linux hosts.
+///
+/// A change returns once it is live. Refer to a resource by name, parent/name, id, or the first 8
+/// characters of its id.
+#[derive(Parser)]
+#[command(name = "lbctl", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: commands::Command,
+    #[command(flatten)]
+    globals: Globals,
+}
+
+fn definition() -> clap::Command {
+    examples::attach(Cli::command(), "")
+}
+
+pub fn main() -> ExitCode {
+    let Cli { command, globals } =
+        Cli::from_arg_matches(&definition().get_matches()).unwrap_or_else(|error| error.exit());
+    let mut session = Session::new(globals);
+    match command.run(&mut session) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            session.out.error(&error);
+            ExitCode::from(error.kind.exit_code())
+        }
+    }
 }

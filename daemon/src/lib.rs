@@ -1,3 +1,66 @@
-pub fn main() -> std::process::ExitCode {
-    std::process::ExitCode::FAILURE
+//! `lbd`: the plugin, which stores what users want, and the agent, which makes this host match.
+
+mod agent;
+mod config;
+mod daemon;
+mod driver;
+mod plugin;
+mod server;
+mod state_dir;
+mod stop;
+mod store;
+mod sync;
+
+use std::io::{IsTerminal, Write};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::Parser;
+use config::{Arguments, Command, LogFormat, Settings};
+use lbctl_api::{Error, Result};
+
+pub fn main() -> ExitCode {
+    let Err(error) = run(Arguments::parse()) else { return ExitCode::SUCCESS };
+    let hint = error.hint.as_ref().map(|hint| format!("hint: {hint}\n")).unwrap_or_default();
+    let _ = write!(std::io::stderr(), "error: {error}\n{hint}");
+    ExitCode::from(error.kind.exit_code())
+}
+
+fn run(arguments: Arguments) -> Result<()> {
+    let settings = arguments.settings.over_file(arguments.config.as_deref())?;
+    start_logging(&settings);
+    raise_descriptor_limit();
+    let runtime = tokio::runtime::Runtime::new().map_err(Error::internal)?;
+    let result = runtime.block_on(async {
+        match arguments.command {
+            None => daemon::run(&settings).await,
+            Some(Command::Stop) => stop::run(&settings).await,
+        }
+    });
+    // A DNS lookup that is still blocked must not hold up the exit.
+    runtime.shutdown_timeout(Duration::from_secs(1));
+    result
+}
+
+/// Every load balancer, and every client, costs a few descriptors.
+fn raise_descriptor_limit() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+}
+
+fn start_logging(settings: &Settings) {
+    let logs = tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_max_level(settings.log_level.unwrap_or_default().filter())
+        .with_target(false)
+        // Reporting a closed stderr on stderr would panic.
+        .log_internal_errors(false);
+    match settings.log_format.unwrap_or_default() {
+        LogFormat::Json => logs.json().flatten_event(true).with_span_list(false).init(),
+        LogFormat::Text => {
+            let wants_colour = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+            logs.with_ansi(wants_colour && std::io::stderr().is_terminal()).init();
+        }
+    }
 }

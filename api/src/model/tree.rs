@@ -29,6 +29,13 @@ impl Tree {
         self.listeners.iter().filter(move |listener| listener.spec.default_pool_id == Some(pool))
     }
 
+    /// The ids of its listeners, pools and members.
+    pub fn ids(&self) -> impl Iterator<Item = uuid::Uuid> {
+        let listeners = self.listeners.iter().map(|listener| listener.id.uuid());
+        let pools = self.pools.iter().map(|branch| branch.pool.id.uuid());
+        listeners.chain(pools).chain(self.members().map(|member| member.id.uuid()))
+    }
+
     pub fn members(&self) -> impl Iterator<Item = &Arc<Record<Member>>> {
         self.pools.iter().flat_map(|branch| &branch.members)
     }

@@ -1,0 +1,154 @@
+use clap::{ArgGroup, Args, Subcommand};
+use lbctl_api::fields::Fields;
+use lbctl_api::model::Pool;
+use lbctl_api::{Error, Result};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::flags::{CommonFlags, UpdateFlags, given};
+use super::shared::{self, SharedVerb, Target};
+use super::{member, monitor};
+use crate::session::Session;
+
+#[derive(Subcommand)]
+pub enum Verb {
+    /// Create a pool, and with --listen all that it needs to serve
+    #[command(visible_alias = "add")]
+    Create(Box<Create>),
+    /// Change the fields that are named, and keep the rest
+    #[command(visible_alias = "set")]
+    Update {
+        #[command(flatten)]
+        target: Target,
+        #[command(flatten)]
+        flags: Flags,
+        #[command(flatten)]
+        update: UpdateFlags,
+    },
+    /// Delete a pool, its members and a monitor made with it
+    #[command(visible_alias = "rm")]
+    Delete {
+        #[command(flatten)]
+        target: Target,
+        /// Also delete the listeners that feed it, and its load balancer if that is left empty
+        #[arg(long)]
+        cascade: bool,
+    },
+    #[command(flatten)]
+    Shared(SharedVerb),
+}
+
+#[derive(Args, Serialize)]
+#[command(group = ArgGroup::new("place").required(true).multiple(true).args(["listen", "listener_id", "loadbalancer_id"]))]
+pub struct Create {
+    name: String,
+    /// Also create a load balancer and listener here, named like the pool
+    #[arg(long, value_name = "IP:PORT", conflicts_with_all = ["listener_id", "loadbalancer_id"])]
+    listen: Option<String>,
+    /// Become the default pool of this listener
+    #[arg(long = "listener", value_name = "LISTENER")]
+    listener_id: Option<String>,
+    /// Create it in this load balancer, with no traffic yet
+    #[arg(long = "lb", value_name = "LB")]
+    loadbalancer_id: Option<String>,
+    /// A member, as ADDRESS:PORT[,weight=N][,name=NAME][,backup]; repeat for more
+    #[arg(long, value_name = "ADDRESS:PORT")]
+    #[serde(skip)]
+    member: Vec<String>,
+    /// A health check: http:/PATH, https:/PATH, tcp or tls-hello
+    #[arg(long, value_name = "TYPE[:PATH]")]
+    #[serde(skip)]
+    monitor: Option<String>,
+    /// http, tcp, https (passthrough), or proxy or proxyv2 to send a PROXY header [default: the listener's, else http]
+    #[arg(long)]
+    protocol: Option<String>,
+    /// The project of the load balancer that --listen creates [default: default]
+    #[arg(long = "project", value_name = "PROJECT")]
+    project_id: Option<String>,
+    #[command(flatten)]
+    #[serde(skip)]
+    flags: Flags,
+    #[command(flatten, next_help_heading = "With --monitor")]
+    #[serde(skip)]
+    probe: monitor::Probe,
+}
+
+#[derive(Args, Serialize)]
+pub struct Flags {
+    /// round-robin, least-connections, source-ip or source-ip-port [default: round-robin]
+    #[arg(long = "algorithm", value_name = "ALGORITHM")]
+    lb_algorithm: Option<String>,
+    /// Keep a client on one member: source-ip, http-cookie, app-cookie:NAME or none
+    #[arg(long, value_name = "KIND")]
+    #[serde(skip)]
+    persistence: Option<String>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    common: CommonFlags,
+}
+
+impl Flags {
+    fn fields(&self) -> Result<Fields> {
+        let mut fields = given(self)?;
+        if let Some(text) = &self.persistence {
+            let (kind, cookie) = split_kind(text);
+            let off = text.eq_ignore_ascii_case("none");
+            fields.set(
+                "session_persistence",
+                if off { Value::Null } else { json!({"type": kind, "cookie_name": cookie}) },
+            )?;
+        }
+        Ok(fields)
+    }
+}
+
+/// `KIND` or `KIND:DETAIL`.
+fn split_kind(text: &str) -> (&str, Option<&str>) {
+    text.split_once(':').map_or((text, None), |(kind, detail)| (kind, Some(detail)))
+}
+
+impl Create {
+    fn fields(&self) -> Result<Fields> {
+        let mut fields = given(self)?;
+        fields.0.extend(self.flags.fields()?.0);
+        fields.set(
+            "members",
+            self.member
+                .iter()
+                .map(|text| member::parse_inline(text))
+                .collect::<Result<Vec<_>>>()?,
+        )?;
+        let mut probe = given(&self.probe)?;
+        match (self.monitor.as_deref().map(split_kind), probe.0.keys().next()) {
+            (Some((kind, path)), _) => {
+                probe.set("type", kind)?;
+                probe.set_default("url_path", path)?;
+                fields.set("monitor", probe)?;
+            }
+            (None, Some(field)) => {
+                return Err(Error::invalid(field, "there is no monitor to set it on")
+                    .hint("add --monitor, such as --monitor http:/healthz"));
+            }
+            (None, None) => {}
+        }
+        Ok(fields)
+    }
+}
+
+impl Verb {
+    pub fn run(self, session: &mut Session) -> Result<()> {
+        match self {
+            Self::Create(create) => {
+                shared::change::<Pool>(session, "create", create.fields()?, "created")
+            }
+            Self::Update { target, flags, update } => shared::update::<Pool>(
+                session,
+                &target,
+                update.with::<Pool>(flags.fields()?)?,
+                "updated",
+            ),
+            Self::Delete { target, cascade } => shared::delete::<Pool>(session, &target, cascade),
+            Self::Shared(verb) => verb.run::<Pool>(session),
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! The verbs that work alike for every resource.
+
+use clap::{Args, Subcommand};
+use lbctl_api::Result;
+use lbctl_api::fields::Fields;
+use lbctl_api::model::{Kind, View};
+use lbctl_api::rpc::Changed;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::flags::given;
+use crate::output::{Listed, typed};
+use crate::session::Session;
+
+#[derive(Args, Serialize)]
+pub struct Filter {
+    /// Only those of this load balancer
+    #[arg(long = "lb", value_name = "LB")]
+    loadbalancer_id: Option<String>,
+    /// Only those of this project
+    #[arg(long = "project", value_name = "PROJECT")]
+    project_id: Option<String>,
+    /// Only those with this tag; repeat to require more
+    #[arg(long = "tag", value_name = "TAG")]
+    tags: Vec<String>,
+}
+
+#[derive(Args, Serialize)]
+pub struct Target {
+    /// A name, parent/name, id or id prefix
+    #[arg(value_name = "REF")]
+    pub id: String,
+}
+
+#[derive(Subcommand)]
+pub enum SharedVerb {
+    /// List them
+    #[command(visible_alias = "ls")]
+    List(Filter),
+    /// Show every field of one
+    #[command(alias = "get")]
+    Show(Target),
+    /// Put one back in service
+    Enable(Target),
+    /// Take one out of service, and keep its settings
+    Disable(Target),
+}
+
+impl SharedVerb {
+    pub fn run<S: Listed>(self, session: &mut Session) -> Result<()> {
+        match self {
+            Self::List(filter) => list::<S>(session, given(&filter)?),
+            Self::Show(target) => show::<S>(session, &target),
+            Self::Enable(target) => update::<S>(session, &target, admin_state(true)?, "enabled"),
+            Self::Disable(target) => update::<S>(session, &target, admin_state(false)?, "disabled"),
+        }
+    }
+}
+
+pub fn admin_state(up: bool) -> Result<Fields> {
+    Fields::of(&json!({"admin_state_up": up}))
+}
+
+pub fn method(kind: Kind, verb: &str) -> String {
+    format!("{}.{verb}", kind.noun())
+}
+
+pub fn list<S: Listed>(session: &mut Session, filter: Fields) -> Result<()> {
+    let reply = session.call(&method(S::KIND, "list"), filter)?;
+    session.out.list::<S>(&reply)
+}
+
+pub fn show<S: Listed>(session: &mut Session, target: &impl Serialize) -> Result<()> {
+    let reply = session.call(&method(S::KIND, "get"), target)?;
+    session.out.record(&reply)
+}
+
+/// Prints the reply to a change, and says what it took.
+pub fn report<S: Listed>(session: &Session, reply: &Value, done: &str) -> Result<()> {
+    let Changed::<View<S>> { resource, changed, effect } = typed(reply)?;
+    session.out.changed(&format!("{} {}", S::KIND, resource.label()), done, changed, effect);
+    session.out.one::<S>(reply)
+}
+
+pub fn change<S: Listed>(
+    session: &mut Session,
+    verb: &str,
+    params: impl Serialize,
+    done: &str,
+) -> Result<()> {
+    let reply = session.change(&method(S::KIND, verb), params)?;
+    report::<S>(session, &reply, done)
+}
+
+pub fn update<S: Listed>(
+    session: &mut Session,
+    target: &impl Serialize,
+    mut fields: Fields,
+    done: &str,
+) -> Result<()> {
+    fields.0.extend(Fields::of(target)?.0);
+    change::<S>(session, "update", fields, done)
+}
+
+pub fn delete<S: Listed>(
+    session: &mut Session,
+    target: &impl Serialize,
+    cascade: bool,
+) -> Result<()> {
+    let mut params = Fields::of(target)?;
+    params.set("cascade", cascade)?;
+    change::<S>(session, "delete", params, "deleted")
+}

@@ -1,0 +1,73 @@
+use clap::{Args, Subcommand};
+use lbctl_api::Result;
+use lbctl_api::fields::Fields;
+use lbctl_api::model::{LoadBalancer, Member, Pool, View};
+use lbctl_api::rpc::Condition;
+use serde::Serialize;
+
+use super::member;
+use super::shared::{Target, method};
+use crate::output::{Listed, typed};
+use crate::session::Session;
+
+#[derive(Subcommand)]
+pub enum Subject {
+    /// Until its changes are live and each listener's pool is online
+    #[command(alias = "loadbalancer")]
+    Lb(Group),
+    /// Until one member, or --min of them, takes traffic
+    Pool(Group),
+    /// Until it takes traffic (checked and up, or unmonitored), or holds no connection
+    Member {
+        #[command(flatten)]
+        target: member::Target,
+        /// online or drained
+        #[arg(long = "for", value_name = "CONDITION", default_value = "online")]
+        condition: Condition,
+    },
+}
+
+#[derive(Args)]
+pub struct Group {
+    #[command(flatten)]
+    target: Target,
+    /// What to wait for
+    #[arg(long = "for", value_name = "CONDITION", default_value = "online")]
+    condition: Condition,
+    /// How many members of a pool must be online [default: 1]
+    #[arg(long, value_name = "N")]
+    min: Option<usize>,
+}
+
+impl Subject {
+    pub fn run(self, session: &mut Session) -> Result<()> {
+        match self {
+            Self::Lb(Group { target, condition, min }) => {
+                wait::<LoadBalancer>(session, &target, condition, min)
+            }
+            Self::Pool(Group { target, condition, min }) => {
+                wait::<Pool>(session, &target, condition, min)
+            }
+            Self::Member { target, condition } => wait::<Member>(session, &target, condition, None),
+        }
+    }
+}
+
+fn wait<S: Listed>(
+    session: &mut Session,
+    target: &impl Serialize,
+    condition: Condition,
+    min: Option<usize>,
+) -> Result<()> {
+    let timeout = match condition {
+        Condition::Online => session.timeout(),
+        Condition::Drained => session.timeout_or(member::DRAIN_TIMEOUT),
+    };
+    let mut params = Fields::of(target)?;
+    params.set("for", condition)?;
+    params.set("min", min)?;
+    params.set("timeout", timeout)?;
+    let reply = session.call_within(&method(S::KIND, "wait"), params, timeout)?;
+    session.out.note(&format!("{} {} is {condition}", S::KIND, typed::<View<S>>(&reply)?.label()));
+    session.out.data(&reply, || Ok(String::new()))
+}

@@ -1,0 +1,124 @@
+//! The examples in each command's help. A test keeps them complete and valid.
+
+use clap::Command;
+
+const EXAMPLES: &[&str] = &[
+    "pool create web --listen 127.0.0.1:8080 --member 10.0.0.1:80 --member 10.0.0.2:80 --monitor http:/healthz",
+    "pool create db --listen :5432 --protocol tcp --member 10.0.0.1:5432 --member 10.0.0.2:5432,backup",
+    "pool create api --listener front --algorithm least-connections --persistence http-cookie",
+    "pool list --lb shop",
+    "pool show shop/api",
+    "pool update web --algorithm source-ip --unset persistence",
+    "pool delete web --cascade",
+    "pool enable web",
+    "pool disable web",
+    "member create web 10.0.0.3:80 --name c --weight 5",
+    "member list web",
+    "member show web 10.0.0.3:80",
+    "member update web c --weight 10 --monitor-port 9000",
+    "member drain web c",
+    "member enable web c",
+    "member disable web c",
+    "member delete web c",
+    "monitor create ping --pool web --type http --url-path /healthz --delay 1s --rise 2 --fall 3",
+    "monitor list",
+    "monitor show ping",
+    "monitor update ping --expected-codes 200-204 --probe-timeout 500ms",
+    "monitor attach ping api",
+    "monitor detach ping api",
+    "monitor delete ping",
+    "monitor enable ping",
+    "monitor disable ping",
+    "listener create front --lb shop --protocol http --port 8080 --header x-forwarded-for",
+    "listener list --lb shop",
+    "listener show shop/front",
+    "listener update front --default-pool api --allow-cidr 10.0.0.0/8",
+    "listener delete front",
+    "listener enable front",
+    "listener disable front",
+    "lb create shop --vip 127.0.0.1 --vip ::1",
+    "lb list -o json",
+    "lb show shop",
+    "lb update shop --description storefront --tag prod",
+    "lb config shop",
+    "lb reload shop",
+    "lb delete shop --cascade",
+    "lb enable shop",
+    "lb disable shop",
+    "agent list",
+    "agent show host1",
+    "agent update host1 --description rack-4",
+    "agent enable host1",
+    "agent disable host1",
+    "agent prune host1",
+    "agent delete host1",
+    "provider list",
+    "status",
+    "status shop -o json",
+    "stats",
+    "stats shop",
+    "wait pool web --for online --min 2",
+    "wait lb shop --for online --timeout 1m",
+    "wait member web c --for drained",
+];
+
+const EXIT_CODES: &str = "Exit codes:
+  0 done   1 other failure   2 bad usage or value   3 not found   4 conflict
+  5 daemon unreachable   6 timed out, outcome unknown   7 stored but not live   8 not permitted";
+
+fn examples_of(path: &str) -> impl Iterator<Item = &&str> {
+    EXAMPLES.iter().filter(move |example| format!("{example} ").starts_with(path))
+}
+
+/// Gives `command`, which is reached by `path`, and all below it their examples.
+pub fn attach(command: Command, path: &str) -> Command {
+    let shown: Vec<_> = match path {
+        "" => ["pool create ", "member create ", "status "]
+            .iter()
+            .filter_map(|path| examples_of(path).next())
+            .collect(),
+        _ => examples_of(path).take(4).collect(),
+    };
+    let lines: String = shown.iter().map(|example| format!("\n  lbctl {example}")).collect();
+    let footer = if path.is_empty() { format!("\n\n{EXIT_CODES}") } else { String::new() };
+    command
+        .after_help(format!("Examples:{lines}{footer}"))
+        // So that `--weight -1` is told the range, not that `-1` is no flag.
+        .mut_args(|argument| {
+            let takes_value = argument.get_action().takes_values();
+            argument.allow_negative_numbers(takes_value)
+        })
+        .mut_subcommands(|sub| {
+            let path = format!("{path}{} ", sub.get_name());
+            attach(sub, &path)
+        })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::definition;
+
+    #[test]
+    fn every_example_parses() {
+        for example in EXAMPLES {
+            let words = ["lbctl"].into_iter().chain(example.split(' '));
+            definition()
+                .try_get_matches_from(words)
+                .unwrap_or_else(|error| panic!("{example}: {error}"));
+        }
+    }
+
+    #[test]
+    fn every_command_has_an_example() {
+        fn check(command: &Command) {
+            assert!(
+                command.get_after_help().unwrap().to_string().contains("lbctl "),
+                "{}",
+                command.get_name()
+            );
+            command.get_subcommands().for_each(check);
+        }
+        check(&definition());
+    }
+}

@@ -1,0 +1,155 @@
+//! The columns of each list.
+
+use lbctl_api::model::*;
+use lbctl_api::text::age;
+use lbctl_api::value::{ProvisioningStatus, Timestamp};
+
+use super::style;
+use super::table::{Cell, Table};
+
+/// A resource that has a table. Its name leads each row; status, id and reason end it.
+pub trait Listed: Spec {
+    const HEADINGS: &[&str];
+    fn cells(view: &View<Self>) -> Vec<Cell>;
+
+    fn note(view: &View<Self>) -> Option<&str> {
+        view.status_reason.as_deref()
+    }
+}
+
+/// The operating status, unless the resource is not deployed as it is stored.
+pub fn status_cell<S: Spec>(view: &View<S>) -> Cell {
+    match view.provisioning_status {
+        ProvisioningStatus::Active => Cell::status(view.operating_status.as_str()),
+        other => Cell::status(other.as_str()),
+    }
+}
+
+pub fn table<S: Listed>(views: &[View<S>]) -> Table {
+    let mut table = Table::new(&[&["NAME"], S::HEADINGS, &["STATUS", "ID", "NOTE"]].concat());
+    for view in views {
+        let mut row = vec![Cell::plain(view.spec.name())];
+        row.extend(S::cells(view));
+        row.extend([
+            status_cell(view),
+            Cell::new(view.id.short(), style::FAINT),
+            Cell::plain(S::note(view).unwrap_or_default()),
+        ]);
+        table.push(row);
+    }
+    table
+}
+
+impl Listed for LoadBalancer {
+    const HEADINGS: &[&str] = &["VIP", "AGENT", "PROJECT"];
+
+    fn cells(View { spec, detail, project_id, .. }: &View<Self>) -> Vec<Cell> {
+        vec![Cell::joined(spec.vips()), Cell::joined(&detail.agents), Cell::plain(project_id)]
+    }
+}
+
+impl Listed for Listener {
+    const HEADINGS: &[&str] = &["LB", "PROTOCOL", "LISTEN", "POOL"];
+
+    fn cells(View { spec, detail, .. }: &View<Self>) -> Vec<Cell> {
+        let (lb, pool) =
+            (Cell::plain(&detail.loadbalancer_name), Cell::joined(&detail.default_pool_name));
+        vec![lb, Cell::plain(spec.protocol), Cell::joined(&detail.listen), pool]
+    }
+}
+
+impl Listed for Pool {
+    const HEADINGS: &[&str] = &["LB", "LISTEN", "PROTOCOL", "ONLINE"];
+
+    fn cells(View { spec, detail, .. }: &View<Self>) -> Vec<Cell> {
+        let online = Cell::number(format!("{}/{}", detail.online_count, detail.member_count));
+        vec![
+            Cell::plain(&detail.loadbalancer_name),
+            Cell::joined(&detail.listen),
+            Cell::plain(spec.protocol),
+            online,
+        ]
+    }
+}
+
+impl Listed for Member {
+    const HEADINGS: &[&str] = &["POOL", "ADDRESS", "WEIGHT", "ROLE"];
+
+    fn cells(View { spec, detail, .. }: &View<Self>) -> Vec<Cell> {
+        let role = Cell::plain(if spec.backup { "backup" } else { "primary" });
+        vec![
+            Cell::plain(&detail.pool_name),
+            Cell::plain(spec.endpoint()),
+            Cell::number(spec.weight),
+            role,
+        ]
+    }
+
+    fn note(view: &View<Self>) -> Option<&str> {
+        view.status_reason.as_deref().or(view.detail.last_check.as_deref())
+    }
+}
+
+impl Listed for Monitor {
+    const HEADINGS: &[&str] = &["TYPE", "PATH", "DELAY", "RISE", "FALL", "POOLS"];
+
+    fn cells(View { spec, detail, .. }: &View<Self>) -> Vec<Cell> {
+        let (rise, fall) = (Cell::number(spec.max_retries), Cell::number(spec.max_retries_down));
+        vec![
+            Cell::plain(spec.kind),
+            Cell::joined(&spec.url_path),
+            Cell::number(spec.delay),
+            rise,
+            fall,
+            Cell::joined(&detail.pool_names),
+        ]
+    }
+}
+
+pub fn agent_table(agents: &[AgentView]) -> Table {
+    let mut table = Table::new(&[
+        "HOST",
+        "STATE",
+        "ADMIN",
+        "HEARTBEAT",
+        "LBS",
+        "RUNNING",
+        "ORPHANS",
+        "DRIVERS",
+    ]);
+    for agent in agents {
+        table.push(vec![
+            Cell::plain(&agent.host),
+            if agent.alive {
+                Cell::new("alive", style::GOOD)
+            } else {
+                Cell::new("dead", style::BAD)
+            },
+            if agent.admin_state_up {
+                Cell::plain("enabled")
+            } else {
+                Cell::new("disabled", style::WARN)
+            },
+            Cell::number(age(Timestamp::now().since(agent.heartbeat_timestamp))),
+            Cell::number(agent.loadbalancers.len()),
+            Cell::number(agent.state.instances),
+            Cell::number(agent.state.orphans.len()),
+            Cell::joined(&agent.state.device_drivers),
+        ]);
+    }
+    table
+}
+
+pub fn provider_table(providers: &[Provider]) -> Table {
+    let mut table = Table::new(&["NAME", "DEFAULT", "LISTENERS", "MONITORS", "DESCRIPTION"]);
+    for provider in providers {
+        table.push(vec![
+            Cell::plain(&provider.name),
+            Cell::plain(if provider.default { "yes" } else { "no" }),
+            Cell::joined(&provider.listener_protocols),
+            Cell::joined(&provider.monitor_types),
+            Cell::plain(&provider.description),
+        ]);
+    }
+    table
+}

@@ -1,0 +1,185 @@
+//! Data goes to stdout, and everything else to stderr.
+
+mod columns;
+mod style;
+mod table;
+mod trees;
+
+use std::io::{self, IsTerminal, Write};
+
+use clap::{ColorChoice, ValueEnum};
+pub use columns::{Listed, agent_table, provider_table};
+use lbctl_api::link::Effect;
+use lbctl_api::model::View;
+use lbctl_api::text::printable;
+use lbctl_api::value::ProvisioningStatus;
+use lbctl_api::{Error, Result};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use table::{Cell, Table};
+pub use trees::{stats_table, status_table};
+
+use crate::commands::flag_for;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Format {
+    Table,
+    Json,
+    Yaml,
+}
+
+pub struct Output {
+    format: Format,
+    quiet: bool,
+}
+
+/// JSON and YAML pass a reply through whole; only tables need to know its fields.
+pub fn typed<T: DeserializeOwned>(reply: &Value) -> Result<T> {
+    T::deserialize(reply).map_err(|error| {
+        Error::internal(format!("cannot read lbd's reply: {error}"))
+            .hint("run the same version of lbctl and lbd")
+    })
+}
+
+impl Output {
+    pub fn new(format: Format, quiet: bool, colour: ColorChoice) -> Self {
+        match colour {
+            ColorChoice::Auto => {}
+            ColorChoice::Always => anstream::ColorChoice::Always.write_global(),
+            ColorChoice::Never => anstream::ColorChoice::Never.write_global(),
+        }
+        Self { format, quiet }
+    }
+
+    pub fn is_terminal(&self) -> bool {
+        io::stdout().is_terminal()
+    }
+
+    /// Prints `reply` in the chosen format; `for_people` makes the default one.
+    pub fn data(&self, reply: &Value, for_people: impl FnOnce() -> Result<String>) -> Result<()> {
+        let text = match self.format {
+            _ if self.quiet => ids(reply),
+            Format::Table => for_people()?,
+            Format::Json => format!("{reply:#}\n"),
+            Format::Yaml => serde_saphyr::to_string(reply).map_err(Error::internal)?,
+        };
+        let mut stdout = anstream::stdout().lock();
+        match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+                Err(Error::internal(format!("cannot write the output: {error}")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn table(&self, reply: &Value, table: impl FnOnce() -> Result<Table>) -> Result<()> {
+        let width =
+            rustix::termios::tcgetwinsize(io::stdout()).ok().map(|size| usize::from(size.ws_col));
+        self.data(reply, || Ok(table()?.render(width.filter(|width| *width > 0))))
+    }
+
+    pub fn list<S: Listed>(&self, reply: &Value) -> Result<()> {
+        self.table(reply, || {
+            let views: Vec<View<S>> = typed(reply)?;
+            if views.is_empty() {
+                self.note(&format!(
+                    "no {}s; `lbctl {} create --help` shows how to add one",
+                    S::KIND,
+                    S::KIND.command()
+                ));
+            }
+            Ok(columns::table(&views))
+        })
+    }
+
+    /// One resource, as its row of the list.
+    pub fn one<S: Listed>(&self, reply: &Value) -> Result<()> {
+        self.table(reply, || {
+            let view: View<S> = typed(reply)?;
+            let remains = view.provisioning_status != ProvisioningStatus::Deleted;
+            Ok(columns::table(remains.then_some(view).as_slice()))
+        })
+    }
+
+    /// Every field of one object, a line each.
+    pub fn record(&self, reply: &Value) -> Result<()> {
+        let mut table = Table::new(&[]);
+        for (name, value) in reply.as_object().into_iter().flatten() {
+            let unit = match name.as_str() {
+                "delay" | "timeout" => "s",
+                name if name.starts_with("timeout_") => "ms",
+                _ => "",
+            };
+            let text = plain(value) + unit;
+            let style =
+                if name.ends_with("_status") { style::of_status(&text) } else { style::PLAIN };
+            table.push(vec![Cell::new(name, style::FAINT), Cell::new(text, style)]);
+        }
+        self.data(reply, || Ok(table.render(None)))
+    }
+
+    /// A remark for people. Scripts that ask for JSON, YAML or ids get none.
+    pub fn note(&self, text: &str) {
+        if self.format == Format::Table && !self.quiet {
+            let _ = writeln!(anstream::stderr(), "{}", printable(text));
+        }
+    }
+
+    pub fn changed(&self, subject: &str, done: &str, changed: bool, effect: Option<Effect>) {
+        let how = match effect {
+            None => "stored; not waiting until it is live",
+            Some(Effect::Nothing) => "nothing for the proxy to do",
+            Some(Effect::Runtime) => "live, with no reload",
+            Some(Effect::Reload) => "live, after a reload",
+            Some(Effect::Start) => "live, proxy started",
+            Some(Effect::Stop) => "proxy stopped",
+        };
+        self.note(&match (changed, done) {
+            (true, "deleted") if effect == Some(Effect::Nothing) => format!("{subject} deleted"),
+            (true, _) => format!("{subject} {done} ({how})"),
+            (false, "updated") => format!("{subject}: no change"),
+            (false, _) => format!("{subject} is already {done}"),
+        });
+    }
+
+    pub fn error(&self, error: &Error) {
+        let mut stderr = anstream::stderr().lock();
+        if self.format == Format::Json {
+            let _ = writeln!(stderr, "{}", json!({"error": error}));
+            return;
+        }
+        let field = error.field.as_deref().filter(|_| error.problem() != error.message);
+        let message = match field.and_then(|field| Some((field, flag_for(field)?))) {
+            Some((field, flag)) => format!("{field} (--{flag}): {}", error.problem()),
+            None => error.message.clone(),
+        };
+        let (bad, note) = (style::BAD.bold(), style::NOTE.bold());
+        let _ = writeln!(stderr, "{bad}error:{bad:#} {}", printable(&message));
+        if let Some(hint) = &error.hint {
+            let _ = writeln!(stderr, "{note}hint:{note:#} {}", printable(hint));
+        }
+    }
+}
+
+fn ids(reply: &Value) -> String {
+    let items = reply.as_array().map_or(std::slice::from_ref(reply), Vec::as_slice);
+    let id = |item: &Value| {
+        ["id", "host", "name"]
+            .iter()
+            .find_map(|key| Some(format!("{}\n", item.get(key)?.as_str()?)))
+    };
+    items.iter().filter_map(id).collect()
+}
+
+fn plain(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        Value::Array(items) => items.iter().map(plain).collect::<Vec<_>>().join(", "),
+        Value::Object(map) => {
+            let set = map.iter().filter(|(_, value)| !value.is_null());
+            set.map(|(key, value)| format!("{key}={}", plain(value))).collect::<Vec<_>>().join(", ")
+        }
+        other => other.to_string(),
+    }
+}

@@ -1,0 +1,108 @@
+//! The trees of `status` and `stats`.
+
+use lbctl_api::model::*;
+use lbctl_api::text::{bytes, count};
+
+use super::columns::{Listed, status_cell};
+use super::style;
+use super::table::{Cell, Table};
+
+/// Each item with the branch that leads to it, and the indent for what hangs from it.
+fn branches<'a, T>(
+    items: &'a [T],
+    indent: &str,
+    more_follow: bool,
+) -> impl Iterator<Item = (&'a T, String, String)> {
+    items.iter().enumerate().map(move |(index, item)| {
+        let is_last = index + 1 == items.len() && !more_follow;
+        let (branch, trunk) = if is_last { ("└─ ", "   ") } else { ("├─ ", "│  ") };
+        (item, format!("{indent}{branch}"), format!("{indent}{trunk}"))
+    })
+}
+
+fn join(parts: impl IntoIterator<Item = impl ToString>) -> String {
+    parts.into_iter().map(|part| part.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+fn status_row<S: Listed>(view: &View<S>, title: String, facts: Vec<String>) -> Vec<Cell> {
+    let style = if S::KIND == Kind::LoadBalancer { style::STRONG } else { style::PLAIN };
+    let note = S::note(view).map(|note| format!(": {note}")).unwrap_or_default();
+    vec![Cell::new(title, style), status_cell(view), Cell::plain(join(facts) + &note)]
+}
+
+pub fn status_table(trees: &[StatusTree]) -> Table {
+    let mut table = Table::new(&[]);
+    for StatusTree { loadbalancer: lb, listeners, pools } in trees {
+        let mut facts: Vec<_> = lb.spec.vips().map(|vip| vip.to_string()).collect();
+        facts.extend(lb.detail.agents.iter().map(|host| format!("on {host}")));
+        facts.extend(
+            (lb.detail.old_workers > 0).then(|| count(lb.detail.old_workers, "old worker")),
+        );
+        table.push(status_row(lb, lb.label(), facts));
+        for (listener, branch, _) in branches(listeners, "", !pools.is_empty()) {
+            let pool = listener.detail.default_pool_name.as_ref().map(|pool| format!(" → {pool}"));
+            let route = format!(
+                "{} {}{}",
+                listener.spec.protocol,
+                join(&listener.detail.listen),
+                pool.unwrap_or_default()
+            );
+            table.push(status_row(
+                listener,
+                format!("{branch}listener {}", listener.label()),
+                vec![route],
+            ));
+        }
+        for (PoolStatus { pool, healthmonitor, members }, branch, indent) in
+            branches(pools, "", false)
+        {
+            let monitor = healthmonitor.as_ref().filter(|monitor| monitor.spec.admin_state_up);
+            let check = monitor.map_or("no monitor".into(), |monitor| monitor.spec.summary());
+            table.push(status_row(
+                pool,
+                format!("{branch}pool {}", pool.label()),
+                vec![pool.spec.lb_algorithm.flag_value(), check],
+            ));
+            for (member, branch, _) in branches(members, &indent, false) {
+                let title = format!("{} {}", member.spec.name(), member.spec.endpoint());
+                let mut facts = vec![format!("weight {}", member.spec.weight)];
+                facts.extend(member.spec.backup.then(|| "backup".into()));
+                table.push(status_row(member, format!("{branch}{}", title.trim_start()), facts));
+            }
+        }
+    }
+    table
+}
+
+/// `rounded` is for people; a pipe gets exact bytes.
+pub fn stats_table(all: &[LbStats], in_detail: bool, rounded: bool) -> Table {
+    let mut table =
+        Table::new(&["NAME", "ACTIVE", "CONNECTIONS", "REQUESTS", "IN", "OUT", "5XX", "ERRORS"]);
+    let mut push = |title: String, Traffic { active_connections, counters: total, .. }: Traffic| {
+        let size = |number: u64| if rounded { bytes(number) } else { number.to_string() };
+        let errors = total.request_errors + total.connection_errors + total.response_errors;
+        let mut row = vec![Cell::plain(title)];
+        row.extend(
+            [active_connections, total.total_connections, total.total_requests].map(Cell::number),
+        );
+        row.extend([size(total.bytes_in), size(total.bytes_out)].map(Cell::number));
+        row.extend([total.responses_5xx, errors].map(Cell::number));
+        table.push(row);
+    };
+    for LbStats { loadbalancer, listeners, pools, .. } in all {
+        push(loadbalancer.name.clone(), loadbalancer.traffic);
+        for (listener, branch, _) in
+            branches(listeners, "", !pools.is_empty()).filter(|_| in_detail)
+        {
+            push(format!("{branch}listener {}", listener.name), listener.traffic);
+        }
+        for (PoolStats { pool, members }, branch, indent) in
+            branches(pools, "", false).filter(|_| in_detail)
+        {
+            push(format!("{branch}pool {}", pool.name), pool.traffic);
+            branches(members, &indent, false)
+                .for_each(|(member, branch, _)| push(branch + &member.name, member.traffic));
+        }
+    }
+    table
+}

@@ -1,0 +1,104 @@
+//! One run of `lbctl`: its global flags, its connection and its output.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, ColorChoice};
+use lbctl_api::Result;
+use lbctl_api::client::Client;
+use lbctl_api::fields::Fields;
+use lbctl_api::value::{RequestId, Span};
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::output::{Format, Output};
+
+const DEFAULT_TIMEOUT: Span = Span::from_millis(30_000);
+/// Lets the daemon's own, more telling, timeout arrive first.
+const REPLY_GRACE: Duration = Duration::from_secs(1);
+
+#[derive(Args)]
+#[command(next_help_heading = "Global options")]
+pub struct Globals {
+    /// How to print data
+    #[arg(
+        short,
+        long,
+        global = true,
+        value_name = "FORMAT",
+        default_value = "table",
+        ignore_case = true
+    )]
+    output: Format,
+    /// Print ids alone
+    #[arg(short, long, global = true)]
+    quiet: bool,
+    /// Return once a change is stored, before it is live
+    #[arg(long, global = true)]
+    no_wait: bool,
+    /// The longest to wait [default: 30s, or 5m for a drain]
+    #[arg(long, global = true, value_name = "DURATION")]
+    timeout: Option<Span>,
+    /// Apply the change once, however often it is sent with this id
+    #[arg(long, global = true, value_name = "ID")]
+    request_id: Option<RequestId>,
+    /// lbd's socket [default: your own daemon's, then the system's]
+    #[arg(long, global = true, env = "LBCTL_SOCKET", value_name = "PATH")]
+    socket: Option<PathBuf>,
+    /// When to use colour
+    #[arg(long, global = true, value_name = "WHEN", default_value = "auto")]
+    color: ColorChoice,
+}
+
+pub struct Session {
+    globals: Globals,
+    client: Option<Client>,
+    pub out: Output,
+}
+
+impl Session {
+    pub fn new(globals: Globals) -> Self {
+        Self {
+            out: Output::new(globals.output, globals.quiet, globals.color),
+            globals,
+            client: None,
+        }
+    }
+
+    pub fn waits(&self) -> bool {
+        !self.globals.no_wait
+    }
+
+    pub fn timeout(&self) -> Span {
+        self.timeout_or(DEFAULT_TIMEOUT)
+    }
+
+    pub fn timeout_or(&self, default: Span) -> Span {
+        self.globals.timeout.unwrap_or(default)
+    }
+
+    pub fn call_within(
+        &mut self,
+        method: &str,
+        params: impl Serialize,
+        timeout: Span,
+    ) -> Result<Value> {
+        let client = match &mut self.client {
+            Some(client) => client,
+            none => none.insert(Client::connect(self.globals.socket.as_deref())?),
+        };
+        client.call(method, params, timeout.get() + REPLY_GRACE)
+    }
+
+    pub fn call(&mut self, method: &str, params: impl Serialize) -> Result<Value> {
+        self.call_within(method, params, self.timeout())
+    }
+
+    /// Calls a method that changes something, and waits until the change is live.
+    pub fn change(&mut self, method: &str, params: impl Serialize) -> Result<Value> {
+        let mut params = Fields::of(&params)?;
+        params.set("wait", self.waits().then(|| self.timeout()))?;
+        params.set("request_id", &self.globals.request_id)?;
+        self.call(method, params)
+    }
+}

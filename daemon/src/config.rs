@@ -1,0 +1,202 @@
+//! The daemon's settings. Each flag is also a key of the TOML file; a flag wins.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use lbctl_api::fields::{Fields, names_of};
+use lbctl_api::value::{HostName, Span};
+use lbctl_api::{Error, ErrorKind, Result, paths};
+use serde::{Deserialize, Serialize};
+use tracing::level_filters::LevelFilter;
+
+use crate::driver::haproxy;
+
+const LARGEST_FILE: u64 = 1 << 20;
+
+/// The lbctl daemon: stores load balancers and runs HAProxy for them.
+///
+/// It stays in the foreground and logs to stderr. Load balancers keep serving when it exits.
+#[derive(Parser)]
+#[command(
+    name = "lbd",
+    version,
+    after_help = "Examples:
+  lbd &
+  lbd --state-dir ./state --socket ./lbd.sock --log-format json
+  lbd stop"
+)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    /// A TOML file with any of these flags as keys, such as state_dir = "/srv/lbd"
+    #[arg(long, global = true, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    #[command(flatten)]
+    pub settings: Settings,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// End this host's daemon and all its proxies; keep the store
+    #[command(after_help = "Examples:\n  lbd stop\n  lbd stop --state-dir ./state")]
+    Stop,
+}
+
+#[derive(Args, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    /// Where the store and proxies live [default: /var/lib/lbd for root, else ~/.local/state/lbd]
+    #[arg(long, global = true, value_name = "DIR")]
+    pub state_dir: Option<PathBuf>,
+    /// Where to listen [default: /run/lbd/lbd.sock for root, else ~/.local/state/lbd/lbd.sock]
+    #[arg(long, global = true, env = "LBCTL_SOCKET", value_name = "PATH")]
+    pub socket: Option<PathBuf>,
+    /// The agent's name [default: the one used last time, else the host's]
+    #[arg(long, value_name = "NAME")]
+    pub host: Option<HostName>,
+    /// Run the plugin alone, and no proxy
+    #[arg(long)]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub no_agent: bool,
+    /// HAProxy 2.6 or later [default: haproxy, in PATH or /usr/sbin]
+    #[arg(long, value_name = "PATH")]
+    pub haproxy: Option<PathBuf>,
+    /// The user that HAProxy runs as when lbd is root [default: haproxy, else nobody]
+    #[arg(long, value_name = "NAME")]
+    pub haproxy_user: Option<String>,
+    /// Threads for each load balancer, 1 to 64 [default: one per core, up to 4]
+    #[arg(long, value_name = "N")]
+    pub haproxy_threads: Option<u16>,
+    /// How long connections from before a reload may stay open [default: 24h]
+    #[arg(long, value_name = "DURATION")]
+    pub old_worker_lifetime: Option<Span>,
+    /// [default: text]
+    #[arg(long, value_name = "FORMAT", ignore_case = true)]
+    pub log_format: Option<LogFormat>,
+    /// [default: info]
+    #[arg(long, value_name = "LEVEL", ignore_case = true)]
+    pub log_level: Option<LogLevel>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogLevel {
+    Error,
+    Warn,
+    #[default]
+    Info,
+    Debug,
+}
+
+impl LogLevel {
+    pub fn filter(self) -> LevelFilter {
+        match self {
+            Self::Error => LevelFilter::ERROR,
+            Self::Warn => LevelFilter::WARN,
+            Self::Info => LevelFilter::INFO,
+            Self::Debug => LevelFilter::DEBUG,
+        }
+    }
+}
+
+impl Settings {
+    /// These settings, with the file's for any that they leave out.
+    pub fn over_file(self, file: Option<&Path>) -> Result<Self> {
+        let Some(file) = file else { return Ok(self) };
+        let in_file =
+            |error: Error| Error { message: format!("{}: {error}", file.display()), ..error };
+        let mut bytes = Vec::new();
+        let read = std::fs::File::open(file)
+            .and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes));
+        let text = match read {
+            Ok(length) if length as u64 > LARGEST_FILE => {
+                Err("it is larger than the limit of 1 MiB".to_owned())
+            }
+            Ok(_) => String::from_utf8(bytes)
+                .map_err(|_| "it is not UTF-8 text; save it as UTF-8".to_owned()),
+            Err(error) => Err(error.to_string()),
+        };
+        let text = text.map_err(|problem| in_file(Error::new(ErrorKind::Invalid, problem)))?;
+        self.over_text(&text).map_err(in_file)
+    }
+
+    fn over_text(self, text: &str) -> Result<Self> {
+        let table: toml::Table = toml::from_str(text.trim_start_matches('\u{feff}'))
+            .map_err(|error| Error::new(ErrorKind::Invalid, error.to_string().trim_end()))?;
+        let mut fields = Fields::default();
+        for (key, mut value) in table {
+            let key = key.to_lowercase().replace('-', "_");
+            if let (true, toml::Value::String(word)) = (key.starts_with("log_"), &mut value) {
+                word.make_ascii_lowercase();
+            }
+            if fields.has(&key) {
+                return Err(Error::invalid(&key, "is given twice").hint("keep one"));
+            }
+            fields.set(&key, value)?;
+        }
+        fields.refuse_unknown(names_of::<Self>())?;
+        fields.0.extend(Fields::of(&self)?.0.into_iter().filter(|(_, value)| !value.is_null()));
+        fields.parse()
+    }
+
+    pub fn state_dir(&self) -> PathBuf {
+        self.state_dir.clone().unwrap_or_else(paths::default_state_dir)
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.socket.clone().unwrap_or_else(paths::default_socket)
+    }
+
+    pub fn haproxy(&self) -> Result<haproxy::Options> {
+        let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(4));
+        let threads = self.haproxy_threads.unwrap_or(u16::try_from(cores).unwrap_or(1));
+        if !(1..=64).contains(&threads) {
+            return Err(Error::invalid("haproxy_threads", format!("{threads} is out of range"))
+                .hint("use 1 to 64"));
+        }
+        let old_worker_lifetime = self.old_worker_lifetime.unwrap_or(Span::from_millis(86_400_000));
+        if !(1000..=2_073_600_000).contains(&old_worker_lifetime.millis()) {
+            let problem = format!("{old_worker_lifetime} is out of range");
+            return Err(Error::invalid("old_worker_lifetime", problem).hint("use 1s to 24 days"));
+        }
+        Ok(haproxy::Options {
+            binary: self.haproxy.clone(),
+            user: self.haproxy_user.clone(),
+            threads,
+            old_worker_lifetime,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_as_people_save_it_fills_in_what_flags_leave_out() {
+        let flags = Settings { state_dir: Some("/flag".into()), ..Settings::default() };
+        let text = "\u{feff}State-Dir = '/file'\r\n\r\nno_agent = true\r\nlog_format = 'JSON'\r\n";
+        let expected = Settings {
+            state_dir: Some("/flag".into()),
+            no_agent: true,
+            log_format: Some(LogFormat::Json),
+            ..Settings::default()
+        };
+        assert_eq!(flags.over_text(text).unwrap(), expected);
+    }
+
+    #[test]
+    fn an_unknown_key_suggests_the_nearest() {
+        let error = Settings::default().over_text("sockt = 'x'").unwrap_err();
+        assert_eq!(error.hint.unwrap(), "did you mean socket?");
+    }
+}

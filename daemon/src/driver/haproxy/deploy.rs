@@ -1,0 +1,367 @@
+//! Carries out a plan: start, runtime commands, reload or stop.
+
+use std::io;
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use lbctl_api::link::{Effect, Health};
+use lbctl_api::text::printable;
+use rustix::process::{Resource, Signal, getrlimit};
+use tokio::time::{Instant, sleep, timeout};
+use uuid::Uuid;
+
+use super::device::{Condition, Deployed, HaproxyDevice, Journal};
+use super::model::Proxy;
+use super::plan::{self, Healths, Plan};
+use super::process::{self, STOP_GRACE};
+use super::rundir::{CANDIDATE, CONFIG, JOURNAL, MASTER_SOCKET, STATE};
+use super::runtime::{Family, ask_master};
+use super::{ports, render, sticky};
+
+/// For HAProxy to check a config, start or reload.
+const PATIENCE: Duration = Duration::from_secs(20);
+/// For a port that another of our proxies is just giving up.
+const PORT_PATIENCE: Duration = Duration::from_millis(500);
+/// A proxy that answers nothing for this long is replaced.
+const SILENCE_LIMIT: Duration = Duration::from_secs(30);
+const POLL: Duration = Duration::from_millis(2);
+
+impl Deployed {
+    fn new(proxy: Proxy, generation: Uuid, starting: &Healths) -> Self {
+        let held = starting
+            .iter()
+            .filter(|(_, health)| **health == Health::Held)
+            .map(|(id, _)| *id)
+            .collect();
+        Self { proxy: Arc::new(proxy), generation, held }
+    }
+
+    pub fn config(&self) -> String {
+        render::config(
+            &self.proxy,
+            self.generation,
+            getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX),
+        )
+    }
+}
+
+/// HAProxy's own words for what went wrong.
+fn complaint(action: &str, output: &str) -> io::Error {
+    let alerts = output.lines().filter(|line| line.starts_with("[ALERT]"));
+    let mut lines: Vec<_> =
+        alerts.map(|line| line.split_once(" : ").map_or(line, |(_, text)| text)).take(2).collect();
+    if lines.is_empty() {
+        lines.push(output.lines().next_back().unwrap_or("it gave no reason"));
+    }
+    io::Error::other(format!(
+        "HAProxy {action}: {}",
+        printable(&lines.join("; ").chars().take(500).collect::<String>())
+    ))
+}
+
+impl HaproxyDevice {
+    pub(super) async fn converge(&mut self, wanted: Proxy) -> io::Result<Effect> {
+        if self.silent_since.is_some_and(|since| since.elapsed() > SILENCE_LIMIT) {
+            tracing::error!("HAProxy has stopped answering; replacing it");
+            self.end_processes().await?;
+        }
+        if !self.is_running() {
+            return self.start(wanted).await.map(|()| Effect::Start);
+        }
+        let good = self.journal.good.clone().filter(|_| self.journal.next.is_none());
+        match good.map(|good| (plan::plan(&good.proxy, &wanted), good)) {
+            Some((Plan::Nothing, _)) => return Ok(Effect::Nothing),
+            Some((Plan::Runtime, good)) => match self.adjust(&good, wanted.clone()).await {
+                Ok(()) => return Ok(Effect::Runtime),
+                Err(error) => tracing::warn!(%error, "a runtime change failed; reloading instead"),
+            },
+            Some((Plan::Reload, _)) | None => {}
+        }
+        self.reload(wanted).await.map(|()| Effect::Reload)
+    }
+
+    fn healths(&self) -> Healths {
+        self.conditions.iter().map(|(id, condition)| (*id, condition.health)).collect()
+    }
+
+    fn starting_health(&self, wanted: &Proxy) -> Healths {
+        self.good()
+            .map(|good| plan::starting_health(&good, wanted, &self.healths()))
+            .unwrap_or_default()
+    }
+
+    async fn announce(&mut self, next: &Deployed) -> io::Result<()> {
+        let journal = Journal { good: self.journal.good.clone(), next: Some(next.clone()) };
+        self.dir.save(JOURNAL, &journal).await?;
+        self.journal = journal;
+        Ok(())
+    }
+
+    /// Records `good` as what runs. HAProxy already does, so a failure to write is no failure.
+    async fn settle(&mut self, good: Option<Deployed>) {
+        self.journal = Journal { good, next: None };
+        let written = async {
+            if let Some(good) = &self.journal.good {
+                self.dir.write(CONFIG, good.config()).await?;
+            }
+            self.dir.save(JOURNAL, &self.journal).await
+        };
+        if let Err(error) = written.await {
+            tracing::warn!(%error, "cannot record what runs");
+        }
+    }
+
+    /// Settles an action that an earlier daemon, or an earlier failure, left half done.
+    pub(super) async fn finish_interrupted(&mut self) {
+        let Journal { good, next: Some(next) } = self.journal.clone() else { return };
+        if !self.is_running() {
+            self.journal.next = None;
+            return;
+        }
+        // The master answers only once any reload that it has begun is over.
+        if self.master_family().await.is_err() || self.connect().await.is_err() {
+            return;
+        }
+        let running = self.worker.as_ref().and_then(|worker| worker.generation);
+        match good {
+            Some(good) if good.generation == next.generation => {
+                let starting = next.held.iter().map(|id| (*id, Health::Held)).collect();
+                let seen = good.held.iter().map(|id| (*id, Health::Held)).collect();
+                if self.send(&good.proxy, &next.proxy, (&seen, &starting), true).await.is_ok() {
+                    self.settle(Some(next)).await;
+                }
+            }
+            _ if running == Some(next.generation) => self.settle(Some(next)).await,
+            Some(good) if running == Some(good.generation) => self.settle(Some(good)).await,
+            _ => {}
+        }
+    }
+
+    async fn send(
+        &mut self,
+        from: &Proxy,
+        to: &Proxy,
+        (seen, starting): (&Healths, &Healths),
+        is_replay: bool,
+    ) -> io::Result<()> {
+        let session = self.connect().await?;
+        for command in plan::commands(from, to, seen, starting) {
+            session.run(&command, is_replay).await?;
+        }
+        Ok(())
+    }
+
+    async fn adjust(&mut self, good: &Deployed, wanted: Proxy) -> io::Result<()> {
+        if wanted.shape.backends.values().any(|backend| backend.check.is_some()) {
+            self.look().await;
+        }
+        let (seen, starting) = (self.healths(), self.starting_health(&wanted));
+        let next = Deployed::new(wanted, good.generation, &starting);
+        // A full disk must not block a drain; the cost is a reload if the daemon dies just now.
+        if self.announce(&next).await.is_err() {
+            self.journal.next = Some(next.clone());
+        }
+        self.send(&good.proxy, &next.proxy, (&seen, &starting), false).await?;
+        self.settle(Some(next)).await;
+        Ok(())
+    }
+
+    async fn check_ports(&self, wanted: &Proxy) -> io::Result<()> {
+        let own: Vec<_> = match self.good() {
+            _ if !self.is_running() => Vec::new(),
+            Some(good) => good.shape.binds().collect(),
+            // Without a journal there is no telling our own sockets from another program's.
+            None => return Ok(()),
+        };
+        let give_up = Instant::now() + if self.is_failing { Duration::ZERO } else { PORT_PATIENCE };
+        loop {
+            match wanted
+                .shape
+                .binds()
+                .filter(|bind| !own.contains(bind))
+                .try_for_each(ports::try_bind)
+            {
+                Err(error)
+                    if error.kind() == io::ErrorKind::AddrInUse && Instant::now() < give_up =>
+                {
+                    sleep(10 * POLL).await
+                }
+                result => return result,
+            }
+        }
+    }
+
+    /// Writes the files that a new worker reads.
+    async fn stage(&mut self, wanted: Proxy, generation: Uuid) -> io::Result<(Deployed, Healths)> {
+        let starting = self.starting_health(&wanted);
+        self.dir.write(STATE, render::server_state(&wanted, &starting)).await?;
+        let next = Deployed::new(wanted, generation, &starting);
+        self.announce(&next).await?;
+        self.dir.write(CONFIG, next.config()).await?;
+        Ok((next, starting))
+    }
+
+    async fn take_over(&mut self, next: Deployed, starting: &Healths) {
+        let presumed = Condition { health: Health::Presumed, last_check: None };
+        self.conditions
+            .iter_mut()
+            .filter(|(id, _)| !starting.contains_key(id))
+            .for_each(|(_, it)| *it = presumed.clone());
+        // Left in place, this health would come back stale if someone else reloaded HAProxy.
+        let _ = self.dir.write(STATE, "1\n").await;
+        self.settle(Some(next)).await;
+    }
+
+    /// Whether the worker that answers now runs `generation`.
+    async fn runs(&mut self, generation: Uuid) -> bool {
+        self.connect().await.is_ok()
+            && self.worker.as_ref().is_some_and(|worker| worker.generation == Some(generation))
+    }
+
+    async fn start(&mut self, wanted: Proxy) -> io::Result<()> {
+        if self.journal.good.is_some() && !self.is_failing {
+            // A worker can outlive its master by a moment, and holds the ports while it does.
+            self.end_processes().await?;
+        }
+        self.check_ports(&wanted).await?;
+        let host = self.host.clone();
+        let _turn = host.starts.acquire().await.map_err(io::Error::other)?;
+        self.announcements = self.dir.prepare().await?;
+        let (next, starting) = self.stage(wanted, Uuid::new_v4()).await?;
+        let (log, offset) = self.dir.open_log().await?;
+        let spawned = process::spawn(&host.binary, &self.dir.path, log, host.privileges);
+        self.master = Some(spawned.map_err(|error| {
+            io::Error::other(format!("cannot run {}: {error}", host.binary.display()))
+        })?);
+        let give_up = Instant::now() + PATIENCE;
+        while !self.runs(next.generation).await {
+            if !self.is_running() || Instant::now() > give_up {
+                self.end_processes().await?;
+                self.settle(self.journal.good.clone()).await;
+                return Err(complaint("did not start", &self.dir.log_since(offset).await));
+            }
+            sleep(POLL).await;
+        }
+        self.take_over(next, &starting).await;
+        Ok(())
+    }
+
+    async fn validate(&self, wanted: &Proxy) -> io::Result<()> {
+        self.dir
+            .write(CANDIDATE, Deployed::new(wanted.clone(), Uuid::nil(), &Healths::new()).config())
+            .await?;
+        let mut command = tokio::process::Command::new(&self.host.binary);
+        command
+            .args(["-c", "-f", CANDIDATE])
+            .current_dir(&self.dir.path)
+            .stdin(Stdio::null())
+            .kill_on_drop(true);
+        let output =
+            timeout(PATIENCE, command.output()).await.unwrap_or_else(|late| Err(late.into()));
+        let output = output.map_err(|error| {
+            io::Error::other(format!("cannot run {}: {error}", self.host.binary.display()))
+        })?;
+        if output.status.success() {
+            return tokio::fs::remove_file(self.dir.path.join(CANDIDATE)).await;
+        }
+        Err(complaint("refused the new config", &String::from_utf8_lossy(&output.stderr)))
+    }
+
+    /// The master turns connections away for a moment around each start and reload.
+    async fn master_family(&self) -> io::Result<Family> {
+        let give_up = Instant::now() + PATIENCE / 4;
+        loop {
+            match Family::ask(&self.dir.path.join(MASTER_SOCKET)).await {
+                Err(_) if self.is_running() && Instant::now() < give_up => sleep(POLL).await,
+                result => {
+                    return result.map_err(|error| {
+                        io::Error::other(format!("HAProxy's master does not answer: {error}"))
+                    });
+                }
+            }
+        }
+    }
+
+    async fn reload(&mut self, wanted: Proxy) -> io::Result<()> {
+        self.check_ports(&wanted).await?;
+        self.validate(&wanted).await?;
+        let before = self.master_family().await?;
+        self.look().await;
+        // Runtime commands that failed part way leave a worker that matches no record.
+        let was_in_doubt = self.journal.next.clone();
+        let (next, starting) = self.stage(wanted, Uuid::new_v4()).await?;
+        let (_, offset) = self.dir.open_log().await?;
+        let mut tables = sticky::Tables::new();
+        if let (Some(good), Some(session)) = (self.good(), self.session()) {
+            tables =
+                sticky::dump(session, &good.shape, &next.proxy.shape).await.unwrap_or_default();
+        }
+        if let Err(error) = self.replace_worker(&before, next.generation, offset).await {
+            // A reload that only timed out may yet happen; the journal then settles it.
+            if error.kind() != io::ErrorKind::TimedOut {
+                self.settle(self.journal.good.clone()).await;
+                self.journal.next = was_in_doubt;
+            }
+            return Err(error);
+        }
+        if let Some(session) = self.session()
+            && let Err(error) = sticky::restore(session, tables).await
+        {
+            tracing::warn!(%error, "cannot carry the stick tables over");
+        }
+        self.take_over(next, &starting).await;
+        Ok(())
+    }
+
+    async fn replace_worker(
+        &mut self,
+        before: &Family,
+        generation: Uuid,
+        log_offset: u64,
+    ) -> io::Result<()> {
+        // HAProxy 2.6 answers nothing, so the result is read from `show proc` on every version.
+        let _ = ask_master(&self.dir.path.join(MASTER_SOCKET), "reload").await;
+        let give_up = Instant::now() + PATIENCE;
+        while Instant::now() < give_up {
+            let after =
+                self.master_family().await.ok().filter(|after| after.reloads > before.reloads);
+            if !self.is_running() || after.as_ref().is_some_and(|after| after.last_reload_failed) {
+                return Err(complaint("did not reload", &self.dir.log_since(log_offset).await));
+            }
+            // `runs` sticks with the old worker until that one has stopped taking connections.
+            if after.is_some() && self.runs(generation).await {
+                return Ok(());
+            }
+            sleep(POLL).await;
+        }
+        Err(io::Error::new(io::ErrorKind::TimedOut, "HAProxy did not finish reloading"))
+    }
+
+    pub(super) async fn stop(&mut self) -> io::Result<Effect> {
+        let was_running = self.is_running();
+        if was_running {
+            self.look().await;
+            self.old_workers.extend(self.worker.take());
+            self.master.take().inspect(|master| master.signal(Signal::USR1));
+            let give_up = Instant::now() + STOP_GRACE;
+            while self.look().await.total.active_connections > 0 && Instant::now() < give_up {
+                sleep(10 * POLL).await;
+            }
+        }
+        if was_running || self.journal.good.is_some() {
+            self.end_processes().await?;
+            self.conditions.clear();
+            self.settle(None).await;
+        }
+        Ok(if was_running { Effect::Stop } else { Effect::Nothing })
+    }
+
+    async fn end_processes(&mut self) -> io::Result<()> {
+        (self.worker, self.silent_since) = (None, None);
+        self.old_workers.clear();
+        process::end(&self.family().await?, &[]).await?;
+        self.master = None;
+        Ok(())
+    }
+}

@@ -1,0 +1,238 @@
+//! One load balancer's HAProxy: what is known of it, and what to do when a change fails.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use lbctl_api::link::{Desired, Effect, Failure, Health, Observation};
+use lbctl_api::model::{LbId, MemberId, Tree};
+use serde::{Deserialize, Serialize};
+use tokio::net::UnixDatagram;
+use tokio::time::Instant;
+use uuid::Uuid;
+
+use super::ledger::Ledger;
+use super::model::{Proxy, Shape};
+use super::process::{self, Found, Identity, Process};
+use super::rundir::{JOURNAL, LEDGER, RunDir};
+use super::runtime::Session;
+use super::{Host, ports};
+use crate::driver::{Applied, Device, Resolved, Signal};
+
+/// How often to look while there are old workers or removed servers to clear away.
+const CHORE_INTERVAL: Duration = Duration::from_millis(500);
+
+/// A proxy as it was, or is about to be, handed to HAProxy.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Deployed {
+    pub proxy: Arc<Proxy>,
+    pub generation: Uuid,
+    /// Members that get no traffic until their checks pass.
+    pub held: BTreeSet<MemberId>,
+}
+
+/// Written ahead of each action, so that a daemon killed part way can finish it with no reload.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Journal {
+    /// The last proxy that ran.
+    pub good: Option<Deployed>,
+    pub next: Option<Deployed>,
+}
+
+pub struct Worker {
+    pub identity: Identity,
+    pub generation: Option<Uuid>,
+    /// None for an old worker that can be reached only through the master.
+    pub session: Option<Session>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Condition {
+    pub health: Health,
+    pub last_check: Option<String>,
+}
+
+/// The resources that totals are kept and reported for, enabled or not.
+#[derive(Default)]
+pub struct Roster {
+    pub tree: Option<Tree>,
+    pub ids: HashSet<Uuid>,
+}
+
+pub struct HaproxyDevice {
+    pub(super) host: Arc<Host>,
+    pub(super) id: LbId,
+    pub(super) dir: RunDir,
+    pub(super) journal: Journal,
+    pub(super) master: Option<Process>,
+    pub(super) worker: Option<Worker>,
+    pub(super) old_workers: Vec<Worker>,
+    pub(super) announcements: UnixDatagram,
+    pub(super) ledger: Ledger,
+    pub(super) saved_ledger: Ledger,
+    pub(super) roster: Roster,
+    pub(super) conditions: BTreeMap<MemberId, Condition>,
+    /// Removed servers that HAProxy still lists, and when each was first seen so.
+    pub(super) leaving: HashMap<String, Instant>,
+    pub(super) silent_since: Option<Instant>,
+    /// Whether the last attempt failed, so that a busy port is not waited for again.
+    pub(super) is_failing: bool,
+}
+
+impl HaproxyDevice {
+    pub(super) async fn open(
+        host: Arc<Host>,
+        id: LbId,
+        scanned: Option<Vec<Found>>,
+    ) -> io::Result<Self> {
+        let dir = RunDir::new(&host.root, id, host.privileges);
+        let has_history = tokio::fs::try_exists(&dir.path).await?;
+        let ledger = dir.load(LEDGER).await.unwrap_or_else(Ledger::new);
+        let mut device = Self {
+            announcements: dir.prepare().await?,
+            journal: dir.load(JOURNAL).await.unwrap_or_default(),
+            saved_ledger: ledger.clone(),
+            ledger,
+            host,
+            id,
+            dir,
+            master: None,
+            worker: None,
+            old_workers: Vec::new(),
+            roster: Roster::default(),
+            conditions: BTreeMap::new(),
+            leaving: HashMap::new(),
+            silent_since: None,
+            is_failing: false,
+        };
+        let family = match scanned {
+            Some(family) => family,
+            None if has_history => device.family().await?,
+            None => Vec::new(),
+        };
+        if let Some(master) = Found::master(&family) {
+            device.master = Process::adopt(master).await?;
+            device.find_old_workers().await;
+            tracing::info!(pid = master.pid, "adopted a running HAProxy");
+        }
+        Ok(device)
+    }
+
+    pub(super) async fn family(&self) -> io::Result<Vec<Found>> {
+        Ok(process::scan(&self.host.root, self.host.tuning.account)
+            .await?
+            .remove(&self.id)
+            .unwrap_or_default())
+    }
+
+    pub(super) fn is_running(&self) -> bool {
+        self.master.as_ref().is_some_and(Process::is_alive)
+    }
+
+    pub(super) fn good(&self) -> Option<Arc<Proxy>> {
+        self.journal.good.as_ref().map(|good| good.proxy.clone())
+    }
+
+    /// After a failed change: the last good shape, with the members that are wanted now.
+    async fn fall_back(
+        &mut self,
+        wanted: &Proxy,
+        tree: &Tree,
+        resolved: &Resolved,
+    ) -> io::Result<Effect> {
+        let Some(good) = self.good() else { return Ok(Effect::Nothing) };
+        let mut shape = good.shape.clone();
+        if !self.is_running() {
+            // With no traffic to protect, serve what is still wanted and can be bound.
+            shape = wanted.shape.clone();
+            shape.frontends.retain(|_, frontend| {
+                frontend.binds.iter().all(|bind| ports::try_bind(*bind).is_ok())
+            });
+            if shape.frontends.is_empty() || shape == wanted.shape {
+                shape = good.shape.clone();
+            }
+        }
+        self.converge(Proxy::new(shape, tree, resolved, Some(&good)).0).await
+    }
+}
+
+#[async_trait]
+impl Device for HaproxyDevice {
+    async fn apply(&mut self, desired: &Desired, resolved: &Resolved) -> Applied {
+        let tree = &desired.tree;
+        self.roster = Roster { tree: Some(tree.clone()), ids: tree.ids().collect() };
+        self.finish_interrupted().await;
+
+        let good = self.good();
+        let built = Shape::new(desired, self.host.tuning)
+            .map(|shape| Proxy::new(shape, tree, resolved, good.as_deref()));
+        let (wanted, unplaced) = built.unzip();
+        let result = match &wanted {
+            Some(wanted) => self.converge(wanted.clone()).await,
+            None => self.stop().await,
+        };
+        self.is_failing = result.is_err();
+        let mut applied = match result {
+            Ok(effect) => Applied { effect, failure: None },
+            Err(error) => {
+                let effect = match &wanted {
+                    Some(wanted) => {
+                        self.fall_back(wanted, tree, resolved).await.unwrap_or_default()
+                    }
+                    None => Effect::Nothing,
+                };
+                let running = self.good().filter(|_| self.is_running());
+                let mut stuck = Proxy::differences(wanted.as_ref(), running.as_deref());
+                if self.journal.next.is_some() {
+                    // An action failed part way, so nothing can be vouched for.
+                    stuck.extend(&self.roster.ids);
+                }
+                Applied { effect, failure: Some(Failure { reason: error.to_string(), stuck }) }
+            }
+        };
+        for (id, reason) in unplaced.into_iter().flatten() {
+            applied
+                .failure
+                .get_or_insert(Failure { reason, stuck: BTreeSet::new() })
+                .stuck
+                .insert(id.uuid());
+        }
+        applied
+    }
+
+    async fn observe(&mut self) -> Observation {
+        self.look().await
+    }
+
+    async fn signal(&mut self) -> Signal {
+        let Some(master) = &self.master else { return std::future::pending().await };
+        let has_chores =
+            !self.old_workers.is_empty() || !self.leaving.is_empty() || self.silent_since.is_some();
+        // What HAProxy says is only a prompt to ask it properly.
+        let mut ignored = [0; 1];
+        tokio::select! {
+            () = master.exited() => {
+                self.master = None;
+                Signal::Died
+            }
+            _ = self.announcements.recv(&mut ignored) => Signal::Stirred,
+            () = tokio::time::sleep(CHORE_INTERVAL), if has_chores => Signal::Stirred,
+        }
+    }
+
+    fn config(&self) -> String {
+        self.journal
+            .good
+            .as_ref()
+            .filter(|_| self.is_running())
+            .map(Deployed::config)
+            .unwrap_or_default()
+    }
+
+    async fn remove(&mut self) -> io::Result<()> {
+        self.stop().await?;
+        self.dir.remove().await
+    }
+}

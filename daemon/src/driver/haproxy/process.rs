@@ -1,0 +1,209 @@
+//! Starts HAProxy, finds it again, and signals only what is provably ours.
+//!
+//! A process is ours when its command line carries a marker that names our run directory and it
+//! belongs to a user that we run HAProxy as. Signals go through a pidfd that was opened before
+//! the process's start time was checked, so a reused pid is never hit.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use lbctl_api::model::LbId;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Gid, Pid, PidfdFlags, Signal, Uid};
+use rustix::thread::{self, CapabilitySet, CapabilitySets};
+use serde::{Deserialize, Serialize};
+use tokio::net::unix::pipe;
+use tokio::process::Command;
+
+use super::account::{Account, Privileges};
+use super::rundir::{CONFIG, MASTER_SOCKET};
+
+/// How long open connections get to finish when a proxy is stopped.
+pub const STOP_GRACE: Duration = Duration::from_secs(5);
+
+/// A pid alone is reused; with the start time it names one process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    pub pid: i32,
+    pub started: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Found {
+    pub identity: Identity,
+    parent: i32,
+}
+
+impl Found {
+    fn parse(pid: i32, stat: &[u8]) -> Option<Self> {
+        // The name before the last parenthesis may itself hold spaces and parentheses.
+        let stat = String::from_utf8_lossy(stat);
+        let fields: Vec<_> = stat.rsplit_once(')')?.1.split_whitespace().collect();
+        let identity = Identity { pid, started: fields.get(19)?.parse().ok()? };
+        (*fields.first()? != "Z").then_some(Self { identity, parent: fields.get(1)?.parse().ok()? })
+    }
+
+    /// The one that no other is the parent of.
+    pub fn master(family: &[Self]) -> Option<Identity> {
+        let is_root = |one: &&Self| family.iter().all(|other| other.identity.pid != one.parent);
+        family
+            .iter()
+            .filter(is_root)
+            .map(|one| one.identity)
+            .min_by_key(|identity| identity.started)
+    }
+}
+
+impl Identity {
+    pub async fn of(pid: i32) -> Option<Self> {
+        Some(Found::parse(pid, &tokio::fs::read(format!("/proc/{pid}/stat")).await.ok()?)?.identity)
+    }
+
+    pub async fn is_alive(self) -> bool {
+        Self::of(self.pid).await == Some(self)
+    }
+}
+
+pub struct Process {
+    /// A pidfd. Tokio's pipe type is the safe way to wait for a descriptor to become readable.
+    handle: pipe::Receiver,
+}
+
+impl Process {
+    fn open(pid: i32) -> io::Result<Self> {
+        let pid = Pid::from_raw(pid).ok_or(io::ErrorKind::InvalidInput)?;
+        let pidfd = rustix::process::pidfd_open(pid, PidfdFlags::empty())?;
+        Ok(Self { handle: pipe::Receiver::from_owned_fd_unchecked(pidfd)? })
+    }
+
+    /// None if it has exited.
+    pub async fn adopt(identity: Identity) -> io::Result<Option<Self>> {
+        let opened = Self::open(identity.pid);
+        if identity.is_alive().await { opened.map(Some) } else { Ok(None) }
+    }
+
+    pub fn is_alive(&self) -> bool {
+        poll(&mut [PollFd::new(&self.handle, PollFlags::IN)], Some(&Timespec::default())) != Ok(1)
+    }
+
+    pub async fn exited(&self) {
+        let _ = self.handle.readable().await;
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        // Fails only for a process that has already exited.
+        let _ = rustix::process::pidfd_send_signal(&self.handle, signal);
+    }
+}
+
+/// The argument of `-S`. HAProxy ignores the socket's name and keeps it across reloads.
+fn marker(dir: &Path) -> String {
+    let escape = |byte: &u8| match byte {
+        b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'/' | b'-' | b'_' | b'.' => {
+            char::from(*byte).to_string()
+        }
+        other => format!("%{other:02X}"),
+    };
+    let name: String = dir.as_os_str().as_bytes().iter().map(escape).collect();
+    format!("unix@{MASTER_SOCKET},mode,600,name,{name}")
+}
+
+/// The processes of every load balancer under `root`.
+pub async fn scan(root: &Path, account: Option<Account>) -> io::Result<HashMap<LbId, Vec<Found>>> {
+    let prefix = format!("{}/", marker(root));
+    let owners = [Some(rustix::process::geteuid().as_raw()), account.map(|account| account.uid)];
+    let examine = move |pid: i32| {
+        let read = |file: &str| fs::read(format!("/proc/{pid}/{file}")).ok();
+        let found = Found::parse(pid, &read("stat")?)?;
+        let mut command = read("cmdline")?;
+        // A master's command line reads empty for an instant while it executes itself again.
+        if command.is_empty() && read("comm")?.starts_with(b"haproxy") {
+            std::thread::sleep(Duration::from_millis(20));
+            command = read("cmdline")?;
+        }
+        let mut arguments =
+            command.split(|byte| *byte == 0).skip_while(|argument| *argument != b"-S");
+        let id =
+            uuid::Uuid::try_parse_ascii(arguments.nth(1)?.strip_prefix(prefix.as_bytes())?).ok()?;
+        let status = read("status")?;
+        let uid = String::from_utf8_lossy(&status)
+            .lines()
+            .find_map(|line| line.strip_prefix("Uid:")?.split_whitespace().next()?.parse().ok());
+        owners.contains(&Some(uid?)).then_some((LbId::from(id), found))
+    };
+    let scanned = tokio::task::spawn_blocking(move || {
+        let mut families: HashMap<LbId, Vec<Found>> = HashMap::new();
+        let pids = fs::read_dir("/proc")?
+            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+        pids.filter_map(examine)
+            .for_each(|(id, found)| families.entry(id).or_default().push(found));
+        Ok(families)
+    });
+    scanned.await?
+}
+
+pub fn spawn(binary: &Path, dir: &Path, log: File, privileges: Privileges) -> io::Result<Process> {
+    let mut command = Command::new(binary);
+    command.args(["-W", "-S", &marker(dir), "-f", CONFIG]).current_dir(dir);
+    // The daemon's environment may hold secrets, or a service manager's socket.
+    command
+        .env_clear()
+        .envs(std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "LD_LIBRARY_PATH"));
+    command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+    #[allow(unsafe_code, reason = "std has no safe way to start a session or keep a capability")]
+    // SAFETY: `detach` makes only system calls; it takes no lock and allocates nothing.
+    unsafe {
+        command.pre_exec(move || detach(privileges));
+    }
+    // Dropping the child leaves it running, and Tokio reaps it if it exits before we do.
+    let child = command.spawn()?;
+    Process::open(child.id().and_then(|pid| i32::try_from(pid).ok()).unwrap_or_default())
+}
+
+/// Runs in the child. Its own session keeps the daemon's terminal and signals away from it.
+fn detach(privileges: Privileges) -> io::Result<()> {
+    rustix::process::setsid()?;
+    let Privileges::Dropped(Account { uid, gid }) = privileges else { return Ok(()) };
+    let (uid, gid) = (Uid::from_raw(uid), Gid::from_raw(gid));
+    thread::set_keep_capabilities(true)?;
+    // A user namespace may forbid this, and then has no groups to leave.
+    let _ = thread::set_thread_groups(&[]);
+    thread::set_thread_res_gid(gid, gid, gid)?;
+    thread::set_thread_res_uid(uid, uid, uid)?;
+    // Where even root may not bind low ports, a listener on one fails later, with its cause.
+    let low_ports = CapabilitySet::NET_BIND_SERVICE;
+    let sets =
+        CapabilitySets { effective: low_ports, permitted: low_ports, inheritable: low_ports };
+    let _ = thread::set_capabilities(None, sets)
+        .and_then(|()| thread::configure_capability_in_ambient_set(low_ports, true));
+    Ok(thread::set_no_new_privs(true)?)
+}
+
+pub async fn end_gracefully(found: &[Found]) -> io::Result<()> {
+    end(found, &[(Signal::USR1, STOP_GRACE)]).await
+}
+
+/// Sends each signal and waits as long as it is given, then insists, until all have exited.
+pub async fn end(found: &[Found], first: &[(Signal, Duration)]) -> io::Result<()> {
+    let mut processes = Vec::new();
+    for one in found {
+        processes.extend(Process::adopt(one.identity).await?);
+    }
+    let insist = [(Signal::TERM, Duration::from_secs(2)), (Signal::KILL, Duration::from_secs(5))];
+    for (signal, patience) in first.iter().chain(&insist) {
+        processes.iter().for_each(|process| process.signal(*signal));
+        if tokio::time::timeout(*patience, join_all(processes.iter().map(Process::exited)))
+            .await
+            .is_ok()
+        {
+            return Ok(());
+        }
+    }
+    Err(io::Error::other("HAProxy did not exit, even after SIGKILL"))
+}

@@ -1,0 +1,163 @@
+//! One load balancer's files. Nothing here is synced: after a power cut the store rebuilds it.
+
+use std::fs::{self, File, OpenOptions, Permissions};
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, fchown, lchown};
+use std::path::{Path, PathBuf};
+
+use lbctl_api::model::LbId;
+use lbctl_api::paths::ShortPath;
+use rustix::fs::OFlags;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::net::UnixDatagram;
+
+use super::account::Privileges;
+
+pub const CONFIG: &str = "haproxy.cfg";
+pub const CANDIDATE: &str = "candidate.cfg";
+pub const STATE: &str = "server-state";
+pub const JOURNAL: &str = "running.json";
+pub const LEDGER: &str = "ledger.json";
+pub const MASTER_SOCKET: &str = "master.sock";
+pub const ADMIN_SOCKET: &str = "admin.sock";
+pub const LOG_SOCKET: &str = "log.sock";
+const LOG: &str = "haproxy.log";
+const LONGEST_LOG: u64 = 1 << 20;
+
+#[derive(Clone)]
+pub struct RunDir {
+    pub path: PathBuf,
+    privileges: Privileges,
+}
+
+fn remove_if_present(path: &Path) -> io::Result<()> {
+    fs::remove_file(path)
+        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
+
+impl RunDir {
+    pub fn new(root: &Path, id: LbId, privileges: Privileges) -> Self {
+        Self { path: root.join(id.to_string()), privileges }
+    }
+
+    pub async fn list(root: &Path) -> io::Result<Vec<LbId>> {
+        let (mut entries, mut ids) = (tokio::fs::read_dir(root).await?, Vec::new());
+        while let Some(entry) = entries.next_entry().await? {
+            ids.extend(
+                entry
+                    .file_name()
+                    .to_str()
+                    .and_then(|name| name.parse::<uuid::Uuid>().ok())
+                    .map(LbId::from),
+            );
+        }
+        Ok(ids)
+    }
+
+    async fn off_thread<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(Self) -> io::Result<T> + Send + 'static,
+    ) -> io::Result<T> {
+        let dir = self.clone();
+        tokio::task::spawn_blocking(move || work(dir)).await?
+    }
+
+    /// Creates the directory, and the socket on which HAProxy announces changes of health.
+    pub async fn prepare(&self) -> io::Result<UnixDatagram> {
+        let socket = self.off_thread(|Self { path, privileges }| {
+            fs::create_dir_all(&path)?;
+            let mode = match privileges {
+                Privileges::Inherited => 0o700,
+                // The worker must reach the log and peer sockets.
+                Privileges::WorkerDropped(_) => 0o711,
+                // HAProxy may add its sockets, but the sticky bit keeps it from replacing our files.
+                Privileges::Dropped(_) => 0o1770,
+            };
+            lchown(&path, None, privileges.account().map(|account| account.gid))?;
+            fs::set_permissions(&path, Permissions::from_mode(mode))?;
+            let address = path.join(LOG_SOCKET);
+            remove_if_present(&address)?;
+            let socket = std::os::unix::net::UnixDatagram::bind(ShortPath::new(&address)?)?;
+            fs::set_permissions(&address, Permissions::from_mode(0o600))?;
+            lchown(&address, privileges.account().map(|account| account.uid), None)?;
+            socket.set_nonblocking(true)?;
+            Ok(socket)
+        });
+        UnixDatagram::from_std(socket.await?)
+    }
+
+    /// Replaces a file whole. It never writes through a link that HAProxy's user has left.
+    pub async fn write(
+        &self,
+        name: &'static str,
+        content: impl AsRef<[u8]> + Send + 'static,
+    ) -> io::Result<()> {
+        self.off_thread(move |Self { path, privileges }| {
+            let draft = path.join("draft");
+            remove_if_present(&draft)?;
+            let mut file =
+                OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
+            if let Privileges::Dropped(account) = privileges {
+                fchown(&file, None, Some(account.gid))?;
+                file.set_permissions(Permissions::from_mode(0o640))?;
+            }
+            file.write_all(content.as_ref())?;
+            fs::rename(draft, path.join(name))
+        })
+        .await
+        .map_err(|error| {
+            io::Error::new(
+                error.kind(),
+                format!("cannot write {}: {error}", self.path.join(name).display()),
+            )
+        })
+    }
+
+    pub async fn save(&self, name: &'static str, value: &impl Serialize) -> io::Result<()> {
+        self.write(name, serde_json::to_vec(value)?).await
+    }
+
+    /// None if the file is missing or unreadable, which costs a reload at worst.
+    pub async fn load<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
+        serde_json::from_slice(&tokio::fs::read(self.path.join(name)).await.ok()?).ok()
+    }
+
+    /// Opens HAProxy's output file, emptying it first if it has grown large, and gives its length.
+    pub async fn open_log(&self) -> io::Result<(File, u64)> {
+        self.off_thread(|dir| {
+            let no_links = OFlags::NOFOLLOW.bits().cast_signed();
+            let mut options = OpenOptions::new();
+            let log = options
+                .read(true)
+                .append(true)
+                .create(true)
+                .mode(0o600)
+                .custom_flags(no_links)
+                .open(dir.path.join(LOG))?;
+            if log.metadata()?.len() > LONGEST_LOG {
+                log.set_len(0)?;
+            }
+            let length = log.metadata()?.len();
+            Ok((log, length))
+        })
+        .await
+    }
+
+    pub async fn log_since(&self, offset: u64) -> String {
+        let read = self.off_thread(move |dir| {
+            let (mut log, mut bytes) = (File::open(dir.path.join(LOG))?, Vec::new());
+            log.seek(SeekFrom::Start(offset))?;
+            log.take(LONGEST_LOG).read_to_end(&mut bytes)?;
+            Ok(String::from_utf8_lossy(&bytes).into_owned())
+        });
+        read.await.unwrap_or_default()
+    }
+
+    pub async fn remove(&self) -> io::Result<()> {
+        match tokio::fs::remove_dir_all(&self.path).await {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            other => other,
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! The methods that every resource has, written once.
+
+use lbctl_api::Result;
+use lbctl_api::fields::Fields;
+use lbctl_api::model::*;
+use lbctl_api::rpc::*;
+
+use super::registry::{Call, Methods, Params, optional_params, params};
+use crate::plugin::lookup::{Findable, find};
+use crate::plugin::resources::{self, Resource, locate, monitor};
+use crate::plugin::state::{Row, State};
+use crate::plugin::txn::Txn;
+use crate::plugin::wait::Awaited;
+
+/// The parameters that pick one resource, then `others`.
+fn targeted<S: Spec>(others: &[Params]) -> Vec<Params> {
+    let scope = (S::KIND == Kind::Member).then(params::<InPool>);
+    [params::<Target>()].into_iter().chain(scope).chain(others.iter().copied()).collect()
+}
+
+pub fn target<S: Findable>(state: &State, fields: &mut Fields) -> Result<Row<S>> {
+    let (Target { id }, InPool { pool_id }) = (fields.split()?, fields.split()?);
+    locate(state, &id, pool_id.as_ref())
+}
+
+/// Runs a change whose reply is the resource that it returns.
+pub async fn change<S: Resource>(
+    call: Call,
+    change: impl FnOnce(&mut Txn, Fields) -> Result<Row<S>> + Send + 'static,
+) -> Result<Changed<View<S>>> {
+    call.change(change, |plugin, state, row| plugin.view(state, &row)).await
+}
+
+pub fn register<S: Resource>(methods: &mut Methods) {
+    let (noun, kind, options) = (S::KIND.noun(), S::KIND, params::<ChangeOptions>());
+
+    // A pool may take its load balancer from `listen` or `listener_id`.
+    let fields = if kind == Kind::Pool { optional_params::<S>() } else { params::<S>() };
+    methods.add(
+        format!("{noun}.create"),
+        format!("Create a {kind}."),
+        &[fields, params::<S::Extra>(), options],
+        |call| change(call, |txn, mut fields| S::create(txn, fields.split()?, fields)),
+    );
+
+    methods.add(
+        format!("{noun}.get"),
+        format!("Show one {kind}."),
+        &targeted::<S>(&[]),
+        async |mut call: Call| {
+            let state = call.plugin.state();
+            Ok(call.plugin.view(&state, &*target::<S>(&state, &mut call.params)?))
+        },
+    );
+
+    methods.add(
+        format!("{noun}.list"),
+        format!("List {kind}s, oldest first."),
+        &[params::<ListFilter>()],
+        async |call: Call| {
+            let state = call.plugin.state();
+            let rows = resources::list::<S>(&state, &call.params.parse()?)?;
+            Ok(rows.iter().map(|row| call.plugin.view(&state, row)).collect::<Vec<_>>())
+        },
+    );
+
+    let summary = format!("Change the named fields of a {kind}; null restores a default.");
+    methods.add(
+        format!("{noun}.update"),
+        summary,
+        &[params::<Target>(), optional_params::<S>(), options],
+        |call| {
+            change(call, |txn, mut fields| {
+                S::update(txn, &target(txn.state(), &mut fields)?, fields)
+            })
+        },
+    );
+
+    let groups = targeted::<S>(&[params::<DeleteOptions>(), options]);
+    methods.add(format!("{noun}.delete"), format!("Delete a {kind}."), &groups, |call| {
+        change(call, |txn, mut fields| {
+            let row = target(txn.state(), &mut fields)?;
+            S::delete(txn, &row, fields.parse::<DeleteOptions>()?.cascade)?;
+            Ok(row)
+        })
+    });
+}
+
+pub fn register_wait<S: Awaited + Findable>(methods: &mut Methods) {
+    let summary = format!("Reply once a {} meets a condition.", S::KIND);
+    methods.add(
+        format!("{}.wait", S::KIND.noun()),
+        summary,
+        &targeted::<S>(&[params::<WaitFor>()]),
+        async |mut call: Call| {
+            let id = target::<S>(&call.plugin.state(), &mut call.params)?.id;
+            call.plugin.until(id, &call.params.parse()?).await
+        },
+    );
+}
+
+pub fn register_attachments(methods: &mut Methods) {
+    type Action = fn(&mut Txn, &Record<Monitor>, &Row<Pool>) -> Result<()>;
+    let actions: [(&str, &str, Action); 2] = [
+        ("monitor.attach", "Make a monitor check a pool's members.", monitor::attach),
+        ("monitor.detach", "Stop a monitor checking a pool's members.", monitor::detach),
+    ];
+    for (name, summary, action) in actions {
+        methods.add(
+            name,
+            summary,
+            &[params::<Attachment>(), params::<ChangeOptions>()],
+            move |call| {
+                change(call, move |txn, fields| {
+                    let Attachment { id, pool_id } = fields.parse()?;
+                    let (monitor, pool) = (find(txn.state(), &id)?, find(txn.state(), &pool_id)?);
+                    action(txn, &monitor, &pool)?;
+                    Ok(monitor)
+                })
+            },
+        );
+    }
+}

@@ -1,0 +1,118 @@
+//! Methods about a load balancer as a whole.
+
+use futures_util::future::join_all;
+use lbctl_api::model::*;
+use lbctl_api::rpc::*;
+use lbctl_api::{Error, ErrorKind, Result};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::crud::{change, target};
+use super::registry::{Call, Methods, params};
+use crate::plugin::lookup::find;
+use crate::plugin::resources;
+use crate::plugin::state::{Row, State};
+
+#[derive(Serialize, JsonSchema)]
+#[serde(untagged)]
+#[schemars(rename = "OneOrAll{T}")]
+enum OneOrAll<T> {
+    One(T),
+    All(Vec<T>),
+}
+
+impl<T> OneOrAll<T> {
+    fn new(chosen: &OptionalTarget, mut items: Vec<T>) -> Self {
+        match chosen.id.as_ref().and_then(|_| items.pop()) {
+            Some(one) => Self::One(one),
+            None => Self::All(items),
+        }
+    }
+}
+
+fn select(state: &State, chosen: &OptionalTarget) -> Result<Vec<Row<LoadBalancer>>> {
+    match &chosen.id {
+        Some(id) => Ok(vec![find(state, id)?]),
+        None => resources::list(state, &ListFilter::default()),
+    }
+}
+
+pub fn register(methods: &mut Methods) {
+    let summary = "The statuses of a load balancer and all that it has.";
+    methods.add(
+        "loadbalancer.status",
+        summary,
+        &[params::<OptionalTarget>()],
+        async |call: Call| {
+            let (state, chosen) = (call.plugin.state(), call.params.parse()?);
+            let trees = select(&state, &chosen)?
+                .iter()
+                .map(|lb| call.plugin.scene(&state, lb).status_tree(lb))
+                .collect();
+            Ok(OneOrAll::new(&chosen, trees))
+        },
+    );
+
+    let summary = "Traffic figures, read from the proxy now.";
+    methods.add(
+        "loadbalancer.stats",
+        summary,
+        &[params::<OptionalTarget>()],
+        async |call: Call| {
+            let (plugin, state, chosen) = (&call.plugin, call.plugin.state(), call.params.parse()?);
+            let lbs = select(&state, &chosen)?;
+            let current = join_all(lbs.iter().map(|lb| plugin.refresh(lb.id, false))).await;
+            let stats = lbs
+                .iter()
+                .zip(current)
+                .map(|(lb, current)| plugin.scene(&state, lb).stats(lb, !current));
+            Ok(OneOrAll::new(&chosen, stats.collect()))
+        },
+    );
+
+    methods.add(
+        "loadbalancer.config",
+        "The configuration that the proxy runs.",
+        &[params::<Target>()],
+        config,
+    );
+
+    let summary = "Reload the proxy although no setting calls for it.";
+    methods.add(
+        "loadbalancer.reload",
+        summary,
+        &[params::<Target>(), params::<ChangeOptions>()],
+        |call| {
+            change(call, |txn, mut fields| {
+                let lb = target(txn.state(), &mut fields)?;
+                txn.edit_deployment(&lb, |deployment| deployment.reloads += 1)?;
+                Ok(lb)
+            })
+        },
+    );
+
+    methods.add(
+        "provider.list",
+        "The providers that a load balancer can name.",
+        &[],
+        async |call: Call| Ok(call.plugin.context.providers.all().to_vec()),
+    );
+}
+
+async fn config(Call { plugin, mut params, .. }: Call) -> Result<RenderedConfig> {
+    let lb = target::<LoadBalancer>(&plugin.state(), &mut params)?;
+    if !plugin.refresh(lb.id, true).await {
+        return Err(Error::new(
+            ErrorKind::Timeout,
+            format!("the agent of {} did not answer", lb.title()),
+        )
+        .hint("see `lbctl agent list`"));
+    }
+    match plugin.live().known(lb.id).config.as_deref() {
+        Some(config) if !config.is_empty() => {
+            Ok(RenderedConfig { id: lb.id, config: config.to_owned() })
+        }
+        _ => Err(Error::not_found(format!("{} runs no proxy", lb.title()))
+            .hint("`lbctl status` says why")),
+    }
+}

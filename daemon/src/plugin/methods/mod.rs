@@ -1,0 +1,24 @@
+//! The RPC methods, apart from any transport.
+
+mod agents;
+mod crud;
+mod discover;
+mod loadbalancers;
+mod registry;
+
+use lbctl_api::model::*;
+pub use registry::Methods;
+
+fn register_all(methods: &mut Methods) {
+    crud::register::<LoadBalancer>(methods);
+    crud::register::<Listener>(methods);
+    crud::register::<Pool>(methods);
+    crud::register::<Member>(methods);
+    crud::register::<Monitor>(methods);
+    crud::register_wait::<LoadBalancer>(methods);
+    crud::register_wait::<Pool>(methods);
+    crud::register_wait::<Member>(methods);
+    crud::register_attachments(methods);
+    loadbalancers::register(methods);
+    agents::register(methods);
+}

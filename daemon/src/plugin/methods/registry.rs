@@ -1,0 +1,147 @@
+//! The table of methods, and what every call has in common.
+
+use std::collections::BTreeMap;
+use std::hash::Hasher;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use lbctl_api::fields::{Fields, names_of};
+use lbctl_api::rpc::{ChangeOptions, Changed};
+use lbctl_api::text::{nearest, quoted};
+use lbctl_api::{Error, ErrorKind, Result};
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use twox_hash::XxHash64;
+
+use crate::plugin::state::State;
+use crate::plugin::txn::Txn;
+use crate::plugin::writer::Once;
+use crate::plugin::{Caller, Plugin};
+
+type Describe = fn(&mut SchemaGenerator) -> Schema;
+type Handler = Box<dyn Fn(Call) -> BoxFuture<'static, Result<Value>> + Send + Sync>;
+
+/// The fields of one type, as parameters of a method.
+#[derive(Clone, Copy)]
+pub struct Params {
+    pub describe: Describe,
+    pub names: &'static [&'static str],
+    /// Whether fields that the type requires may be left out.
+    pub optional: bool,
+}
+
+pub fn params<T: JsonSchema + DeserializeOwned>() -> Params {
+    Params { describe: T::json_schema, names: names_of::<T>(), optional: false }
+}
+
+pub fn optional_params<T: JsonSchema + DeserializeOwned>() -> Params {
+    Params { optional: true, ..params::<T>() }
+}
+
+pub struct Method {
+    pub summary: String,
+    pub params: Vec<Params>,
+    pub result: Describe,
+    handler: Handler,
+}
+
+pub struct Call {
+    pub plugin: Arc<Plugin>,
+    pub params: Fields,
+    caller: Caller,
+    method: String,
+}
+
+impl Call {
+    /// Commits `change`, waits if asked to, and shows what the change returned.
+    pub async fn change<T: Serialize + DeserializeOwned, Shown>(
+        mut self,
+        change: impl FnOnce(&mut Txn, Fields) -> Result<T> + Send + 'static,
+        show: impl FnOnce(&Plugin, &State, T) -> Shown,
+    ) -> Result<Changed<Shown>> {
+        let options: ChangeOptions = self.params.split()?;
+        let once = options.request_id.map(|id| Once { id, fingerprint: self.fingerprint() });
+        let Self { plugin, params, caller, method } = self;
+        let committed = plugin.commit(caller, once, |txn| change(txn, params)).await?;
+        let changed = committed.receipt.changed;
+        tracing::info!(%method, ?caller, changed, "accepted");
+        let effect = match options.wait {
+            Some(patience) => Some(plugin.until_live(&committed, patience).await?),
+            None => None,
+        };
+        let value = serde_json::from_value(committed.receipt.value).map_err(Error::internal)?;
+        Ok(Changed { resource: show(&plugin, &plugin.state(), value), changed, effect })
+    }
+
+    fn fingerprint(&self) -> u64 {
+        let mut params = Value::Object(self.params.0.clone());
+        params.sort_all_objects();
+        let mut hasher = XxHash64::with_seed(0);
+        hasher.write(self.method.as_bytes());
+        hasher.write(params.to_string().as_bytes());
+        hasher.finish()
+    }
+}
+
+pub struct Methods {
+    plugin: Arc<Plugin>,
+    table: BTreeMap<String, Method>,
+}
+
+impl Methods {
+    pub fn new(plugin: Arc<Plugin>) -> Self {
+        let mut methods = Self { plugin, table: BTreeMap::new() };
+        super::register_all(&mut methods);
+        methods
+    }
+
+    pub(super) fn add<Reply, Answer>(
+        &mut self,
+        name: impl Into<String>,
+        summary: impl Into<String>,
+        params: &[Params],
+        handler: impl Fn(Call) -> Answer + Send + Sync + 'static,
+    ) where
+        Reply: Serialize + JsonSchema,
+        Answer: Future<Output = Result<Reply>> + Send + 'static,
+    {
+        let handler: Handler = Box::new(move |call| {
+            handler(call).map(|reply| serde_json::to_value(reply?).map_err(Error::internal)).boxed()
+        });
+        let result: Describe = SchemaGenerator::subschema_for::<Reply>;
+        self.table.insert(
+            name.into(),
+            Method { summary: summary.into(), params: params.to_vec(), result, handler },
+        );
+    }
+
+    pub async fn call(&self, caller: Caller, name: &str, params: Fields) -> Result<Value> {
+        if name == "rpc.discover" {
+            return Ok(super::discover::document(&self.table));
+        }
+        let method = self.table.get(name).ok_or_else(|| self.unknown(name))?;
+        let known: Vec<_> = method.params.iter().flat_map(|group| group.names).copied().collect();
+        params.refuse_unknown(&known)?;
+        (method.handler)(Call {
+            plugin: self.plugin.clone(),
+            params,
+            caller,
+            method: name.to_owned(),
+        })
+        .await
+    }
+
+    fn unknown(&self, name: &str) -> Error {
+        let hint = match nearest(name, self.table.keys().map(String::as_str)) {
+            _ if name == "agent.create" => {
+                "agents register themselves: start lbd on the host".to_owned()
+            }
+            Some(near) => format!("did you mean {near}?"),
+            None => "rpc.discover lists the methods".to_owned(),
+        };
+        Error::new(ErrorKind::UnknownMethod, format!("no method {}", quoted(name))).hint(hint)
+    }
+}

@@ -1,0 +1,67 @@
+//! What users want: changes, the scheduler, and what agents have reported.
+
+mod agents;
+mod checkpoint;
+mod link;
+mod live;
+mod lookup;
+mod methods;
+mod providers;
+mod records;
+mod resources;
+mod scheduler;
+mod state;
+mod status;
+mod txn;
+mod wait;
+mod writer;
+
+use std::sync::Arc;
+
+use lbctl_api::Result;
+pub use methods::Methods;
+pub use providers::Providers;
+pub use scheduler::{LeastLoaded, Scheduler};
+
+use crate::store::Store;
+use live::Live;
+use state::State;
+use txn::Context;
+use writer::Writer;
+
+/// Who asks for a change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Caller {
+    /// The daemon's own bookkeeping.
+    Daemon,
+    /// A client of the Unix socket.
+    Local { uid: u32 },
+}
+
+pub struct Plugin {
+    context: Arc<Context>,
+    writer: Writer,
+}
+
+impl Plugin {
+    /// Blocks while it reads and verifies the store.
+    pub fn open(
+        mut store: Box<dyn Store>,
+        providers: Providers,
+        scheduler: Box<dyn Scheduler>,
+    ) -> Result<Self> {
+        let state = State::from_records(store.load()?)?;
+        let context = Arc::new(Context { live: Live::new(&state), providers, scheduler });
+        let writer = Writer::spawn(store, state, context.clone())?;
+        Ok(Self { context, writer })
+    }
+
+    /// Everything that is stored, as of the last commit.
+    fn state(&self) -> Arc<State> {
+        self.writer.snapshot()
+    }
+
+    fn live(&self) -> &Live {
+        &self.context.live
+    }
+}

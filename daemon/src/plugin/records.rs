@@ -1,0 +1,58 @@
+//! The stored records that are the plugin's own, beside the resources that users create.
+
+use std::collections::BTreeSet;
+
+use lbctl_api::model::LbId;
+use lbctl_api::rpc::AgentSettings;
+use lbctl_api::value::{HostName, RequestId, Timestamp};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use uuid::Uuid;
+
+/// The first part of each key. A resource's key starts with its noun.
+pub mod prefix {
+    pub const DEPLOYMENT: &str = "deployment";
+    pub const CHECKPOINT: &str = "checkpoint";
+    pub const AGENT: &str = "agent";
+    pub const REQUEST: &str = "request";
+    pub const COUNTER: &str = "counter";
+}
+
+/// Where a load balancer runs, and which revision it should be at.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Deployment {
+    pub revision: u64,
+    pub changed_at: Timestamp,
+    pub agents: Vec<HostName>,
+    pub reloads: u64,
+    /// The record stays until the agent confirms: it is the word that allows the removal.
+    pub deleting: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AgentRecord {
+    pub host: HostName,
+    pub settings: AgentSettings,
+    pub created_at: Timestamp,
+    pub started_at: Timestamp,
+}
+
+/// What a change did: enough to wait for it, and to answer a retry.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Receipt {
+    pub value: Value,
+    pub changed: bool,
+    /// The load balancers concerned, at the revisions that hold the change.
+    pub revisions: Vec<(LbId, u64)>,
+    /// The resources that must run as desired for the change to count as live.
+    pub subjects: BTreeSet<Uuid>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RequestRecord {
+    pub id: RequestId,
+    pub serial: u64,
+    /// A hash of the method and its parameters.
+    pub fingerprint: u64,
+    pub receipt: Receipt,
+}

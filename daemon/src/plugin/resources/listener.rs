@@ -1,0 +1,35 @@
+use lbctl_api::rpc::NoParams;
+
+use super::*;
+
+fn resolve_default_pool(
+    state: &State,
+    fields: &mut Fields,
+    lb: &Record<LoadBalancer>,
+) -> Result<()> {
+    resolve::<Pool>(fields, "default_pool_id", |pool| find_in(state, pool, lb)).map(drop)
+}
+
+impl Resource for Listener {
+    type Extra = NoParams;
+
+    fn create(txn: &mut Txn, _: NoParams, mut fields: Fields) -> Result<Row<Self>> {
+        let lb = resolve_parent(txn.state(), &mut fields, "loadbalancer_id")?;
+        resolve_default_pool(txn.state(), &mut fields, &lb)?;
+        txn.insert(lb.project_id.clone(), fields.parse()?)
+    }
+
+    fn update(txn: &mut Txn, listener: &Row<Self>, mut fields: Fields) -> Result<Row<Self>> {
+        let lb = parent(txn.state(), listener.spec.loadbalancer_id)?;
+        resolve_default_pool(txn.state(), &mut fields, &lb)?;
+        txn.update(listener, fields.patch(&listener.spec)?)
+    }
+
+    fn delete(txn: &mut Txn, listener: &Row<Self>, _: bool) -> Result<()> {
+        txn.remove(listener)
+    }
+
+    fn concerns_pool(listener: &Record<Self>, pool: &Record<Pool>) -> bool {
+        listener.spec.default_pool_id == Some(pool.id)
+    }
+}

@@ -1,0 +1,100 @@
+use lbctl_api::rpc::NewMonitor;
+use lbctl_api::rules::supported;
+use lbctl_api::text::shell_word;
+use lbctl_api::value::Text;
+
+use super::*;
+
+impl Resource for Monitor {
+    type Extra = NewMonitor;
+
+    fn create(txn: &mut Txn, extra: NewMonitor, fields: Fields) -> Result<Row<Self>> {
+        if fields.has("owner_pool_id") {
+            return Err(Error::invalid("owner_pool_id", "is read-only")
+                .hint("use pools to attach the monitor"));
+        }
+        let spec: Self = fields.parse()?;
+        let pools = extra
+            .pools
+            .iter()
+            .map(|pool| find::<Pool>(txn.state(), pool))
+            .collect::<Result<Vec<_>>>()?;
+        if pools.is_empty() {
+            let provider = txn.context.providers.get(&Text::default())?;
+            supported(provider, "type", spec.kind, &provider.monitor_types)?;
+        }
+        let project = extra.project_id.or_else(|| Some(pools.first()?.project_id.clone()));
+        let monitor = txn.insert(project.unwrap_or_default(), spec)?;
+        pools.iter().try_for_each(|pool| attach(txn, &monitor, pool))?;
+        Ok(monitor)
+    }
+
+    fn update(txn: &mut Txn, monitor: &Row<Self>, fields: Fields) -> Result<Row<Self>> {
+        let updated = txn.update(monitor, fields.patch(&monitor.spec)?)?;
+        for pool in txn.state().pools_of(monitor) {
+            txn.concern(&pool);
+            if updated != *monitor {
+                txn.put(Record::clone(&pool))?;
+            }
+        }
+        Ok(updated)
+    }
+
+    fn delete(txn: &mut Txn, monitor: &Row<Self>, _: bool) -> Result<()> {
+        txn.state().pools_of(monitor).iter().try_for_each(|pool| detach(txn, monitor, pool))?;
+        txn.remove(monitor)
+    }
+
+    fn concerns_pool(monitor: &Record<Self>, pool: &Record<Pool>) -> bool {
+        pool.spec.healthmonitor_id == Some(monitor.id)
+    }
+}
+
+pub fn check_may_serve(
+    state: &State,
+    monitor: &Record<Monitor>,
+    pool: &Record<Pool>,
+) -> Result<()> {
+    if let Some(owner) = monitor.spec.owner_pool_id.filter(|owner| *owner != pool.id) {
+        return Err(Error::conflict(format!(
+            "{} belongs to pool {}",
+            monitor.title(),
+            state.label(owner)
+        ))
+        .hint("make one that pools can share with `lbctl monitor create`"));
+    }
+    if monitor.project_id != pool.project_id {
+        return Err(Error::conflict(format!(
+            "{} is not in project {}",
+            monitor.title(),
+            pool.project_id
+        ))
+        .hint("create a monitor in the pool's project"));
+    }
+    Ok(())
+}
+
+pub fn attach(txn: &mut Txn, monitor: &Record<Monitor>, pool: &Row<Pool>) -> Result<()> {
+    check_may_serve(txn.state(), monitor, pool)?;
+    if let Some(other) = pool.spec.healthmonitor_id.filter(|other| *other != monitor.id) {
+        let other = txn.state().label(other);
+        let detach =
+            format!("lbctl monitor detach {} {}", shell_word(&other), shell_word(&pool.label()));
+        return Err(Error::conflict(format!("{} already has monitor {other}", pool.title()))
+            .hint(format!("update that one, or first run `{detach}`")));
+    }
+    txn.edit(pool, |pool| pool.healthmonitor_id = Some(monitor.id)).map(drop)
+}
+
+/// Does nothing to a pool that has no monitor, so that a retry succeeds.
+pub fn detach(txn: &mut Txn, monitor: &Record<Monitor>, pool: &Row<Pool>) -> Result<()> {
+    if let Some(other) = pool.spec.healthmonitor_id.filter(|other| *other != monitor.id) {
+        return Err(Error::not_found(format!(
+            "{} is not attached to {}",
+            monitor.title(),
+            pool.title()
+        ))
+        .hint(format!("that pool's monitor is {}", txn.state().label(other))));
+    }
+    txn.edit(pool, |pool| pool.healthmonitor_id = None).map(drop)
+}

@@ -1,0 +1,139 @@
+use lbctl_api::rpc::{NewLoadBalancer, NewPool, NoParams};
+use lbctl_api::rules::{MAX_MEMBERS, at_most};
+use lbctl_api::text::shell_word;
+use lbctl_api::value::{Listen, ListenerProtocol, PoolProtocol, Project};
+use serde_json::json;
+
+use super::*;
+
+impl Resource for Pool {
+    type Extra = NewPool;
+
+    fn create(txn: &mut Txn, extra: NewPool, mut fields: Fields) -> Result<Row<Self>> {
+        at_most("members", extra.members.len(), MAX_MEMBERS)?;
+        let lb =
+            resolve::<LoadBalancer>(&mut fields, "loadbalancer_id", |lb| find(txn.state(), lb))?;
+        let shared_monitor =
+            resolve::<Monitor>(&mut fields, "healthmonitor_id", |id| find(txn.state(), id))?;
+        fields.0.shift_remove("healthmonitor_id");
+        let listener = match (extra.listen, &extra.listener_id, &lb) {
+            (Some(listen), None, None) => {
+                Some(create_front(txn, listen, extra.project_id.clone(), &fields)?)
+            }
+            (None, Some(listener), Some(lb)) => Some(find_in(txn.state(), listener, lb)?),
+            (None, Some(listener), None) => Some(find(txn.state(), listener)?),
+            (None, None, Some(_)) => None,
+            _ => {
+                return Err(Error::invalid("loadbalancer_id", "the pool needs exactly one place")
+                    .hint("give listen for a new load balancer, or else listener_id or loadbalancer_id"));
+            }
+        };
+        if let Some(listener) = &listener {
+            check_has_no_pool(txn.state(), listener)?;
+            fields.set("loadbalancer_id", listener.spec.loadbalancer_id)?;
+            fields.set_default("protocol", listener.spec.protocol.natural_pool())?;
+        }
+        let spec: Self = fields.parse()?;
+        let project = parent(txn.state(), spec.loadbalancer_id)?.project_id.clone();
+        if let Some(asked) = extra.project_id.filter(|asked| *asked != project) {
+            return Err(Error::invalid(
+                "project_id",
+                format!("{asked} is not the load balancer's project"),
+            )
+            .hint("leave it out; a pool is in its load balancer's project"));
+        }
+        let pool = txn.insert(project, spec)?;
+        if let Some(listener) = &listener {
+            txn.edit(listener, |listener| listener.default_pool_id = Some(pool.id))?;
+        }
+        for (index, mut member) in extra.members.into_iter().enumerate() {
+            member.set("pool_id", pool.id)?;
+            let created =
+                member.parse().and_then(|spec: Member| txn.insert(pool.project_id.clone(), spec));
+            created.map_err(|error| error.within(&format!("members[{index}]")))?;
+        }
+        let own_monitor = extra.monitor.map(|fields| create_own_monitor(txn, &pool, fields));
+        let own_monitor = own_monitor.transpose().map_err(|error| error.within("monitor"))?;
+        for monitor in shared_monitor.iter().chain(&own_monitor) {
+            monitor::attach(txn, monitor, &parent(txn.state(), pool.id)?)?;
+        }
+        parent(txn.state(), pool.id)
+    }
+
+    fn update(txn: &mut Txn, pool: &Row<Self>, mut fields: Fields) -> Result<Row<Self>> {
+        if let Some(monitor) = resolve(&mut fields, "healthmonitor_id", |id| find(txn.state(), id))?
+        {
+            monitor::check_may_serve(txn.state(), &monitor, pool)?;
+        }
+        txn.update(pool, fields.patch(&pool.spec)?)
+    }
+
+    fn delete(txn: &mut Txn, pool: &Row<Self>, cascade: bool) -> Result<()> {
+        for listener in txn.state().listeners_of(pool).cloned().collect::<Vec<_>>() {
+            if cascade {
+                txn.remove(&listener)?;
+            } else {
+                txn.edit(&listener, |listener| listener.default_pool_id = None)?;
+            }
+        }
+        let members: Vec<Row<Member>> = txn.state().children(pool.id).cloned().collect();
+        members.iter().try_for_each(|member| txn.remove(member))?;
+        let owned: Vec<Row<Monitor>> = txn.state().children(pool.id).cloned().collect();
+        owned.iter().try_for_each(|monitor| txn.remove(monitor))?;
+        txn.remove(pool)?;
+        let tree = txn.state().tree(pool.spec.loadbalancer_id).filter(|_| cascade);
+        match tree.filter(|tree| tree.listeners.is_empty() && tree.pools.is_empty()) {
+            Some(emptied) => LoadBalancer::delete(txn, &emptied.loadbalancer, false),
+            None => Ok(()),
+        }
+    }
+
+    fn concerns_pool(record: &Record<Self>, pool: &Record<Pool>) -> bool {
+        record.id == pool.id
+    }
+}
+
+fn check_has_no_pool(state: &State, listener: &Record<Listener>) -> Result<()> {
+    let Some(pool) = listener.spec.default_pool_id else { return Ok(()) };
+    let switch =
+        format!("lbctl listener update {} --default-pool POOL", shell_word(&listener.label()));
+    Err(Error::conflict(format!(
+        "{} already has default pool {}",
+        listener.title(),
+        state.label(pool)
+    ))
+    .field("listener_id")
+    .hint(format!("create the pool with --lb, then switch with `{switch}`")))
+}
+
+/// Creates the load balancer and the listener for a pool that has these fields.
+fn create_front(
+    txn: &mut Txn,
+    listen: Listen,
+    project_id: Option<Project>,
+    pool: &Fields,
+) -> Result<Row<Listener>> {
+    let mut pool = pool.clone();
+    pool.set("loadbalancer_id", LbId::random())?;
+    let pool: Pool = pool.parse()?;
+    let protocol = match pool.protocol {
+        _ if pool.is_http_behind(None) => ListenerProtocol::Http,
+        PoolProtocol::Https => ListenerProtocol::Https,
+        PoolProtocol::Udp => ListenerProtocol::Udp,
+        _ => ListenerProtocol::Tcp,
+    };
+    let lb = Fields::of(&json!({"name": pool.name, "vip_address": listen.ip}))?;
+    let lb = LoadBalancer::create(txn, NewLoadBalancer { project_id, agents: Vec::new() }, lb)?;
+    let listener = json!({"name": pool.name, "loadbalancer_id": lb.id, "protocol": protocol, "protocol_port": listen.port});
+    Listener::create(txn, NoParams {}, Fields::of(&listener)?)
+}
+
+fn create_own_monitor(
+    txn: &mut Txn,
+    pool: &Record<Pool>,
+    mut fields: Fields,
+) -> Result<Row<Monitor>> {
+    fields.set_default("name", &pool.spec.name)?;
+    fields.set("owner_pool_id", pool.id)?;
+    txn.insert(pool.project_id.clone(), fields.parse()?)
+}

@@ -1,0 +1,225 @@
+//! Everything stored, in memory. Copies share structure, so a snapshot costs nothing.
+
+use std::sync::Arc;
+
+use imbl::{OrdMap, OrdSet};
+use lbctl_api::model::*;
+use lbctl_api::value::{HostName, RequestId, Text};
+use serde::de::DeserializeOwned;
+use uuid::Uuid;
+
+use super::checkpoint::Checkpoint;
+use super::records::*;
+use crate::store::{Records, StoreError};
+
+pub type Row<S> = Arc<Record<S>>;
+
+#[derive(Clone)]
+pub struct Table<S> {
+    by_id: OrdMap<Uuid, Row<S>>,
+    by_parent: OrdSet<(Option<Uuid>, u64, Uuid)>,
+    by_name: OrdSet<(Text, Option<Uuid>, Uuid)>,
+}
+
+impl<S> Default for Table<S> {
+    fn default() -> Self {
+        Self { by_id: OrdMap::new(), by_parent: OrdSet::new(), by_name: OrdSet::new() }
+    }
+}
+
+impl<S: Spec> Table<S> {
+    pub fn get(&self, id: Id<S>) -> Option<&Row<S>> {
+        self.by_id.get(&id.uuid())
+    }
+
+    /// In order of id.
+    pub fn iter(&self) -> impl Iterator<Item = &Row<S>> {
+        self.by_id.values()
+    }
+
+    pub fn from_id(&self, first: Uuid) -> impl Iterator<Item = &Row<S>> {
+        self.by_id.range(first..).map(|(_, row)| row)
+    }
+
+    /// Oldest first.
+    pub fn children(&self, parent: Uuid) -> impl Iterator<Item = &Row<S>> {
+        let range = (Some(parent), 0, Uuid::nil())..=(Some(parent), u64::MAX, Uuid::max());
+        self.by_parent.range(range).filter_map(|(_, _, id)| self.by_id.get(id))
+    }
+
+    /// Those called `name`, under `parent` or with none given anywhere.
+    pub fn named(
+        &self,
+        name: &Text,
+        parent: Option<Uuid>,
+    ) -> impl Iterator<Item = &Row<S>> + use<'_, S> {
+        let last = parent.or(Some(Uuid::max()));
+        let range = (name.clone(), parent, Uuid::nil())..=(name.clone(), last, Uuid::max());
+        self.by_name.range(range).filter_map(|(_, _, id)| self.by_id.get(id))
+    }
+
+    pub fn insert(&mut self, row: Row<S>) {
+        self.remove(row.id);
+        let (id, parent) = (row.id.uuid(), row.spec.parent());
+        self.by_parent.insert((parent, row.serial, id));
+        if !row.spec.name().as_str().is_empty() {
+            self.by_name.insert((row.spec.name().clone(), parent, id));
+        }
+        self.by_id.insert(id, row);
+    }
+
+    pub fn remove(&mut self, id: Id<S>) {
+        if let Some(row) = self.by_id.remove(&id.uuid()) {
+            self.by_parent.remove(&(row.spec.parent(), row.serial, id.uuid()));
+            self.by_name.remove(&(row.spec.name().clone(), row.spec.parent(), id.uuid()));
+        }
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct State {
+    pub loadbalancers: Table<LoadBalancer>,
+    pub listeners: Table<Listener>,
+    pub pools: Table<Pool>,
+    pub members: Table<Member>,
+    pub monitors: Table<Monitor>,
+    pub deployments: OrdMap<LbId, Deployment>,
+    pub checkpoints: OrdMap<LbId, Arc<Checkpoint>>,
+    pub agents: OrdMap<HostName, AgentRecord>,
+    pub requests: OrdMap<RequestId, Arc<RequestRecord>>,
+    pub requests_by_age: OrdMap<u64, RequestId>,
+    pub last_serial: u64,
+}
+
+/// A resource that has a table.
+pub trait Stored: Spec {
+    fn table(state: &State) -> &Table<Self>;
+    fn table_mut(state: &mut State) -> &mut Table<Self>;
+    /// The load balancer that owns it. A monitor has none; it reaches them through its pools.
+    fn loadbalancer(record: &Record<Self>, state: &State) -> Option<LbId>;
+}
+
+macro_rules! stored {
+    ($spec:ty, $table:ident, $loadbalancer:expr) => {
+        impl Stored for $spec {
+            fn table(state: &State) -> &Table<Self> {
+                &state.$table
+            }
+
+            fn table_mut(state: &mut State) -> &mut Table<Self> {
+                &mut state.$table
+            }
+
+            fn loadbalancer(record: &Record<Self>, state: &State) -> Option<LbId> {
+                let find: fn(&Record<Self>, &State) -> Option<LbId> = $loadbalancer;
+                find(record, state)
+            }
+        }
+    };
+}
+
+stored!(LoadBalancer, loadbalancers, |lb, _| Some(lb.id));
+stored!(Listener, listeners, |listener, _| Some(listener.spec.loadbalancer_id));
+stored!(Pool, pools, |pool, _| Some(pool.spec.loadbalancer_id));
+stored!(Member, members, |member, state| Some(
+    state.get(member.spec.pool_id)?.spec.loadbalancer_id
+));
+stored!(Monitor, monitors, |_, _| None);
+
+impl State {
+    pub fn from_records(records: Records) -> Result<Self, StoreError> {
+        let mut state = Self::default();
+        for (key, value) in records {
+            state
+                .load(&key, &value)
+                .map_err(|cause| StoreError::Damaged(format!("record {key}: {cause}")))?;
+        }
+        Ok(state)
+    }
+
+    fn load(&mut self, key: &str, value: &[u8]) -> Result<(), Box<dyn std::error::Error>> {
+        fn read<T: DeserializeOwned>(value: &[u8]) -> serde_json::Result<T> {
+            serde_json::from_slice(value)
+        }
+
+        let (kind, name) = key.split_once('/').unwrap_or((key, ""));
+        match kind {
+            "loadbalancer" => self.loadbalancers.insert(read(value)?),
+            "listener" => self.listeners.insert(read(value)?),
+            "pool" => self.pools.insert(read(value)?),
+            "member" => self.members.insert(read(value)?),
+            "monitor" => self.monitors.insert(read(value)?),
+            prefix::DEPLOYMENT => {
+                drop(self.deployments.insert(name.parse::<Uuid>()?.into(), read(value)?))
+            }
+            prefix::CHECKPOINT => {
+                drop(self.checkpoints.insert(name.parse::<Uuid>()?.into(), read(value)?))
+            }
+            prefix::AGENT => drop(self.agents.insert(name.parse()?, read(value)?)),
+            prefix::REQUEST => self.remember(read(value)?),
+            prefix::COUNTER => self.last_serial = read(value)?,
+            _ => return Err("its kind is unknown".into()),
+        }
+        Ok(())
+    }
+
+    pub fn remember(&mut self, request: RequestRecord) {
+        self.requests_by_age.insert(request.serial, request.id.clone());
+        self.requests.insert(request.id.clone(), Arc::new(request));
+    }
+
+    pub fn get<S: Stored>(&self, id: Id<S>) -> Option<&Row<S>> {
+        S::table(self).get(id)
+    }
+
+    pub fn children<S: Stored, Parent>(&self, parent: Id<Parent>) -> impl Iterator<Item = &Row<S>> {
+        S::table(self).children(parent.uuid())
+    }
+
+    pub fn label<S: Stored>(&self, id: Id<S>) -> String {
+        self.get(id).map_or_else(|| id.short(), |row| row.label())
+    }
+
+    pub fn listeners_of<'a>(
+        &'a self,
+        pool: &'a Record<Pool>,
+    ) -> impl Iterator<Item = &'a Row<Listener>> {
+        let listeners = self.listeners.children(pool.spec.loadbalancer_id.uuid());
+        listeners.filter(|listener| listener.spec.default_pool_id == Some(pool.id))
+    }
+
+    /// Oldest first.
+    pub fn pools_of(&self, monitor: &Record<Monitor>) -> Vec<Row<Pool>> {
+        let uses_it = |pool: &&Row<Pool>| pool.spec.healthmonitor_id == Some(monitor.id);
+        let mut pools: Vec<_> = match monitor.spec.owner_pool_id {
+            Some(owner) => self.get(owner).into_iter().filter(uses_it).cloned().collect(),
+            None => self.pools.iter().filter(uses_it).cloned().collect(),
+        };
+        pools.sort_by_key(|pool| pool.serial);
+        pools
+    }
+
+    pub fn agents_of(&self, id: LbId) -> &[HostName] {
+        self.deployments.get(&id).map_or(&[], |deployment| &deployment.agents)
+    }
+
+    pub fn bound_to<'a>(&'a self, host: &'a HostName) -> impl Iterator<Item = LbId> + 'a {
+        self.deployments
+            .iter()
+            .filter(|(_, deployment)| deployment.agents.contains(host))
+            .map(|(id, _)| *id)
+    }
+
+    pub fn tree(&self, id: LbId) -> Option<Tree> {
+        let branch = |pool: &Row<Pool>| PoolTree {
+            pool: pool.clone(),
+            monitor: pool.spec.healthmonitor_id.and_then(|id| self.get(id)).cloned(),
+            members: self.children(pool.id).cloned().collect(),
+        };
+        Some(Tree {
+            loadbalancer: self.get(id)?.clone(),
+            listeners: self.children(id).cloned().collect(),
+            pools: self.children(id).map(branch).collect(),
+        })
+    }
+}

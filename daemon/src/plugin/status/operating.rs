@@ -1,0 +1,131 @@
+//! Whether a resource serves traffic: member health, rolled up to the load balancer.
+
+use lbctl_api::link::{Health, ListenerState};
+use lbctl_api::model::*;
+use lbctl_api::text::count;
+use lbctl_api::value::OperatingStatus::{self, *};
+
+use super::{Scene, Verdict};
+
+fn because(status: OperatingStatus, reason: impl Into<String>) -> Verdict<OperatingStatus> {
+    (status, Some(reason.into()))
+}
+
+impl Scene<'_> {
+    fn health(&self, id: MemberId) -> Health {
+        self.sample(id).map_or(Health::Absent, |sample| sample.health)
+    }
+
+    /// Why nothing in the load balancer runs, or else why one part of it does not.
+    fn not_running(&self) -> &'static str {
+        let listeners = self.id.into_iter().flat_map(|id| self.state.children::<Listener, _>(id));
+        if !self.is_enabled() {
+            "its load balancer is disabled"
+        } else if listeners.filter(|listener| listener.spec.admin_state_up).count() == 0 {
+            "no listener is enabled"
+        } else {
+            "not deployed"
+        }
+    }
+
+    pub fn is_online(&self, member: &Record<Member>) -> bool {
+        // Presumed up is not enough: no check has passed yet.
+        matches!(self.member_status(member).0, Online | NoMonitor)
+            && self.health(member.id) != Health::Presumed
+    }
+
+    pub(super) fn member_status(&self, member: &Record<Member>) -> Verdict<OperatingStatus> {
+        let pool = self.state.get(member.spec.pool_id);
+        match self.health(member.id) {
+            _ if !member.spec.admin_state_up => because(Offline, "disabled"),
+            _ if !pool.is_some_and(|pool| pool.spec.admin_state_up) => {
+                because(Offline, "its pool is disabled")
+            }
+            _ if !self.is_enabled() => because(Offline, self.not_running()),
+            Health::Absent | Health::Disabled => because(Offline, self.not_running()),
+            Health::Down => {
+                (Error, self.sample(member.id).and_then(|sample| sample.last_check.clone()))
+            }
+            _ if member.spec.draining => (Draining, None),
+            _ if member.spec.weight.get() == 0 => because(Draining, "weight 0"),
+            Health::Held => because(Offline, "starting: no traffic until it passes its checks"),
+            Health::Unmonitored => (NoMonitor, None),
+            Health::Presumed => because(Online, "not checked yet"),
+            Health::Up => (Online, None),
+        }
+    }
+
+    pub(super) fn pool_status(&self, pool: &Record<Pool>) -> Verdict<OperatingStatus> {
+        let sample = self.observation().and_then(|seen| seen.pools.get(&pool.id));
+        if !pool.spec.admin_state_up {
+            return because(Offline, "disabled");
+        }
+        if !self.is_enabled() || !sample.is_some_and(|sample| sample.present) {
+            return because(Offline, self.not_running());
+        }
+        let enabled = || {
+            self.state.children::<Member, _>(pool.id).filter(|member| member.spec.admin_state_up)
+        };
+        let (all, down) = (
+            enabled().count(),
+            enabled().filter(|one| self.health(one.id) == Health::Down).count(),
+        );
+        let tally = || format!("{down} of {} down", count(all, "member"));
+        match down {
+            0 if all == 0 => because(Online, "no member is enabled"),
+            0 => (Online, None),
+            _ if down == all => because(Error, tally()),
+            _ => because(Degraded, tally()),
+        }
+    }
+
+    pub(super) fn listener_status(&self, listener: &Record<Listener>) -> Verdict<OperatingStatus> {
+        let sample = self.observation().and_then(|seen| seen.listeners.get(&listener.id));
+        let socket = sample.map_or(ListenerState::Absent, |sample| sample.state);
+        let should_run = self.observation().is_some()
+            && listener.revision <= self.known.checkpoint.applied_revision;
+        let pool = listener.spec.default_pool_id.and_then(|id| self.state.get(id));
+        let pool = pool.map(|pool| (pool.title(), self.pool_status(pool)));
+        match (socket, pool) {
+            _ if !listener.spec.admin_state_up => because(Offline, "disabled"),
+            _ if !self.is_enabled() => because(Offline, self.not_running()),
+            (ListenerState::Absent, _) if should_run && !self.lb_awaits_deploy() => {
+                because(Error, "not listening")
+            }
+            (ListenerState::Absent, _) => because(Offline, "not deployed"),
+            (_, Some((pool, (status @ (Error | Degraded), reason)))) => {
+                because(status, format!("{pool}: {}", reason.unwrap_or_default()))
+            }
+            (ListenerState::Full, _) => because(Degraded, "at its connection limit"),
+            (ListenerState::Open, None) => because(Online, "no default pool"),
+            (ListenerState::Open, Some(_)) => (Online, None),
+        }
+    }
+
+    /// Whether the load balancer's own fields, its admin state among them, are yet to run.
+    fn lb_awaits_deploy(&self) -> bool {
+        let lb = self.id.and_then(|id| self.state.get(id));
+        lb.is_some_and(|lb| lb.revision > self.known.checkpoint.applied_revision)
+    }
+
+    pub(super) fn lb_status(&self, lb: &Record<LoadBalancer>) -> Verdict<OperatingStatus> {
+        let enabled = self
+            .state
+            .children::<Listener, _>(lb.id)
+            .filter(|listener| listener.spec.admin_state_up);
+        let listeners: Vec<_> = enabled.map(|listener| self.listener_status(listener)).collect();
+        let all_are = |wanted| listeners.iter().all(|(status, _)| *status == wanted);
+        let trouble = listeners.iter().find(|(status, _)| matches!(status, Error | Degraded));
+        match (self.dead_agent, trouble) {
+            _ if !lb.spec.admin_state_up => because(Offline, "disabled"),
+            (Some(host), _) if !listeners.is_empty() => {
+                because(Error, format!("agent {host} is dead; its proxy may still be serving"))
+            }
+            _ if all_are(Offline) => because(Offline, self.not_running()),
+            (_, Some((_, reason))) => {
+                (if all_are(Error) { Error } else { Degraded }, reason.clone())
+            }
+            _ => (Online, None),
+        }
+    }
+}

@@ -1,0 +1,235 @@
+//! Waiting on agents: for a change to go live, for fresh figures, or for a condition.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use lbctl_api::link::{Ask, Effect, Outcome, Ticket};
+use lbctl_api::model::*;
+use lbctl_api::rpc::{Condition, WaitFor};
+use lbctl_api::text::{count, shell_word, some_of};
+use lbctl_api::value::{OperatingStatus, ProvisioningStatus, Span};
+use lbctl_api::{Error, ErrorKind, Result};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::Plugin;
+use super::live::Known;
+use super::state::State;
+use super::status::{Scene, Shown};
+use super::writer::Committed;
+
+/// How long a read waits for an agent before it makes do with the last report.
+const SAMPLE_PATIENCE: Duration = Duration::from_secs(2);
+const CONDITION_POLL: Duration = Duration::from_millis(200);
+const DEFAULT_TIMEOUT: Span = Span::from_millis(30_000);
+
+impl Plugin {
+    /// Returns once every load balancer that the change concerns runs it.
+    pub(super) async fn until_live(
+        &self,
+        Committed { receipt, ticket }: &Committed,
+        patience: Span,
+    ) -> Result<Effect> {
+        let deadline = Instant::now() + patience.get();
+        let mut effect = Effect::Nothing;
+        for (id, revision) in &receipt.revisions {
+            let Ok(passes) = timeout_at(deadline, self.passes_until(*id, *ticket)).await else {
+                let state = self.state();
+                let waiting = Scene::new(&state, self.live(), Some(*id)).waiting_for();
+                return Err(Error::new(
+                    ErrorKind::Timeout,
+                    format!("stored, but not live after {patience}: {waiting}"),
+                )
+                .hint("the change is still pending; `lbctl status` shows when it is live"));
+            };
+            let Some(passes) = passes else { continue };
+            let failure = passes.last().and_then(|last| last.failure.as_ref());
+            let in_the_way = failure.filter(|failure| {
+                receipt.subjects.contains(&id.uuid())
+                    || !receipt.subjects.is_disjoint(&failure.stuck)
+            });
+            if let Some(failure) = in_the_way {
+                let status = format!("lbctl status {}", shell_word(&self.state().label(*id)));
+                return Err(Error::new(ErrorKind::DeployFailed, format!("stored, but not live: {}", failure.reason))
+                    .hint(format!("remove the cause and it goes live by itself, or undo the change; see `{status}`")));
+            }
+            // A timer may have deployed the change just ahead of the pass that its notice caused.
+            let carriers =
+                passes.iter().filter(|pass| receipt.changed && pass.revision >= *revision);
+            effect = effect.max(carriers.map(|pass| pass.effect).next().unwrap_or_default());
+        }
+        Ok(effect)
+    }
+
+    /// The agent's recent passes, ending with one that answers `ticket`. None if it runs nowhere.
+    async fn passes_until(&self, id: LbId, ticket: Ticket) -> Option<Vec<Arc<Outcome>>> {
+        let mut known = self.live().watch(id).filter(|_| !self.state().agents_of(id).is_empty())?;
+        let answered =
+            |known: &Arc<Known>| known.outcomes.back().is_some_and(|last| last.ticket >= ticket);
+        Some(known.wait_for(answered).await.ok()?.outcomes.iter().cloned().collect())
+    }
+
+    /// Asks the agent for a new report, and says whether the last one is now current.
+    pub(super) async fn refresh(&self, id: LbId, config: bool) -> bool {
+        let state = self.state();
+        let (agents, Some(mut known)) = (state.agents_of(id), self.live().watch(id)) else {
+            return false;
+        };
+        if !agents.iter().any(|host| self.live().is_alive(host)) {
+            return agents.is_empty();
+        }
+        let ticket = self.live().ticket();
+        self.live().ask(&state, id, Ask { ticket, reconcile: false, config });
+        timeout(SAMPLE_PATIENCE, known.wait_for(|known| known.ticket >= ticket))
+            .await
+            .is_ok_and(|seen| seen.is_ok())
+    }
+
+    pub(super) async fn until<S: Awaited>(&self, id: Id<S>, wanted: &WaitFor) -> Result<View<S>> {
+        let patience = wanted.timeout.unwrap_or(DEFAULT_TIMEOUT);
+        let deadline = Instant::now() + patience.get();
+        loop {
+            let state = self.state();
+            let lb = state.get(id).and_then(|record| S::loadbalancer(record, &state));
+            let is_current = match lb {
+                Some(lb) => self.refresh(lb, false).await,
+                None => false,
+            };
+            let state = self.state();
+            let record = state
+                .get(id)
+                .ok_or_else(|| Error::not_found(format!("{} {id} was deleted", S::KIND)))?;
+            let scene = self.scene(&state, record);
+            let obstacle = match S::obstacle(&scene, &state, record, wanted)? {
+                None if is_current => return Ok(scene.view(record)),
+                None => scene.waiting_for(),
+                Some(obstacle) => obstacle,
+            };
+            if Instant::now() >= deadline {
+                let problem = format!(
+                    "{} is not {} after {patience}: {obstacle}",
+                    record.title(),
+                    wanted.condition
+                );
+                return Err(Error::new(ErrorKind::Timeout, problem)
+                    .hint("see `lbctl status`, or raise --timeout"));
+            }
+            // A pushed change of health ends the pause early.
+            if let Some(mut known) = lb.and_then(|lb| self.live().watch(lb)) {
+                tokio::time::sleep(CONDITION_POLL / 8).await;
+                let _ = timeout_at(deadline.min(Instant::now() + CONDITION_POLL), known.changed())
+                    .await;
+            }
+        }
+    }
+}
+
+/// A resource that `wait` can watch.
+pub trait Awaited: Shown {
+    /// What keeps the condition from holding, if anything.
+    fn obstacle(
+        scene: &Scene,
+        state: &State,
+        record: &Record<Self>,
+        wanted: &WaitFor,
+    ) -> Result<Option<String>>;
+}
+
+fn only_online(wanted: &WaitFor) -> Result<()> {
+    match wanted.condition {
+        Condition::Online => Ok(()),
+        Condition::Drained => {
+            Err(Error::invalid("for", "only a member can be drained").hint("use online"))
+        }
+    }
+}
+
+fn describe(member: &View<Member>) -> String {
+    let reason = member.status_reason.as_deref().filter(|reason| *reason != member.state());
+    format!(
+        "{} is {}{}",
+        member.label(),
+        member.state(),
+        reason.map(|why| format!(" ({why})")).unwrap_or_default()
+    )
+}
+
+impl Awaited for Member {
+    fn obstacle(
+        scene: &Scene,
+        _: &State,
+        member: &Record<Self>,
+        wanted: &WaitFor,
+    ) -> Result<Option<String>> {
+        if let Some(min) = wanted.min {
+            return Err(Error::invalid("min", format!("{min} means nothing for one member"))
+                .hint("wait for its pool"));
+        }
+        let view = scene.view(member);
+        let held = scene
+            .sample(member.id)
+            .map_or(0, |sample| sample.traffic.active_connections.max(sample.lingering));
+        Ok(match wanted.condition {
+            _ if view.provisioning_status != ProvisioningStatus::Active => view.status_reason,
+            Condition::Online => (!view.detail.online).then(|| describe(&view)),
+            Condition::Drained
+                if member.spec.admin_state_up && member.spec.effective_weight().get() > 0 =>
+            {
+                Some("it is neither draining nor disabled".to_owned())
+            }
+            Condition::Drained => (held > 0).then(|| {
+                format!(
+                    "{} still open",
+                    count(usize::try_from(held).unwrap_or(usize::MAX), "connection")
+                )
+            }),
+        })
+    }
+}
+
+impl Awaited for Pool {
+    fn obstacle(
+        scene: &Scene,
+        state: &State,
+        pool: &Record<Self>,
+        wanted: &WaitFor,
+    ) -> Result<Option<String>> {
+        only_online(wanted)?;
+        let (online, others): (Vec<_>, Vec<_>) =
+            state.children(pool.id).partition(|member| scene.is_online(member));
+        let needed = wanted.min.unwrap_or(1);
+        Ok((online.len() < needed).then(|| {
+            let others = some_of(others.iter().map(|member| describe(&scene.view(member))));
+            let tally =
+                format!("{} of the {} needed online", online.len(), count(needed, "member"));
+            if others.is_empty() { tally } else { format!("{tally}; {others}") }
+        }))
+    }
+}
+
+impl Awaited for LoadBalancer {
+    fn obstacle(
+        scene: &Scene,
+        state: &State,
+        lb: &Record<Self>,
+        wanted: &WaitFor,
+    ) -> Result<Option<String>> {
+        only_online(wanted)?;
+        let view = scene.view(lb);
+        if view.provisioning_status != ProvisioningStatus::Active
+            || view.operating_status == OperatingStatus::Offline
+        {
+            return Ok(view.status_reason);
+        }
+        for listener in
+            state.children::<Listener, _>(lb.id).filter(|listener| listener.spec.admin_state_up)
+        {
+            let Some(pool) = listener.spec.default_pool_id.and_then(|id| state.get(id)) else {
+                return Ok(Some(format!("{} has no default pool", listener.title())));
+            };
+            if let Some(obstacle) = Pool::obstacle(scene, state, pool, wanted)? {
+                return Ok(Some(format!("{} has {obstacle}", pool.title())));
+            }
+        }
+        Ok(view.status_reason.filter(|_| view.operating_status == OperatingStatus::Error))
+    }
+}

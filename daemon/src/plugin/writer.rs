@@ -1,0 +1,168 @@
+//! The one path of every write: a thread that runs changes in turn and syncs them in groups.
+
+use std::sync::Arc;
+
+use lbctl_api::link::Ticket;
+use lbctl_api::value::RequestId;
+use lbctl_api::{Error, ErrorKind, Result};
+use serde::Serialize;
+use serde_json::Value;
+use tokio::sync::{mpsc, oneshot, watch};
+
+use super::records::Receipt;
+use super::state::State;
+use super::txn::{Context, Txn};
+use super::{Caller, Plugin};
+use crate::store::{Store, Writes};
+
+const QUEUE: usize = 1024;
+const LARGEST_GROUP: usize = 64;
+
+/// Identifies a request that must apply once, however often it is sent.
+pub struct Once {
+    pub id: RequestId,
+    pub fingerprint: u64,
+}
+
+pub struct Committed {
+    pub receipt: Receipt,
+    /// An agent that answers this ticket has seen the change.
+    pub ticket: Ticket,
+}
+
+type Change = Box<dyn FnOnce(&mut Txn) -> Result<Value> + Send>;
+
+struct Job {
+    caller: Caller,
+    once: Option<Once>,
+    change: Change,
+}
+
+type Queued = (Job, oneshot::Sender<Result<Committed>>);
+
+pub struct Writer {
+    jobs: mpsc::Sender<Queued>,
+    published: watch::Receiver<Arc<State>>,
+}
+
+impl Writer {
+    pub fn spawn(store: Box<dyn Store>, state: State, context: Arc<Context>) -> Result<Self> {
+        let (jobs, queue) = mpsc::channel(QUEUE);
+        let (publish, published) = watch::channel(Arc::new(state));
+        let thread = WriterThread { store, publish, context, in_doubt: false };
+        std::thread::Builder::new()
+            .name("store".into())
+            .spawn(move || thread.run(queue))
+            .map_err(Error::internal)?;
+        Ok(Self { jobs, published })
+    }
+
+    pub fn snapshot(&self) -> Arc<State> {
+        self.published.borrow().clone()
+    }
+}
+
+impl Plugin {
+    /// Runs `change` as one transaction, and returns once it is on disk and its agents are woken.
+    pub(super) async fn commit<T: Serialize>(
+        &self,
+        caller: Caller,
+        once: Option<Once>,
+        change: impl FnOnce(&mut Txn) -> Result<T> + Send + 'static,
+    ) -> Result<Committed> {
+        let change =
+            Box::new(|txn: &mut Txn| serde_json::to_value(change(txn)?).map_err(Error::internal));
+        let (reply, replied) = oneshot::channel();
+        let stopped = || Error::internal("the store's thread has stopped").hint("restart lbd");
+        self.writer
+            .jobs
+            .send((Job { caller, once, change }, reply))
+            .await
+            .map_err(|_| stopped())?;
+        replied.await.map_err(|_| stopped())?
+    }
+}
+
+struct WriterThread {
+    store: Box<dyn Store>,
+    publish: watch::Sender<Arc<State>>,
+    context: Arc<Context>,
+    /// A commit failed, so only the disk can say whether it took.
+    in_doubt: bool,
+}
+
+impl WriterThread {
+    fn run(mut self, mut queue: mpsc::Receiver<Queued>) {
+        let mut group = Vec::new();
+        while queue.blocking_recv_many(&mut group, LARGEST_GROUP) > 0 {
+            let (jobs, replies): (Vec<_>, Vec<_>) = group.drain(..).unzip();
+            let count = jobs.len();
+            let results = self.commit_group(jobs).unwrap_or_else(|error| {
+                tracing::error!(%error, "a write to the store failed");
+                std::iter::repeat_with(|| Err(error.clone())).take(count).collect()
+            });
+            for (reply, result) in replies.into_iter().zip(results) {
+                // The change stands even if its caller has gone.
+                let _ = reply.send(result);
+            }
+        }
+    }
+
+    fn commit_group(&mut self, jobs: Vec<Job>) -> Result<Vec<Result<Committed>>> {
+        if self.in_doubt {
+            let state = State::from_records(self.store.load()?)?;
+            self.context.live.follow_all(&state);
+            self.publish.send_replace(Arc::new(state));
+            self.in_doubt = false;
+        }
+        let mut state = State::clone(&self.publish.borrow());
+        let mut writes = Writes::new();
+        let receipts: Vec<_> =
+            jobs.into_iter().map(|job| self.run_job(job, &mut state, &mut writes)).collect();
+        if !writes.is_empty() {
+            self.store.commit(&writes).map_err(|error| {
+                self.in_doubt = true;
+                Error {
+                    kind: ErrorKind::Timeout,
+                    message: format!("the change may not be stored: {error}"),
+                    ..error.into()
+                }
+            })?;
+        }
+        let state = Arc::new(state);
+        self.publish.send_replace(state.clone());
+        let wake = |receipt: Receipt| {
+            let ticket =
+                self.context.live.follow(&state, receipt.revisions.iter().map(|(id, _)| *id));
+            Committed { receipt, ticket }
+        };
+        Ok(receipts.into_iter().map(|receipt| receipt.map(wake)).collect())
+    }
+
+    fn run_job(&self, job: Job, state: &mut State, writes: &mut Writes) -> Result<Receipt> {
+        if let Some(once) = &job.once
+            && let Some(earlier) = state.requests.get(&once.id)
+        {
+            if earlier.fingerprint != once.fingerprint {
+                return Err(Error::conflict(format!(
+                    "request id {} was used for another change",
+                    once.id
+                ))
+                .field("request_id")
+                .hint("give each change its own id"));
+            }
+            return Ok(earlier.receipt.clone());
+        }
+        let mut txn = Txn::new(state, &self.context);
+        let value = (job.change)(&mut txn)?;
+        let receipt = txn.seal(value)?;
+        if let Some(Once { id, fingerprint }) = job.once {
+            txn.remember(id, fingerprint, receipt.clone())?;
+        }
+        let (after, written) = txn.finish();
+        tracing::debug!(caller = ?job.caller, records = written.len(), "change accepted");
+        writes.extend(written);
+        *state = after;
+        Ok(receipt)
+    }
+}

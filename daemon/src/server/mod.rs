@@ -1,0 +1,6 @@
+//! Transports. They frame and limit requests, and know nothing of what those mean.
+
+mod connection;
+mod socket;
+
+pub use socket::Socket;

@@ -1,0 +1,88 @@
+//! The state directory: the lock that makes it one daemon's, and the name that its agent keeps.
+
+use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use lbctl_api::value::HostName;
+use lbctl_api::{Error, Result};
+use rustix::fs::{FlockOperation, fcntl_lock};
+use rustix::process::{Flock, FlockType, Pid, fcntl_getlk};
+
+const LOCK: &str = "lbd.lock";
+const HOST: &str = "host";
+/// A daemon that was just killed holds the lock until the kernel has cleared it away.
+const LOCK_PATIENCE: Duration = Duration::from_millis(500);
+
+pub struct StateDir {
+    /// Canonical.
+    pub path: PathBuf,
+    lock: File,
+}
+
+impl StateDir {
+    pub fn open(path: &Path) -> Result<Self> {
+        let open = || {
+            if let Some(parent) = path.parent() {
+                fs::create_dir_all(parent)?;
+            }
+            DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+            let lock =
+                OpenOptions::new().append(true).create(true).mode(0o600).open(path.join(LOCK))?;
+            io::Result::Ok(Self { path: path.canonicalize()?, lock })
+        };
+        open().map_err(|error| {
+            Error::internal(format!("cannot use state directory {}: {error}", path.display()))
+                .hint("run as its owner, or choose another with --state-dir")
+        })
+    }
+
+    /// The daemon that holds the lock. The kernel names it, so the pid cannot be stale.
+    pub fn holder(&self) -> Option<Pid> {
+        fcntl_getlk(&self.lock, &Flock::from(FlockType::WriteLock)).ok()??.pid
+    }
+
+    /// Held until this value is dropped.
+    pub async fn lock(&self) -> Result<()> {
+        let give_up = Instant::now() + LOCK_PATIENCE;
+        while fcntl_lock(&self.lock, FlockOperation::NonBlockingLockExclusive).is_err() {
+            if Instant::now() > give_up {
+                let pid = self
+                    .holder()
+                    .map(|pid| format!(" (pid {})", pid.as_raw_nonzero()))
+                    .unwrap_or_default();
+                let problem = format!(
+                    "lbd is already running{pid}, and has locked the store in {}",
+                    self.path.display()
+                );
+                return Err(Error::internal(problem)
+                    .hint("use that one, or give this one its own --state-dir and --socket"));
+            }
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        Ok(())
+    }
+
+    /// Bindings go by the agent's name, so renaming the machine must not change it.
+    pub fn host(&self, given: Option<&HostName>) -> Result<HostName> {
+        let file = self.path.join(HOST);
+        let remembered =
+            fs::read_to_string(&file).ok().and_then(|text| text.trim().parse::<HostName>().ok());
+        let host = match given.or(remembered.as_ref()) {
+            Some(host) => host.clone(),
+            None => rustix::system::uname()
+                .nodename()
+                .to_string_lossy()
+                .parse()
+                .map_err(|bad| Error::from(bad).within("host"))?,
+        };
+        if remembered.as_ref() != Some(&host) {
+            fs::write(&file, format!("{host}\n")).map_err(|error| {
+                Error::internal(format!("cannot write {}: {error}", file.display()))
+            })?;
+        }
+        Ok(host)
+    }
+}

@@ -1,0 +1,52 @@
+//! Durable records behind one small trait.
+
+mod marker;
+mod sled_store;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+pub use sled_store::SledStore;
+
+/// The version of the records' shape. Raise it, with a migration, when an older `lbd` would
+/// misread them.
+pub const FORMAT: u32 = 1;
+
+pub type Records = BTreeMap<String, Vec<u8>>;
+/// New values by key; none removes the key.
+pub type Writes = BTreeMap<String, Option<Vec<u8>>>;
+
+/// Both calls block, so they belong on a thread of their own.
+pub trait Store: Send {
+    /// Opens the store afresh, verifies it and reads every record.
+    fn load(&mut self) -> Result<Records, StoreError>;
+    /// Applies all of `writes` or none, and returns once they would survive a power cut.
+    fn commit(&mut self, writes: &Writes) -> Result<(), StoreError>;
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("the store in {} has format {found}, and this lbd reads up to {FORMAT}", .dir.display())]
+    Newer { dir: PathBuf, found: u32 },
+    #[error("the store is damaged: {0}")]
+    Damaged(String),
+    #[error("the store in {} is locked by another process", .0.display())]
+    Locked(PathBuf),
+    #[error("cannot use the store: {0}")]
+    Io(#[from] std::io::Error),
+}
+
+impl From<StoreError> for lbctl_api::Error {
+    fn from(error: StoreError) -> Self {
+        let hint = match &error {
+            StoreError::Newer { .. } => "run the newer lbd that wrote it",
+            StoreError::Damaged(_) => {
+                "put back a good copy of the state directory's `store`, or move it aside to start \
+                 empty; running load balancers keep serving either way"
+            }
+            StoreError::Locked(_) => "stop the other lbd, or give this one its own --state-dir",
+            StoreError::Io(_) => "check the state directory's permissions and free space",
+        };
+        Self::internal(error).hint(hint)
+    }
+}

@@ -1,0 +1,231 @@
+//! The store on sled, with the syncs and checks that sled leaves out.
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::fs::{self, DirBuilder, File};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use twox_hash::XxHash64;
+use uuid::Uuid;
+
+use super::marker::{self, Marker};
+use super::{Records, Store, StoreError, Writes};
+
+const HEAD_KEY: &str = "~head";
+
+/// Written with each commit, to show at the next start that every record is still there.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+struct Head {
+    store_id: Uuid,
+    commit: u64,
+    /// The wrapping sum of every record's hash, so a commit updates it without a scan.
+    digest: u64,
+}
+
+fn hash(key: &str, value: &[u8]) -> u64 {
+    XxHash64::oneshot(XxHash64::oneshot(0, key.as_bytes()), value)
+}
+
+pub struct SledStore {
+    dir: PathBuf,
+    open: Option<Open>,
+}
+
+struct Open {
+    db: sled::Db,
+    log: File,
+    marker_file: File,
+    head: Head,
+    synced_blobs: HashSet<OsString>,
+}
+
+impl SledStore {
+    pub fn new(dir: PathBuf) -> Self {
+        Self { dir, open: None }
+    }
+}
+
+impl Store for SledStore {
+    fn load(&mut self) -> Result<Records, StoreError> {
+        self.open = None;
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.dir)?;
+        let sled_dir = self.dir.join("sled");
+        let marker = match Marker::read(&self.dir)? {
+            Some(marker) => marker,
+            None if sled_dir.exists() => {
+                let missing = self.dir.join(marker::FILE_NAME);
+                return Err(StoreError::Damaged(format!("{} is missing", missing.display())));
+            }
+            None => Marker::create(&self.dir)?,
+        };
+        let (db, mut records) = std::panic::catch_unwind(|| read_all(&sled_dir))
+            .unwrap_or_else(|_| Err(StoreError::Damaged("sled cannot read its files".into())))?;
+        let head = verify(&marker, &mut records)?;
+        for dir in
+            [Some(sled_dir.as_path()), Some(&self.dir), self.dir.parent()].into_iter().flatten()
+        {
+            File::open(dir)?.sync_all()?;
+        }
+        File::open(sled_dir.join("conf"))?.sync_all()?;
+        let (log, marker_file) = (File::open(sled_dir.join("db"))?, Marker::open(&self.dir)?);
+        self.open = Some(Open { db, log, marker_file, head, synced_blobs: HashSet::new() });
+        Ok(records)
+    }
+
+    fn commit(&mut self, writes: &Writes) -> Result<(), StoreError> {
+        let open = self.open.as_mut().ok_or_else(|| io::Error::other("it is not open"))?;
+        let mut head = Head { commit: open.head.commit + 1, ..open.head };
+        let mut batch = sled::Batch::default();
+        for (key, value) in writes {
+            if let Some(old) = open.db.get(key).map_err(from_sled)? {
+                head.digest = head.digest.wrapping_sub(hash(key, &old));
+            }
+            match value {
+                Some(value) => {
+                    head.digest = head.digest.wrapping_add(hash(key, value));
+                    batch.insert(key.as_str(), value.as_slice());
+                }
+                None => batch.remove(key.as_str()),
+            }
+        }
+        batch.insert(HEAD_KEY, serde_json::to_vec(&head).map_err(io::Error::from)?);
+        open.db.apply_batch(batch).map_err(from_sled)?;
+        // `flush` only starts the write-back, and never syncs blobs.
+        open.db.flush().map_err(from_sled)?;
+        open.sync_blobs(&self.dir.join("sled/blobs"))?;
+        open.log.sync_data()?;
+        Marker { format: super::FORMAT, store_id: head.store_id, commit: head.commit }
+            .write(&open.marker_file)?;
+        open.head = head;
+        Ok(())
+    }
+}
+
+impl Open {
+    fn sync_blobs(&mut self, dir: &Path) -> io::Result<()> {
+        let names = fs::read_dir(dir)?.map(|entry| Ok(entry?.file_name()));
+        let present = names.collect::<io::Result<HashSet<_>>>()?;
+        for name in present.difference(&self.synced_blobs) {
+            match File::open(dir.join(name)) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                blob => blob?.sync_all()?,
+            }
+        }
+        if !present.is_subset(&self.synced_blobs) {
+            File::open(dir)?.sync_all()?;
+        }
+        self.synced_blobs = present;
+        Ok(())
+    }
+}
+
+fn read_all(dir: &Path) -> Result<(sled::Db, Records), StoreError> {
+    let config = sled::Config::new().path(dir).cache_capacity(16 << 20).flush_every_ms(None);
+    let db = config.open().map_err(|error| match error {
+        sled::Error::Io(error) if error.to_string().contains("acquire lock") => {
+            StoreError::Locked(dir.to_owned())
+        }
+        other => from_sled(other),
+    })?;
+    let read = |(key, value): (sled::IVec, sled::IVec)| {
+        (String::from_utf8_lossy(&key).into_owned(), value.to_vec())
+    };
+    let records =
+        db.iter().map(|entry| entry.map(read)).collect::<Result<_, _>>().map_err(from_sled)?;
+    Ok((db, records))
+}
+
+fn from_sled(error: sled::Error) -> StoreError {
+    match error {
+        sled::Error::Io(error) => error.into(),
+        other => StoreError::Damaged(other.to_string()),
+    }
+}
+
+/// Takes the head out of `records` and checks the rest against it and the marker.
+fn verify(marker: &Marker, records: &mut Records) -> Result<Head, StoreError> {
+    let damaged = |problem: String| Err(StoreError::Damaged(problem));
+    let head = match records.remove(HEAD_KEY).map(|bytes| serde_json::from_slice(&bytes)) {
+        None => Head { store_id: marker.store_id, commit: 0, digest: 0 },
+        Some(Ok(head)) => head,
+        Some(Err(error)) => return damaged(format!("its head record is unreadable: {error}")),
+    };
+    let digest = records.iter().fold(0_u64, |sum, (key, value)| sum.wrapping_add(hash(key, value)));
+    if head.store_id != marker.store_id {
+        damaged("its records and its marker come from different stores".into())
+    } else if head.commit < marker.commit {
+        damaged(format!("it holds {} of {} acknowledged commits", head.commit, marker.commit))
+    } else if digest != head.digest {
+        damaged("its records do not match their checksum".into())
+    } else {
+        Ok(head)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn filled(dir: &Path) -> SledStore {
+        let mut store = SledStore::new(dir.to_owned());
+        store.load().unwrap();
+        for number in 0..50 {
+            store.commit(&[(format!("key/{number}"), Some(vec![number; 100]))].into()).unwrap();
+        }
+        let last = [("key/0".to_owned(), None), ("key/1".to_owned(), Some(vec![7; 300_000]))];
+        store.commit(&last.into()).unwrap();
+        store
+    }
+
+    /// sled gives up its lock from a background thread, a moment after it is dropped.
+    fn reopen(dir: &Path) -> Result<Records, StoreError> {
+        let give_up = std::time::Instant::now() + std::time::Duration::from_secs(20);
+        loop {
+            match SledStore::new(dir.to_owned()).load() {
+                Err(StoreError::Locked(_)) if std::time::Instant::now() < give_up => {
+                    std::thread::yield_now()
+                }
+                result => return result,
+            }
+        }
+    }
+
+    #[test]
+    fn what_was_committed_is_what_loads() {
+        let dir = tempfile::tempdir().unwrap();
+        drop(filled(dir.path()));
+        let records = reopen(dir.path()).unwrap();
+        assert_eq!((records.len(), records["key/1"].len()), (49, 300_000));
+    }
+
+    #[test]
+    fn a_second_opener_is_told_that_it_is_locked() {
+        let dir = tempfile::tempdir().unwrap();
+        let _first = filled(dir.path());
+        assert!(matches!(SledStore::new(dir.path().to_owned()).load(), Err(StoreError::Locked(_))));
+    }
+
+    #[test]
+    fn a_record_that_vanished_is_noticed() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = filled(dir.path());
+        let db = &store.open.as_ref().unwrap().db;
+        db.remove("key/7").unwrap();
+        db.flush().unwrap();
+        drop(store);
+        assert!(reopen(dir.path()).unwrap_err().to_string().contains("checksum"));
+    }
+
+    #[test]
+    fn lost_commits_are_noticed_on_every_start() {
+        let dir = tempfile::tempdir().unwrap();
+        drop(filled(dir.path()));
+        fs::remove_dir_all(dir.path().join("sled")).unwrap();
+        for _ in 0..2 {
+            assert!(reopen(dir.path()).unwrap_err().to_string().contains("0 of 51"));
+        }
+    }
+}

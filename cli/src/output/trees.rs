@@ -26,7 +26,7 @@ fn join(parts: impl IntoIterator<Item = impl ToString>) -> String {
 
 fn status_row<S: Listed>(view: &View<S>, title: String, facts: Vec<String>) -> Vec<Cell> {
     let style = if S::KIND == Kind::LoadBalancer { style::STRONG } else { style::PLAIN };
-    let note = S::note(view).map(|note| format!(": {note}")).unwrap_or_default();
+    let note = S::note(view).map(|note| format!(" ({note})")).unwrap_or_default();
     vec![Cell::new(title, style), status_cell(view), Cell::plain(join(facts) + &note)]
 }
 

@@ -94,7 +94,7 @@ fn by_word<'a, S: Stored>(state: &'a State, word: &str, parent: Option<Uuid>) ->
     let Ok(first) = Uuid::try_parse(&format!("{:0<32}", prefix.replace('-', ""))) else {
         return Vec::new();
     };
-    let rows = S::table(state).from_id(first);
+    let rows = S::table(state).starting_at(first);
     rows.take_while(|row| {
         prefix.len() >= SHORTEST_PREFIX && row.id.to_string().starts_with(&prefix)
     })

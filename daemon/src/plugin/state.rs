@@ -37,7 +37,7 @@ impl<S: Spec> Table<S> {
         self.by_id.values()
     }
 
-    pub fn from_id(&self, first: Uuid) -> impl Iterator<Item = &Row<S>> {
+    pub fn starting_at(&self, first: Uuid) -> impl Iterator<Item = &Row<S>> {
         self.by_id.range(first..).map(|(_, row)| row)
     }
 

@@ -270,15 +270,17 @@ impl HaproxyDevice {
         for row in current {
             match row.subject {
                 Subject::Listener(id) => {
-                    let state = if row.status == "FULL" {
-                        ListenerState::Full
-                    } else {
-                        ListenerState::Open
-                    };
+                    // HAProxy 2.6 says OPEN even at the limit.
+                    let limit = self
+                        .good()
+                        .and_then(|good| Some(good.shape.frontends.get(&id)?.connection_limit));
+                    let is_full =
+                        limit.is_some_and(|limit| row.traffic.active_connections >= limit.into());
+                    let state = if is_full { ListenerState::Full } else { ListenerState::Open };
                     seen.listeners.entry(id).and_modify(|sample| sample.state = state);
                 }
                 Subject::Pool(id) => {
-                    drop(seen.pools.entry(id).and_modify(|sample| sample.present = true))
+                    seen.pools.entry(id).and_modify(|sample| sample.present = true);
                 }
                 Subject::Member(id) => {
                     let Condition { health, last_check } =

@@ -110,13 +110,13 @@ fn global(
 fn frontend(out: &mut Config, id: ListenerId, frontend: &Frontend) {
     out.section(format!("frontend {id}"));
     out.line(mode(frontend.http));
-    for bind in &frontend.binds {
-        out.line(format!("bind {bind}{}", if bind.is_ipv6() { " v6only" } else { "" }));
+    for (bind, number) in frontend.binds.iter().zip(1..) {
+        out.line(format!("bind {bind} id {number}{}", if bind.is_ipv6() { " v6only" } else { "" }));
     }
     out.line(format!("maxconn {}", frontend.connection_limit));
     out.line("option contstats");
     out.line(format!("timeout client {}ms", frontend.timeout_client.millis()));
-    admission(out, &frontend.allowed);
+    admission(out, frontend);
     if frontend.inspect_delay.millis() > 0 {
         out.line(format!("tcp-request inspect-delay {}ms", frontend.inspect_delay.millis()));
     }
@@ -141,21 +141,20 @@ fn frontend(out: &mut Config, id: ListenerId, frontend: &Frontend) {
 }
 
 /// HAProxy matches addresses across IP versions, so `::/0` alone would admit every IPv4 client.
-fn admission(out: &mut Config, allowed: &[Cidr]) {
+fn admission(out: &mut Config, Frontend { binds, allowed, .. }: &Frontend) {
     if allowed.is_empty() {
         return;
     }
-    out.line("acl over_ipv4 dst 0.0.0.0/0");
-    for (ipv4, acl, family) in
-        [(true, "allowed_ipv4", "over_ipv4"), (false, "allowed_ipv6", "!over_ipv4")]
-    {
+    for (ipv4, acl) in [(true, "allowed_ipv4"), (false, "allowed_ipv6")] {
         let networks: Vec<_> =
             allowed.iter().filter(|cidr| cidr.is_ipv4() == ipv4).map(Cidr::to_string).collect();
         for chunk in networks.chunks(PATTERNS_PER_LINE) {
             out.line(format!("acl {acl} src {}", chunk.join(" ")));
         }
-        if !networks.is_empty() {
-            out.line(format!("tcp-request connection accept if {family} {acl}"));
+        for (_, number) in
+            binds.iter().zip(1..).filter(|(bind, _)| bind.is_ipv4() == ipv4 && !networks.is_empty())
+        {
+            out.line(format!("tcp-request connection accept if {{ so_id {number} }} {acl}"));
         }
     }
     out.line("tcp-request connection reject");

@@ -78,7 +78,8 @@ impl RunDir {
             fs::set_permissions(&path, Permissions::from_mode(mode))?;
             let address = path.join(LOG_SOCKET);
             remove_if_present(&address)?;
-            let socket = std::os::unix::net::UnixDatagram::bind(ShortPath::new(&address)?)?;
+            let socket =
+                std::os::unix::net::UnixDatagram::bind(ShortPath::new(&address)?.as_ref())?;
             fs::set_permissions(&address, Permissions::from_mode(0o600))?;
             lchown(&address, privileges.account().map(|account| account.uid), None)?;
             socket.set_nonblocking(true)?;

@@ -35,7 +35,8 @@ impl Command {
 }
 
 async fn connect(socket: &Path) -> io::Result<UnixStream> {
-    UnixStream::connect(ShortPath::new(socket)?).await
+    // Borrowed, because the short path works only for as long as it lives.
+    UnixStream::connect(&ShortPath::new(socket)?).await
 }
 
 /// A connection to one worker. It keeps that worker alive after a reload, so that its last

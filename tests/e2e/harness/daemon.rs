@@ -1,0 +1,224 @@
+//! An `lbd` of a test's own, and `lbctl` pointed at it.
+
+use std::ffi::OsStr;
+use std::fs::{self, File, Permissions};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::process::{Command, Output, Stdio};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::{Backend, Owned, eventually, own_ip};
+
+pub const LBD: &str = env!("CARGO_BIN_EXE_lbd");
+pub const LBCTL: &str = env!("CARGO_BIN_EXE_lbctl");
+
+#[derive(Debug)]
+pub struct Ran {
+    pub code: i32,
+    pub out: String,
+    pub err: String,
+}
+
+impl From<Output> for Ran {
+    fn from(output: Output) -> Self {
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Self {
+            code: output.status.code().unwrap_or(-1),
+            out: text(output.stdout),
+            err: text(output.stderr),
+        }
+    }
+}
+
+impl Ran {
+    /// Asserts the exit code, and that stderr says `words`.
+    #[track_caller]
+    pub fn failed(self, code: i32, words: &str) -> Self {
+        assert!(
+            self.code == code && self.err.contains(words),
+            "expected exit {code} and {words:?}, got {self:#?}"
+        );
+        self
+    }
+
+    #[track_caller]
+    pub fn succeeded(self) -> Self {
+        self.failed(0, "")
+    }
+}
+
+pub struct Lbd {
+    pub dir: TempDir,
+    pub state: PathBuf,
+    pub socket: PathBuf,
+    pub ip: Ipv4Addr,
+    process: Option<Owned>,
+}
+
+impl Lbd {
+    /// Not running yet. The state directory's name tries quoting and the limit on socket paths.
+    pub fn prepare() -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        fs::set_permissions(&dir, Permissions::from_mode(0o755)).unwrap();
+        let state = dir.path().join(format!("state, it's $deep {}", "x".repeat(60)));
+        Self { socket: dir.path().join("lbd.sock"), state, dir, ip: own_ip(), process: None }
+    }
+
+    pub fn new() -> Self {
+        let mut lbd = Self::prepare();
+        lbd.start(&[]);
+        lbd
+    }
+
+    /// With the pool `web` on `self.front()`; `flags` go to `pool create`.
+    pub fn serving(backends: &[&Backend], flags: &str) -> Self {
+        let lbd = Self::new();
+        lbd.create_web(backends, flags);
+        lbd
+    }
+
+    pub fn create_web(&self, backends: &[&Backend], flags: &str) {
+        let members: String = backends
+            .iter()
+            .map(|backend| format!(" --member {},name={}", backend.address, backend.name))
+            .collect();
+        self.ok(&format!("pool create web --listen {}{members} {flags}", self.front()));
+    }
+
+    pub fn front(&self) -> SocketAddr {
+        self.port(0)
+    }
+
+    /// The `index`th address that this test may listen on.
+    pub fn port(&self, index: u16) -> SocketAddr {
+        (self.ip, 21_000 + index).into()
+    }
+
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(LBD);
+        command
+            .arg("--state-dir")
+            .arg(&self.state)
+            .arg("--socket")
+            .arg(&self.socket)
+            .stdin(Stdio::null());
+        command
+    }
+
+    pub fn start(&mut self, flags: &[&str]) {
+        let log = File::options()
+            .create(true)
+            .append(true)
+            .open(self.dir.path().join("lbd.log"))
+            .unwrap();
+        let mut command = self.command();
+        if !flags.contains(&"--haproxy") {
+            command.args(
+                std::env::var("LBCTL_TEST_HAPROXY").iter().flat_map(|path| ["--haproxy", path]),
+            );
+        }
+        self.process =
+            Some(Owned(command.args(["--host", "one"]).args(flags).stderr(log).spawn().unwrap()));
+        eventually(true, || UnixStream::connect(&self.socket).is_ok());
+        self.ok("agent list");
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.as_ref().unwrap().0.id()
+    }
+
+    /// As `kill -9` does.
+    pub fn kill(&mut self) {
+        self.process = None;
+    }
+
+    pub fn restart(&mut self) {
+        self.kill();
+        self.start(&[]);
+    }
+
+    pub fn stop(&self) -> Ran {
+        self.command().arg("stop").output().unwrap().into()
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.dir.path().join("lbd.log")).unwrap_or_default()
+    }
+
+    pub fn lbctl(&self) -> Command {
+        let mut command = Command::new(LBCTL);
+        command
+            .env("LBCTL_SOCKET", &self.socket)
+            .env_remove("NO_COLOR")
+            .env_remove("CLICOLOR_FORCE")
+            .stdin(Stdio::null());
+        command
+    }
+
+    pub fn run_args(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Ran {
+        self.lbctl().args(args).output().unwrap().into()
+    }
+
+    /// Runs `lbctl` with the words of `line`.
+    pub fn run(&self, line: &str) -> Ran {
+        self.run_args(line.split_whitespace())
+    }
+
+    #[track_caller]
+    pub fn ok(&self, line: &str) -> Ran {
+        let ran = self.run(line);
+        assert_eq!(ran.code, 0, "lbctl {line}: {}", ran.err);
+        ran
+    }
+
+    #[track_caller]
+    pub fn json(&self, line: &str) -> Value {
+        serde_json::from_str(&self.ok(&format!("{line} -o json")).out).unwrap()
+    }
+
+    /// Makes a change, and gives what it took to make it live.
+    #[track_caller]
+    pub fn effect(&self, line: &str) -> Value {
+        self.json(line)["effect"].take()
+    }
+
+    /// The operating status of what `line` shows.
+    #[track_caller]
+    pub fn status(&self, line: &str) -> Value {
+        self.json(line)["operating_status"].take()
+    }
+
+    /// Every HAProxy process of this daemon, oldest first.
+    pub fn proxies(&self) -> Vec<u32> {
+        let own = self.dir.path().to_str().unwrap();
+        let pids = fs::read_dir("/proc")
+            .unwrap()
+            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse::<u32>().ok());
+        let mut found: Vec<(u64, u32)> = pids
+            .filter_map(|pid| {
+                let command = fs::read_to_string(format!("/proc/{pid}/cmdline")).ok()?;
+                let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+                let started = stat.rsplit_once(')')?.1.split_whitespace().nth(19)?.parse().ok()?;
+                (command.contains("master.sock") && command.contains(own)).then_some((started, pid))
+            })
+            .collect();
+        found.sort_unstable();
+        found.into_iter().map(|(_, pid)| pid).collect()
+    }
+}
+
+impl Drop for Lbd {
+    fn drop(&mut self) {
+        self.kill();
+        let stopped = self.stop();
+        if std::thread::panicking() {
+            eprintln!("lbd's log:\n{}", self.log());
+        } else {
+            assert_eq!((stopped.code, self.proxies()), (0, Vec::new()), "{}", stopped.err);
+        }
+    }
+}

@@ -128,8 +128,9 @@ impl HaproxyDevice {
             Some(good) if good.generation == next.generation => {
                 let starting = next.held.iter().map(|id| (*id, Health::Held)).collect();
                 let seen = good.held.iter().map(|id| (*id, Health::Held)).collect();
-                if self.send(&good.proxy, &next.proxy, (&seen, &starting), true).await.is_ok() {
-                    self.settle(Some(next)).await;
+                match self.send(&good.proxy, &next.proxy, (&seen, &starting), true).await {
+                    Ok(()) => self.settle(Some(next)).await,
+                    Err(error) => tracing::warn!(%error, "cannot finish an interrupted change"),
                 }
             }
             _ if running == Some(next.generation) => self.settle(Some(next)).await,

@@ -81,7 +81,8 @@ impl Session {
             [] => reply.is_empty(),
             texts => texts.iter().any(|text| reply.contains(text)),
         };
-        if succeeded || (is_replay && reply.starts_with("Already exists")) {
+        // The server may be there already. If it is not, the commands that follow will say so.
+        if succeeded || (is_replay && command.line.starts_with("add server")) {
             return Ok(());
         }
         Err(io::Error::other(format!("`{}` answered: {reply}", command.line)))

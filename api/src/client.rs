@@ -13,7 +13,7 @@ use serde_json::json;
 use serde_json::value::RawValue;
 
 use crate::paths::{ShortPath, default_sockets};
-use crate::rpc::{MAX_REQUEST_BYTES, WireError, request_too_long};
+use crate::rpc::{MAX_REQUEST_BYTES, Update, WireError, request_too_long};
 use crate::value::Span;
 use crate::{Error, ErrorKind, Result};
 
@@ -112,6 +112,19 @@ impl Client {
                 }
             }
         }
+    }
+
+    /// The next update of this connection's subscription. They come at least once a second.
+    pub fn next_update(&mut self, timeout: Duration) -> Result<Update> {
+        #[derive(Deserialize)]
+        struct Pushed {
+            params: Update,
+        }
+
+        let line = self.read_line(Instant::now() + timeout)?;
+        let line = line
+            .ok_or_else(|| no_reply(format!("lbd has sent nothing for {}", Span::from(timeout))))?;
+        Ok(serde_json::from_slice::<Pushed>(&line).map_err(unreadable)?.params)
     }
 
     /// The next line, or none if `deadline` passes first.

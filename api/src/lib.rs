@@ -3,11 +3,14 @@
 pub mod client;
 pub mod error;
 pub mod fields;
+pub mod files;
 pub mod link;
+pub mod mirror;
 pub mod model;
 pub mod paths;
 pub mod rpc;
 pub mod rules;
+pub mod shorthand;
 pub mod text;
 pub mod value;
 

@@ -124,7 +124,7 @@ pub struct Outcome {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Failure {
     pub reason: String,
-    /// The listeners, pools and members that do not run as desired. All the others do.
+    /// The resources that do not run as desired. All the others do.
     pub stuck: BTreeSet<Uuid>,
 }
 
@@ -138,6 +138,41 @@ pub struct Observation {
     pub listeners: BTreeMap<ListenerId, ListenerSample>,
     pub pools: BTreeMap<PoolId, PoolSample>,
     pub members: BTreeMap<MemberId, MemberSample>,
+    /// Removed or disabled members that an idle client from before a reload could still reach.
+    pub still_reachable: BTreeSet<Uuid>,
+}
+
+impl Observation {
+    /// The traffic of each listener, pool and member.
+    pub fn parts(&self) -> impl Iterator<Item = (Uuid, &Traffic)> {
+        let listeners = self.listeners.iter().map(|(id, sample)| (id.uuid(), &sample.traffic));
+        let pools = self.pools.iter().map(|(id, sample)| (id.uuid(), &sample.traffic));
+        listeners
+            .chain(pools)
+            .chain(self.members.iter().map(|(id, sample)| (id.uuid(), &sample.traffic)))
+    }
+
+    /// Whether the two agree on everything that a status depends on.
+    pub fn has_same_states(&self, other: &Self) -> bool {
+        fn states(
+            seen: &Observation,
+        ) -> (
+            impl Iterator<Item: PartialEq>,
+            impl Iterator<Item: PartialEq>,
+            impl Iterator<Item: PartialEq>,
+        ) {
+            (
+                seen.listeners.iter().map(|(id, sample)| (*id, sample.state)),
+                seen.pools.iter().map(|(id, sample)| (*id, sample.present)),
+                seen.members.iter().map(|(id, sample)| (*id, sample.health, &sample.last_check)),
+            )
+        }
+        let (ours, theirs) = (states(self), states(other));
+        (self.running, self.old_workers) == (other.running, other.old_workers)
+            && ours.0.eq(theirs.0)
+            && ours.1.eq(theirs.1)
+            && ours.2.eq(theirs.2)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

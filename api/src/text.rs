@@ -1,5 +1,8 @@
 //! Helpers for putting other people's text in front of people.
 
+use serde_json::Value;
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
 /// Whether a character could move the cursor, break a line or reorder what a terminal shows.
 pub fn is_unprintable(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{feff}')
@@ -12,6 +15,19 @@ pub fn printable(text: &str) -> String {
         if is_unprintable(c) { out.extend(c.escape_default()) } else { out.push(c) }
     }
     out
+}
+
+/// `text` in at most `width` columns, with an ellipsis if it had to lose any.
+pub fn cut(text: &str, width: usize) -> String {
+    if text.width() <= width {
+        return text.to_owned();
+    }
+    let mut used = 1;
+    let fits = |c: &char| {
+        used += c.width().unwrap_or(0);
+        used <= width
+    };
+    text.chars().take_while(fits).chain(['…']).collect()
 }
 
 /// `text` in quotes, cut to a length that fits in a message.
@@ -59,6 +75,20 @@ pub fn some_of(items: impl IntoIterator<Item = String>) -> String {
     match items.count() {
         0 => shown,
         more => format!("{shown} and {more} more"),
+    }
+}
+
+/// A JSON value without its punctuation.
+pub fn plain(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        Value::Array(items) => items.iter().map(plain).collect::<Vec<_>>().join(", "),
+        Value::Object(map) => {
+            let set = map.iter().filter(|(_, value)| !value.is_null());
+            set.map(|(key, value)| format!("{key}={}", plain(value))).collect::<Vec<_>>().join(", ")
+        }
+        other => other.to_string(),
     }
 }
 

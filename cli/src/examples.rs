@@ -57,6 +57,11 @@ const EXAMPLES: &[&str] = &[
     "status shop -o json",
     "stats",
     "stats shop",
+    "stats shop --watch",
+    "events --lb shop --since 10m",
+    "events -f -o json",
+    "top",
+    "top --read-only",
     "wait pool web --for online --min 2",
     "wait lb shop --for online --timeout 1m",
     "wait member web c --for drained",
@@ -73,7 +78,7 @@ fn examples_of(path: &str) -> impl Iterator<Item = &&str> {
 /// Gives `command`, which is reached by `path`, and all below it their examples.
 pub fn attach(command: Command, path: &str) -> Command {
     let shown: Vec<_> = match path {
-        "" => ["pool create ", "member create ", "status "]
+        "" => ["pool create ", "member create ", "status ", "top "]
             .iter()
             .filter_map(|path| examples_of(path).next())
             .collect(),

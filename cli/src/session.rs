@@ -7,6 +7,7 @@ use clap::{Args, ColorChoice};
 use lbctl_api::Result;
 use lbctl_api::client::Client;
 use lbctl_api::fields::Fields;
+use lbctl_api::rpc::Update;
 use lbctl_api::value::{RequestId, Span};
 use serde::Serialize;
 use serde_json::Value;
@@ -77,17 +78,32 @@ impl Session {
         self.globals.timeout.unwrap_or(default)
     }
 
+    pub fn socket(&self) -> Option<PathBuf> {
+        self.globals.socket.clone()
+    }
+
+    fn client(&mut self) -> Result<&mut Client> {
+        Ok(match &mut self.client {
+            Some(client) => client,
+            none => none.insert(Client::connect(self.globals.socket.as_deref())?),
+        })
+    }
+
+    pub fn disconnect(&mut self) {
+        self.client = None;
+    }
+
+    pub fn next_update(&mut self, timeout: Duration) -> Result<Update> {
+        self.client()?.next_update(timeout)
+    }
+
     pub fn call_within(
         &mut self,
         method: &str,
         params: impl Serialize,
         timeout: Span,
     ) -> Result<Value> {
-        let client = match &mut self.client {
-            Some(client) => client,
-            none => none.insert(Client::connect(self.globals.socket.as_deref())?),
-        };
-        client.call(method, params, timeout.get() + REPLY_GRACE)
+        self.client()?.call(method, params, timeout.get() + REPLY_GRACE)
     }
 
     pub fn call(&mut self, method: &str, params: impl Serialize) -> Result<Value> {

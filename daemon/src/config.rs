@@ -1,18 +1,19 @@
 //! The daemon's settings. Each flag is also a key of the TOML file; a flag wins.
 
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use lbctl_api::fields::{Fields, names_of};
-use lbctl_api::value::{HostName, Span};
+use lbctl_api::model::EventKind;
+use lbctl_api::value::{HostName, Listen, Span};
 use lbctl_api::{Error, ErrorKind, Result, paths};
 use serde::{Deserialize, Serialize};
 use tracing::level_filters::LevelFilter;
 
 use crate::driver::haproxy;
+use crate::webhook;
 
-const LARGEST_FILE: u64 = 1 << 20;
+const LARGEST_FILE: usize = 1 << 20;
 
 /// The lbctl daemon: stores load balancers and runs HAProxy for them.
 ///
@@ -71,6 +72,20 @@ pub struct Settings {
     /// How long connections from before a reload may stay open [default: 24h]
     #[arg(long, value_name = "DURATION")]
     pub old_worker_lifetime: Option<Span>,
+    /// Serve Prometheus metrics at http://IP:PORT/metrics [default: off]
+    #[arg(long, value_name = "IP:PORT")]
+    pub metrics: Option<Listen>,
+    /// Post events to this URL; repeat for more
+    #[arg(long, value_name = "URL")]
+    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "one_or_many")]
+    pub webhook: Vec<String>,
+    /// The kinds of event to post [default: failures and recoveries]
+    #[arg(long, value_name = "KIND,...", value_delimiter = ',')]
+    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "one_or_many")]
+    pub webhook_events: Vec<EventKind>,
+    /// The key that signs webhooks [default: webhook.secret, made in the state directory]
+    #[arg(long, value_name = "FILE")]
+    pub webhook_secret_file: Option<PathBuf>,
     /// [default: text]
     #[arg(long, value_name = "FORMAT", ignore_case = true)]
     pub log_format: Option<LogFormat>,
@@ -108,29 +123,27 @@ impl LogLevel {
     }
 }
 
+fn one_or_many<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(
+    from: D,
+) -> Result<Vec<T>, D::Error> {
+    let given = serde_json::Value::deserialize(from)?;
+    Vec::deserialize(if given.is_array() { given } else { vec![given].into() })
+        .map_err(serde::de::Error::custom)
+}
+
 impl Settings {
     /// These settings, with the file's for any that they leave out.
     pub fn over_file(self, file: Option<&Path>) -> Result<Self> {
         let Some(file) = file else { return Ok(self) };
         let in_file =
             |error: Error| Error { message: format!("{}: {error}", file.display()), ..error };
-        let mut bytes = Vec::new();
-        let read = std::fs::File::open(file)
-            .and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes));
-        let text = match read {
-            Ok(length) if length as u64 > LARGEST_FILE => {
-                Err("it is larger than the limit of 1 MiB".to_owned())
-            }
-            Ok(_) => String::from_utf8(bytes)
-                .map_err(|_| "it is not UTF-8 text; save it as UTF-8".to_owned()),
-            Err(error) => Err(error.to_string()),
-        };
+        let text = lbctl_api::files::read_text(file, LARGEST_FILE);
         let text = text.map_err(|problem| in_file(Error::new(ErrorKind::Invalid, problem)))?;
         self.over_text(&text).map_err(in_file)
     }
 
     fn over_text(self, text: &str) -> Result<Self> {
-        let table: toml::Table = toml::from_str(text.trim_start_matches('\u{feff}'))
+        let table: toml::Table = toml::from_str(text)
             .map_err(|error| Error::new(ErrorKind::Invalid, error.to_string().trim_end()))?;
         let mut fields = Fields::default();
         for (key, mut value) in table {
@@ -154,6 +167,14 @@ impl Settings {
 
     pub fn socket(&self) -> PathBuf {
         self.socket.clone().unwrap_or_else(paths::default_socket)
+    }
+
+    pub fn webhooks(&self) -> webhook::Options {
+        webhook::Options {
+            urls: self.webhook.clone(),
+            kinds: self.webhook_events.clone(),
+            secret_file: self.webhook_secret_file.clone(),
+        }
     }
 
     pub fn haproxy(&self) -> Result<haproxy::Options> {
@@ -184,7 +205,7 @@ mod tests {
     #[test]
     fn a_file_as_people_save_it_fills_in_what_flags_leave_out() {
         let flags = Settings { state_dir: Some("/flag".into()), ..Settings::default() };
-        let text = "\u{feff}State-Dir = '/file'\r\n\r\nno_agent = true\r\nlog_format = 'JSON'\r\n";
+        let text = "State-Dir = '/file'\r\n\r\nno_agent = true\r\nlog_format = 'JSON'\r\n";
         let expected = Settings {
             state_dir: Some("/flag".into()),
             no_agent: true,

@@ -11,9 +11,11 @@ use crate::config::Settings;
 use crate::driver::haproxy::Haproxy;
 use crate::driver::{self, Driver};
 use crate::plugin::{LeastLoaded, Methods, Plugin, Providers};
-use crate::server::Socket;
+use crate::server::{Socket, metrics};
 use crate::state_dir::StateDir;
 use crate::store::SledStore;
+use crate::webhook::Webhook;
+use lbctl_api::value::Listen;
 
 pub async fn run(settings: &Settings) -> Result<()> {
     let listen = |kind| signal(kind).map_err(Error::internal);
@@ -31,6 +33,14 @@ pub async fn run(settings: &Settings) -> Result<()> {
     });
     let plugin = Arc::new(opened.await.map_err(Error::internal)??);
 
+    for webhook in Webhook::all(settings.webhooks(), &dir.path)? {
+        tokio::spawn(webhook.follow(plugin.clone(), plugin.last_event()));
+    }
+    let metrics = match settings.metrics {
+        Some(Listen { ip, port }) => Some(metrics::bind(ip.with_port(port)).await?),
+        None => None,
+    };
+
     let mut agent = None;
     if !settings.no_agent {
         let drivers: Vec<Arc<dyn Driver>> = vec![Arc::new(Haproxy::new(&dir.path, options).await?)];
@@ -40,10 +50,13 @@ pub async fn run(settings: &Settings) -> Result<()> {
             .await?;
     }
 
+    if let Some(listener) = metrics {
+        tokio::spawn(metrics::serve(listener, plugin.clone()));
+    }
     tracing::info!(socket = %settings.socket().display(), state_dir = %dir.path.display(), "ready");
     tokio::select! {
         () = socket.serve(Arc::new(Methods::new(plugin.clone()))) => {}
-        () = plugin.keep_saving_checkpoints() => {}
+        () = plugin.tend() => {}
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }

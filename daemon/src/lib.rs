@@ -10,6 +10,8 @@ mod state_dir;
 mod stop;
 mod store;
 mod sync;
+mod telemetry;
+mod webhook;
 
 use std::io::{IsTerminal, Write};
 use std::process::ExitCode;

@@ -10,9 +10,11 @@
 
 mod changes;
 mod command_line;
+mod dashboard;
 mod harness;
 mod health;
 mod lifecycle;
 mod resources;
 mod rpc;
 mod traffic;
+mod watching;

@@ -1,6 +1,7 @@
 //! The resources that users create, and what is reported about them.
 
 mod agent;
+mod event;
 mod id;
 mod record;
 mod resources;
@@ -9,6 +10,7 @@ mod tree;
 mod view;
 
 pub use agent::*;
+pub use event::*;
 pub use id::*;
 pub use record::*;
 pub use resources::*;

@@ -41,6 +41,40 @@ counters!(
     responses_5xx
 );
 
+impl Counters {
+    /// Failed requests, connections and responses.
+    pub fn errors(&self) -> u64 {
+        self.request_errors
+            .saturating_add(self.connection_errors)
+            .saturating_add(self.response_errors)
+    }
+}
+
+/// Means per second.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Rate {
+    /// HTTP requests, or connections where there are more of those, as with TCP.
+    pub requests: f32,
+    pub bytes_in: f32,
+    pub bytes_out: f32,
+    /// 5xx responses, or failed requests and connections where there are more of those.
+    pub errors: f32,
+}
+
+impl Rate {
+    pub fn between(before: Counters, after: Counters, seconds: f32) -> Self {
+        let added = after.zip(before, u64::saturating_sub);
+        let mean = |count: u64| count as f32 / seconds;
+        Self {
+            requests: mean(added.total_requests.max(added.total_connections)),
+            bytes_in: mean(added.bytes_in),
+            bytes_out: mean(added.bytes_out),
+            // A failure usually is answered with a 5xx, so a sum would count it twice.
+            errors: mean(added.responses_5xx.max(added.errors())),
+        }
+    }
+}
+
 impl AddAssign for Counters {
     fn add_assign(&mut self, other: Self) {
         *self = self.zip(other, u64::saturating_add);

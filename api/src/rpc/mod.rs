@@ -1,7 +1,9 @@
 //! The RPC contract: JSON-RPC 2.0, one value per line.
 
+mod feed;
 mod params;
 mod wire;
 
+pub use feed::*;
 pub use params::*;
 pub use wire::*;

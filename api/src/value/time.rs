@@ -124,6 +124,14 @@ impl Timestamp {
         self.0.as_millisecond()
     }
 
+    /// The date and time in this host's time zone.
+    pub fn local(self) -> String {
+        self.0
+            .to_zoned_datetime(jiff::tz::TimeZone::system())
+            .strftime("%Y-%m-%d %H:%M:%S")
+            .to_string()
+    }
+
     /// Zero when `earlier` is in fact later.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(

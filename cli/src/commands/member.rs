@@ -1,9 +1,8 @@
 use clap::{Args, Subcommand};
 use lbctl_api::fields::Fields;
 use lbctl_api::model::Member;
-use lbctl_api::text::quoted;
-use lbctl_api::value::{Endpoint, Span};
-use lbctl_api::{Error, Result};
+use lbctl_api::value::Span;
+use lbctl_api::{Result, shorthand};
 use serde::Serialize;
 use serde_json::json;
 
@@ -87,37 +86,11 @@ pub struct Flags {
     common: CommonFlags,
 }
 
-fn endpoint_fields(text: &str) -> Result<Fields> {
-    let Endpoint { address, port } =
-        text.parse().map_err(|bad| Error::from(bad).within("member"))?;
-    Fields::of(&json!({"address": address, "protocol_port": port}))
-}
-
-/// `ADDRESS:PORT[,weight=N][,name=NAME][,backup]`
-pub fn parse_inline(text: &str) -> Result<Fields> {
-    let mut parts = text.split(',');
-    let mut fields = endpoint_fields(parts.next().unwrap_or_default())?;
-    for part in parts {
-        match part.split_once('=') {
-            Some((key @ ("weight" | "name"), value)) => fields.set(key, value)?,
-            None if part == "backup" => fields.set("backup", true)?,
-            _ => {
-                return Err(Error::invalid(
-                    "member",
-                    format!("{} is not an option of a member", quoted(part)),
-                )
-                .hint("use weight=N, name=NAME or backup, and one --member for each member"));
-            }
-        }
-    }
-    Ok(fields)
-}
-
 impl Verb {
     pub fn run(self, session: &mut Session) -> Result<()> {
         match self {
             Self::Create { pool, endpoint, name, flags } => {
-                let mut fields = endpoint_fields(&endpoint)?;
+                let mut fields = shorthand::endpoint(&endpoint)?;
                 fields.0.extend(given(&flags)?.0);
                 fields.set("pool_id", pool)?;
                 fields.set("name", name)?;

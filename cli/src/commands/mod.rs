@@ -10,6 +10,7 @@ mod pool;
 mod shared;
 mod status;
 mod wait;
+mod watch;
 
 use clap::Subcommand;
 use lbctl_api::Result;
@@ -50,6 +51,17 @@ pub enum Command {
     Stats {
         /// This load balancer, by listener, pool and member
         lb: Option<String>,
+        /// Keep printing rates, once a second
+        #[arg(short, long)]
+        watch: bool,
+    },
+    /// Show who changed what, and what happened
+    Events(watch::Events),
+    /// Watch and operate everything from a dashboard
+    Top {
+        /// Offer no key that changes anything
+        #[arg(long)]
+        read_only: bool,
     },
     /// Wait until something is online or drained
     #[command(subcommand)]
@@ -67,7 +79,10 @@ impl Command {
             Self::Agent(verb) => verb.run(session),
             Self::Provider(verb) => verb.run(session),
             Self::Status { lb } => status::status(session, lb),
-            Self::Stats { lb } => status::stats(session, lb),
+            Self::Stats { lb, watch: false } => status::stats(session, lb),
+            Self::Stats { lb, watch: true } => watch::stats(session, lb),
+            Self::Events(events) => events.run(session),
+            Self::Top { read_only } => watch::top(session, read_only),
             Self::Wait(subject) => subject.run(session),
         }
     }

@@ -1,13 +1,12 @@
 use clap::{ArgGroup, Args, Subcommand};
 use lbctl_api::fields::Fields;
 use lbctl_api::model::Pool;
-use lbctl_api::{Error, Result};
+use lbctl_api::{Error, Result, shorthand};
 use serde::Serialize;
-use serde_json::{Value, json};
 
 use super::flags::{CommonFlags, UpdateFlags, given};
+use super::monitor;
 use super::shared::{self, SharedVerb, Target};
-use super::{member, monitor};
 use crate::session::Session;
 
 #[derive(Subcommand)]
@@ -91,20 +90,10 @@ impl Flags {
     fn fields(&self) -> Result<Fields> {
         let mut fields = given(self)?;
         if let Some(text) = &self.persistence {
-            let (kind, cookie) = split_kind(text);
-            let off = text.eq_ignore_ascii_case("none");
-            fields.set(
-                "session_persistence",
-                if off { Value::Null } else { json!({"type": kind, "cookie_name": cookie}) },
-            )?;
+            fields.set("session_persistence", shorthand::persistence(text))?;
         }
         Ok(fields)
     }
-}
-
-/// `KIND` or `KIND:DETAIL`.
-fn split_kind(text: &str) -> (&str, Option<&str>) {
-    text.split_once(':').map_or((text, None), |(kind, detail)| (kind, Some(detail)))
 }
 
 impl Create {
@@ -113,16 +102,15 @@ impl Create {
         fields.0.extend(self.flags.fields()?.0);
         fields.set(
             "members",
-            self.member
-                .iter()
-                .map(|text| member::parse_inline(text))
-                .collect::<Result<Vec<_>>>()?,
+            self.member.iter().map(|text| shorthand::member(text)).collect::<Result<Vec<_>>>()?,
         )?;
         let mut probe = given(&self.probe)?;
-        match (self.monitor.as_deref().map(split_kind), probe.0.keys().next()) {
-            (Some((kind, path)), _) => {
-                probe.set("type", kind)?;
-                probe.set_default("url_path", path)?;
+        match (self.monitor.as_deref(), probe.0.keys().next()) {
+            (Some(text), _) => {
+                Fields::of(&shorthand::monitor(text))?
+                    .0
+                    .iter()
+                    .try_for_each(|(name, value)| probe.set_default(name, value))?;
                 fields.set("monitor", probe)?;
             }
             (None, Some(field)) => {

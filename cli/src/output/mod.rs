@@ -1,6 +1,7 @@
 //! Data goes to stdout, and everything else to stderr.
 
 mod columns;
+mod live;
 mod style;
 mod table;
 mod trees;
@@ -11,9 +12,12 @@ use clap::{ColorChoice, ValueEnum};
 pub use columns::{Listed, agent_table, provider_table};
 use lbctl_api::link::Effect;
 use lbctl_api::model::View;
-use lbctl_api::text::printable;
+use lbctl_api::text::{plain, printable};
 use lbctl_api::value::ProvisioningStatus;
 use lbctl_api::{Error, Result};
+pub use live::{event_lines, rates_table};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use table::{Cell, Table};
@@ -63,6 +67,51 @@ impl Output {
             Format::Json => format!("{reply:#}\n"),
             Format::Yaml => serde_saphyr::to_string(reply).map_err(Error::internal)?,
         };
+        self.write(&text)
+    }
+
+    /// Prints part of a stream: a JSON object or an id to a line, or a YAML document each.
+    pub fn stream(
+        &self,
+        items: &[impl Serialize],
+        for_people: impl FnOnce() -> String,
+    ) -> Result<()> {
+        let item = |item| match self.format {
+            _ if self.quiet => Ok(ids(&json!(item))),
+            Format::Yaml => serde_saphyr::to_string(item)
+                .map(|text| format!("---\n{text}"))
+                .map_err(Error::internal),
+            _ => Ok(format!("{}\n", json!(item))),
+        };
+        let is_for_people = self.format == Format::Table && !self.quiet;
+        self.write(&if is_for_people {
+            for_people()
+        } else {
+            items.iter().map(item).collect::<Result<String>>()?
+        })
+    }
+
+    /// A table that replaces the one before in a terminal, and follows it in a pipe.
+    pub fn screenful(&self, table: &Table) -> String {
+        if self.is_terminal() {
+            // Straight to the terminal: where colour is off, the stream strips every escape.
+            let _ = io::stdout().write_all(b"\x1b[H\x1b[2J");
+        }
+        table.render(None) + "\n"
+    }
+
+    /// Whether the reader of a pipe has gone, so that there is no point in carrying on.
+    pub fn is_closed(&self) -> bool {
+        let stdout = io::stdout();
+        poll(&mut [PollFd::new(&stdout, PollFlags::empty())], Some(&Timespec::default()))
+            .is_ok_and(|ready| ready > 0)
+    }
+
+    pub fn has_colour(&self) -> bool {
+        anstream::AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never
+    }
+
+    fn write(&self, text: &str) -> Result<()> {
         let mut stdout = anstream::stdout().lock();
         match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
@@ -164,22 +213,7 @@ impl Output {
 fn ids(reply: &Value) -> String {
     let items = reply.as_array().map_or(std::slice::from_ref(reply), Vec::as_slice);
     let id = |item: &Value| {
-        ["id", "host", "name"]
-            .iter()
-            .find_map(|key| Some(format!("{}\n", item.get(key)?.as_str()?)))
+        ["id", "host", "name"].iter().find_map(|key| Some(format!("{}\n", plain(item.get(key)?))))
     };
     items.iter().filter_map(id).collect()
-}
-
-fn plain(value: &Value) -> String {
-    match value {
-        Value::Null => String::new(),
-        Value::String(text) => text.clone(),
-        Value::Array(items) => items.iter().map(plain).collect::<Vec<_>>().join(", "),
-        Value::Object(map) => {
-            let set = map.iter().filter(|(_, value)| !value.is_null());
-            set.map(|(key, value)| format!("{key}={}", plain(value))).collect::<Vec<_>>().join(", ")
-        }
-        other => other.to_string(),
-    }
 }

@@ -1,8 +1,8 @@
 //! Borderless, aligned tables.
 
 use anstyle::Style;
-use lbctl_api::text::printable;
-use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+use lbctl_api::text::{cut, printable};
+use unicode_width::UnicodeWidthStr;
 
 use super::style;
 
@@ -107,18 +107,6 @@ impl Table {
         }
         out
     }
-}
-
-fn cut(text: &str, width: usize) -> String {
-    if text.width() <= width {
-        return text.to_owned();
-    }
-    let mut used = 1;
-    let fits = |c: &char| {
-        used += c.width().unwrap_or(0);
-        used <= width
-    };
-    text.chars().take_while(fits).chain(['…']).collect()
 }
 
 #[cfg(test)]

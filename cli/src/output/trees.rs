@@ -80,7 +80,7 @@ pub fn stats_table(all: &[LbStats], in_detail: bool, rounded: bool) -> Table {
         Table::new(&["NAME", "ACTIVE", "CONNECTIONS", "REQUESTS", "IN", "OUT", "5XX", "ERRORS"]);
     let mut push = |title: String, Traffic { active_connections, counters: total, .. }: Traffic| {
         let size = |number: u64| if rounded { bytes(number) } else { number.to_string() };
-        let errors = total.request_errors + total.connection_errors + total.response_errors;
+        let errors = total.errors();
         let mut row = vec![Cell::plain(title)];
         row.extend(
             [active_connections, total.total_connections, total.total_requests].map(Cell::number),

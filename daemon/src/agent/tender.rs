@@ -82,6 +82,7 @@ impl Tender {
         };
         if signal == Signal::Died {
             tracing::warn!("the proxy died");
+            self.retry_delay = FIRST_RETRY;
             sleep_until(self.next_restart).await;
             (self.next_reconcile, self.next_restart) =
                 (Instant::now(), Instant::now() + RESTART_SPACING);
@@ -185,7 +186,7 @@ impl Tender {
         };
         Applied {
             effect: Effect::Nothing,
-            failure: Some(Failure { reason, stuck: tree.ids().collect() }),
+            failure: Some(Failure { reason, stuck: tree.ids().chain([self.id.uuid()]).collect() }),
         }
     }
 

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use lbctl_api::fields::Fields;
-use lbctl_api::model::{AgentState, AgentView, LbId};
+use lbctl_api::model::{AgentState, AgentView, Event, EventKind, LbId};
 use lbctl_api::rpc::Pruned;
 use lbctl_api::text::{count, nearest};
 use lbctl_api::value::HostName;
 use lbctl_api::{Error, ErrorKind, Result};
 
 use super::Plugin;
+use super::events::changes::differences;
 use super::records::AgentRecord;
 use super::state::State;
 use super::txn::Txn;
@@ -29,7 +30,11 @@ pub fn update(txn: &mut Txn, host: &HostName, fields: Fields) -> Result<AgentRec
     let mut agent = find(txn.state(), host)?;
     let mut settings = Fields::of(&agent.settings)?;
     settings.0.extend(fields.0);
-    agent.settings = settings.parse()?;
+    let before = std::mem::replace(&mut agent.settings, settings.parse()?);
+    if before != agent.settings {
+        let changed = differences([txn.state(); 2], [&before, &agent.settings]);
+        txn.log(Event::new(EventKind::Updated, format!("agent {host} updated: {changed}")))?;
+    }
     txn.put_agent(agent.clone())?;
     Ok(agent)
 }
@@ -54,6 +59,7 @@ pub fn delete(txn: &mut Txn, host: &HostName) -> Result<AgentRecord> {
     // These wait for a confirmation that will now never come.
     bound.into_iter().for_each(|id| txn.forget(id));
     txn.remove_agent(&agent);
+    txn.log(Event::new(EventKind::Deleted, format!("agent {host} deleted")))?;
     Ok(agent)
 }
 

@@ -1,12 +1,12 @@
 //! The little of what agents report that is kept across restarts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use lbctl_api::Result;
-use lbctl_api::link::Observation;
-use lbctl_api::model::{Counters, ListenerId};
+use lbctl_api::link::{Health, Observation};
+use lbctl_api::model::{Counters, ListenerId, MemberId};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -17,6 +17,9 @@ const INTERVAL: Duration = Duration::from_secs(10);
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Checkpoint {
     pub applied_revision: u64,
+    /// Members last reported down, so that a restart does not log them again.
+    #[serde(default)]
+    pub down: BTreeSet<MemberId>,
     ledger: Uuid,
     total: Tally,
     listeners: BTreeMap<ListenerId, Tally>,
@@ -47,6 +50,16 @@ impl Checkpoint {
                 *tally = Tally { earlier_ledgers: tally.sum(), this_ledger: Counters::default() };
             }
         }
+        self.down.retain(|id| {
+            observation.members.get(id).is_some_and(|sample| sample.health != Health::Up)
+        });
+        self.down.extend(
+            observation
+                .members
+                .iter()
+                .filter(|(_, sample)| sample.health == Health::Down)
+                .map(|(id, _)| *id),
+        );
         self.total.raise(observation.total.counters);
         for (id, sample) in &observation.listeners {
             self.listeners.entry(*id).or_default().raise(sample.traffic.counters);
@@ -88,7 +101,7 @@ impl Plugin {
         saved.await.map(drop)
     }
 
-    pub async fn keep_saving_checkpoints(&self) {
+    pub(super) async fn keep_saving_checkpoints(&self) {
         loop {
             tokio::time::sleep(INTERVAL).await;
             if let Err(error) = self.save_checkpoints().await {

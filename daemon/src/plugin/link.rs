@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use lbctl_api::Result;
 use lbctl_api::link::*;
-use lbctl_api::model::LbId;
+use lbctl_api::model::{Event, EventKind, LbId};
 use lbctl_api::rpc::AgentSettings;
 use lbctl_api::value::HostName;
 
@@ -25,16 +25,22 @@ impl PluginLink for Plugin {
             let name = host.clone();
             self.commit(Caller::Daemon, None, |txn| {
                 let now = txn.now;
-                let agent = match txn.state().agents.get(&name) {
-                    Some(agent) => AgentRecord { started_at: now, ..agent.clone() },
-                    None => AgentRecord {
-                        host: name,
-                        settings: AgentSettings::default(),
-                        created_at: now,
-                        started_at: now,
-                    },
-                };
-                txn.put_agent(agent)
+                let known = txn.state().agents.get(&name).cloned();
+                txn.log(match known.as_ref().is_some_and(|agent| agent.lost) {
+                    true => Event::new(EventKind::AgentBack, format!("agent {name} is back")),
+                    false => Event::new(EventKind::AgentStarted, format!("agent {name} started")),
+                })?;
+                let (settings, created_at) = known
+                    .map_or((AgentSettings::default(), now), |agent| {
+                        (agent.settings, agent.created_at)
+                    });
+                txn.put_agent(AgentRecord {
+                    host: name,
+                    settings,
+                    created_at,
+                    started_at: now,
+                    lost: false,
+                })
             })
             .await?;
             tracing::info!(%host, "agent registered");
@@ -83,6 +89,7 @@ impl PluginLink for Plugin {
             Report::State(report) => {
                 let (state, id) = (self.state(), report.loadbalancer);
                 if state.agents_of(id).contains(host) {
+                    self.log_news(&state, &report);
                     self.live().learn(id, |known| {
                         known.absorb(*report);
                         known.checkpoint.keep_listeners(|listener| state.get(listener).is_some());

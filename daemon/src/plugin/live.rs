@@ -1,7 +1,7 @@
 //! What is kept only in memory: heartbeats, the latest reports, and notices for agents.
 
 use std::collections::{HashMap, HashSet, VecDeque};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -11,10 +11,11 @@ use lbctl_api::value::{HostName, Timestamp};
 use tokio::sync::{Notify, watch};
 
 use super::checkpoint::Checkpoint;
+use super::rates::Rates;
 use super::state::State;
 use crate::sync::lock;
 
-const AGENT_DOWN_TIME: Duration = Duration::from_secs(5);
+pub const AGENT_DOWN_TIME: Duration = Duration::from_secs(5);
 /// Enough for a waiter to find the pass that carried its change.
 const OUTCOMES_KEPT: usize = 16;
 
@@ -27,12 +28,23 @@ pub struct Known {
     pub observation: Option<Arc<Observation>>,
     pub checkpoint: Checkpoint,
     pub config: Option<Arc<str>>,
+    pub observed_at: Option<Instant>,
+    pub rates: Rates,
+    /// Rises whenever a status may have changed.
+    pub status_version: u64,
 }
 
 impl Known {
     pub fn absorb(&mut self, report: StateReport) {
         self.ticket = self.ticket.max(report.ticket);
+        let is_same =
+            self.observation.as_ref().is_some_and(|last| last.has_same_states(&report.observation));
+        self.status_version += u64::from(!is_same);
         if let Some(outcome) = report.outcome {
+            let is_same = self.outcomes.back().is_some_and(|last| {
+                (last.revision, &last.failure) == (outcome.revision, &outcome.failure)
+            });
+            self.status_version += u64::from(!is_same);
             if outcome.failure.is_none() {
                 self.checkpoint.applied_revision = outcome.revision;
             }
@@ -45,7 +57,12 @@ impl Known {
             self.config = Some(config.into());
         }
         self.checkpoint.absorb(&report.observation);
-        self.observation = Some(Arc::new(report.observation));
+        let now = *self.observed_at.insert(Instant::now());
+        self.rates.absorb(
+            self.observation.insert(Arc::new(report.observation)),
+            now,
+            Timestamp::now(),
+        );
     }
 }
 
@@ -73,6 +90,10 @@ struct Host {
 }
 
 pub struct Live {
+    /// Subscribers that want stats.
+    pub watchers: AtomicUsize,
+    /// Signalled on each commit and report.
+    pub stirred: watch::Sender<()>,
     last_ticket: AtomicU64,
     loadbalancers: Mutex<HashMap<LbId, watch::Sender<Arc<Known>>>>,
     hosts: Mutex<HashMap<HostName, Host>>,
@@ -83,6 +104,8 @@ impl Live {
         // Starts above any ticket from before a restart that an agent may still answer.
         let first = u64::try_from(Timestamp::now().unix_millis()).unwrap_or(0) << 16;
         let live = Self {
+            watchers: AtomicUsize::default(),
+            stirred: watch::Sender::default(),
             last_ticket: first.into(),
             loadbalancers: Mutex::default(),
             hosts: Mutex::default(),
@@ -165,6 +188,7 @@ impl Live {
         let sender = lock(&self.loadbalancers).get(&id).cloned();
         if let Some(sender) = sender {
             sender.send_modify(|known| change(Arc::make_mut(known)));
+            self.stirred.send_replace(());
         }
     }
 

@@ -2,11 +2,14 @@
 
 mod agents;
 mod checkpoint;
+mod events;
+mod feed;
 mod link;
 mod live;
 mod lookup;
 mod methods;
 mod providers;
+mod rates;
 mod records;
 mod resources;
 mod scheduler;
@@ -18,24 +21,26 @@ mod writer;
 
 use std::sync::Arc;
 
+pub use feed::Subscription;
 use lbctl_api::Result;
-pub use methods::Methods;
+pub use methods::{Methods, Peer};
 pub use providers::Providers;
 pub use scheduler::{LeastLoaded, Scheduler};
 
 use crate::store::Store;
+use crate::telemetry::Telemetry;
 use live::Live;
 use state::State;
 use txn::Context;
 use writer::Writer;
 
 /// Who asks for a change.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Caller {
     /// The daemon's own bookkeeping.
     Daemon,
     /// A client of the Unix socket.
-    Local { uid: u32 },
+    Local { uid: u32, name: Option<String> },
 }
 
 pub struct Plugin {
@@ -51,9 +56,27 @@ impl Plugin {
         scheduler: Box<dyn Scheduler>,
     ) -> Result<Self> {
         let state = State::from_records(store.load()?)?;
-        let context = Arc::new(Context { live: Live::new(&state), providers, scheduler });
+        let context = Arc::new(Context {
+            live: Live::new(&state),
+            providers,
+            scheduler,
+            telemetry: Telemetry::default(),
+        });
         let writer = Writer::spawn(store, state, context.clone())?;
         Ok(Self { context, writer })
+    }
+
+    /// The plugin's own recurring work. Never returns.
+    pub async fn tend(&self) {
+        tokio::join!(
+            self.keep_saving_checkpoints(),
+            self.keep_watching_agents(),
+            self.keep_sampling()
+        );
+    }
+
+    pub fn telemetry(&self) -> &Telemetry {
+        &self.context.telemetry
     }
 
     /// Everything that is stored, as of the last commit.

@@ -15,6 +15,7 @@ pub mod prefix {
     pub const CHECKPOINT: &str = "checkpoint";
     pub const AGENT: &str = "agent";
     pub const REQUEST: &str = "request";
+    pub const EVENT: &str = "event";
     pub const COUNTER: &str = "counter";
 }
 
@@ -35,6 +36,9 @@ pub struct AgentRecord {
     pub settings: AgentSettings,
     pub created_at: Timestamp,
     pub started_at: Timestamp,
+    /// Whether its silence has been logged.
+    #[serde(default)]
+    pub lost: bool,
 }
 
 /// What a change did: enough to wait for it, and to answer a retry.

@@ -88,6 +88,7 @@ pub struct State {
     pub agents: OrdMap<HostName, AgentRecord>,
     pub requests: OrdMap<RequestId, Arc<RequestRecord>>,
     pub requests_by_age: OrdMap<u64, RequestId>,
+    pub events: OrdMap<u64, Arc<Event>>,
     pub last_serial: u64,
 }
 
@@ -157,6 +158,7 @@ impl State {
             }
             prefix::AGENT => drop(self.agents.insert(name.parse()?, read(value)?)),
             prefix::REQUEST => self.remember(read(value)?),
+            prefix::EVENT => drop(self.events.insert(name.parse()?, read(value)?)),
             prefix::COUNTER => self.last_serial = read(value)?,
             _ => return Err("its kind is unknown".into()),
         }

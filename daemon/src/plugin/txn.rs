@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::sync::Arc;
 
+use indexmap::IndexSet;
 use lbctl_api::model::*;
 use lbctl_api::rules::{Check, check_tree};
 use lbctl_api::text::quoted;
@@ -14,11 +15,13 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use super::checkpoint::Checkpoint;
+use super::events::{EVENTS_KEPT, changes};
 use super::live::Live;
 use super::records::*;
 use super::state::{Row, State, Stored};
-use super::{Providers, Scheduler, scheduler};
+use super::{Caller, Providers, Scheduler, scheduler};
 use crate::store::Writes;
+use crate::telemetry::Telemetry;
 
 /// How many request ids are remembered.
 const REQUESTS_KEPT: usize = 4096;
@@ -28,11 +31,13 @@ pub struct Context {
     pub live: Live,
     pub providers: Providers,
     pub scheduler: Box<dyn Scheduler>,
+    pub telemetry: Telemetry,
 }
 
 pub struct Txn<'a> {
     pub context: &'a Context,
     pub now: Timestamp,
+    caller: Caller,
     before: &'a State,
     state: State,
     writes: Writes,
@@ -40,11 +45,15 @@ pub struct Txn<'a> {
     concerned: BTreeSet<LbId>,
     changed: BTreeSet<LbId>,
     subjects: BTreeSet<Uuid>,
+    /// The records written, in order.
+    touched: IndexSet<(Kind, Uuid)>,
 }
 
 impl<'a> Txn<'a> {
-    pub fn new(before: &'a State, context: &'a Context) -> Self {
+    pub fn new(before: &'a State, context: &'a Context, caller: Caller) -> Self {
         Self {
+            caller,
+            touched: IndexSet::new(),
             context,
             now: Timestamp::now(),
             before,
@@ -88,6 +97,7 @@ impl<'a> Txn<'a> {
 
     /// Marks `record`'s load balancer as changed, and gives the revision that it will have.
     fn touch<S: Stored>(&mut self, record: &Record<S>) -> Result<u64> {
+        self.touched.insert((S::KIND, record.id.uuid()));
         let Some(lb) = self.concern(record) else { return Ok(0) };
         let deployment = self.before.deployments.get(&lb);
         if deployment.is_some_and(|deployment| deployment.deleting) {
@@ -194,6 +204,7 @@ impl<'a> Txn<'a> {
     pub fn forget(&mut self, id: LbId) {
         self.concerned.insert(id);
         self.changed.remove(&id);
+        self.touched.insert((Kind::LoadBalancer, id.uuid()));
         for prefix in [Kind::LoadBalancer.noun(), prefix::DEPLOYMENT, prefix::CHECKPOINT] {
             self.erase(prefix, id);
         }
@@ -221,6 +232,23 @@ impl<'a> Txn<'a> {
         self.state.agents.remove(&agent.host);
     }
 
+    /// Adds to the event log, in this change's caller's name.
+    pub fn log(&mut self, mut event: Event) -> Result<()> {
+        event.id = self.state.last_event() + 1;
+        if let Caller::Local { uid, name } = &self.caller {
+            (event.uid, event.user) = (Some(*uid), name.clone());
+        }
+        self.write(prefix::EVENT, event.id, &event)?;
+        self.state.events.insert(event.id, Arc::new(event));
+        if self.state.events.len() > EVENTS_KEPT
+            && let Some((oldest, _)) = self.state.events.get_min().cloned()
+        {
+            self.state.events.remove(&oldest);
+            self.erase(prefix::EVENT, oldest);
+        }
+        Ok(())
+    }
+
     /// Validates and schedules each changed load balancer, and raises its revision.
     pub fn seal(&mut self, value: Value) -> Result<Receipt> {
         for id in self.changed.clone() {
@@ -245,6 +273,10 @@ impl<'a> Txn<'a> {
             self.write(prefix::DEPLOYMENT, id, &deployment)?;
             self.state.deployments.insert(id, deployment);
         }
+        let touched: Vec<_> = self.touched.drain(..).collect();
+        changes::describe(self.before, &self.state, &touched)
+            .into_iter()
+            .try_for_each(|event| self.log(event))?;
         let revision =
             |id| self.state.deployments.get(&id).map_or(0, |deployment| deployment.revision);
         Ok(Receipt {

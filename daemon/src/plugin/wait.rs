@@ -19,6 +19,8 @@ use super::writer::Committed;
 
 /// How long a read waits for an agent before it makes do with the last report.
 const SAMPLE_PATIENCE: Duration = Duration::from_secs(2);
+/// Just over the time that a proxy lets a keep-alive client sit idle.
+const IDLE_CLIENT_PATIENCE: Duration = Duration::from_secs(11);
 const CONDITION_POLL: Duration = Duration::from_millis(200);
 const DEFAULT_TIMEOUT: Span = Span::from_millis(30_000);
 
@@ -43,14 +45,30 @@ impl Plugin {
             };
             let Some(passes) = passes else { continue };
             let failure = passes.last().and_then(|last| last.failure.as_ref());
-            let in_the_way = failure.filter(|failure| {
-                receipt.subjects.contains(&id.uuid())
-                    || !receipt.subjects.is_disjoint(&failure.stuck)
-            });
-            if let Some(failure) = in_the_way {
+            if let Some(failure) =
+                failure.filter(|failure| !receipt.subjects.is_disjoint(&failure.stuck))
+            {
                 let status = format!("lbctl status {}", shell_word(&self.state().label(*id)));
                 return Err(Error::new(ErrorKind::DeployFailed, format!("stored, but not live: {}", failure.reason))
                     .hint(format!("remove the cause and it goes live by itself, or undo the change; see `{status}`")));
+            }
+            if let Some(mut known) = self.live().watch(*id) {
+                let is_clear = |known: &Arc<Known>| {
+                    known
+                        .observation
+                        .as_ref()
+                        .is_none_or(|seen| seen.still_reachable.is_disjoint(&receipt.subjects))
+                };
+                if timeout_at(deadline, timeout(IDLE_CLIENT_PATIENCE, known.wait_for(is_clear)))
+                    .await
+                    .is_err()
+                {
+                    let problem = format!(
+                        "not live after {patience}: idle clients from before a reload can still reach the member"
+                    );
+                    return Err(Error::new(ErrorKind::Timeout, problem)
+                        .hint("they are closed within 10s; raise --timeout"));
+                }
             }
             // A timer may have deployed the change just ahead of the pass that its notice caused.
             let carriers =

@@ -57,12 +57,31 @@ impl Writer {
         Ok(Self { jobs, published })
     }
 
+    pub fn watch(&self) -> watch::Receiver<Arc<State>> {
+        self.published.clone()
+    }
+
     pub fn snapshot(&self) -> Arc<State> {
         self.published.borrow().clone()
     }
 }
 
 impl Plugin {
+    /// Queues bookkeeping that must not hold up the agent that caused it.
+    pub(super) fn commit_unattended(
+        &self,
+        change: impl FnOnce(&mut Txn) -> Result<()> + Send + 'static,
+    ) {
+        let job = Job {
+            caller: Caller::Daemon,
+            once: None,
+            change: Box::new(|txn| change(txn).map(|()| Value::Null)),
+        };
+        if self.writer.jobs.try_send((job, oneshot::channel().0)).is_err() {
+            tracing::warn!("the store is too busy to log an event");
+        }
+    }
+
     /// Runs `change` as one transaction, and returns once it is on disk and its agents are woken.
     pub(super) async fn commit<T: Serialize>(
         &self,
@@ -120,6 +139,7 @@ impl WriterThread {
         let receipts: Vec<_> =
             jobs.into_iter().map(|job| self.run_job(job, &mut state, &mut writes)).collect();
         if !writes.is_empty() {
+            let began = std::time::Instant::now();
             self.store.commit(&writes).map_err(|error| {
                 self.in_doubt = true;
                 Error {
@@ -128,9 +148,14 @@ impl WriterThread {
                     ..error.into()
                 }
             })?;
+            self.context.telemetry.commit_seconds.observe(began.elapsed().as_secs_f64());
         }
         let state = Arc::new(state);
-        self.publish.send_replace(state.clone());
+        let logged = self.publish.send_replace(state.clone()).last_event();
+        for (_, event) in state.events.range(logged + 1..) {
+            self.context.telemetry.events.count(&[("kind", event.kind.as_str())]);
+        }
+        self.context.live.stirred.send_replace(());
         let wake = |receipt: Receipt| {
             let ticket =
                 self.context.live.follow(&state, receipt.revisions.iter().map(|(id, _)| *id));
@@ -153,14 +178,13 @@ impl WriterThread {
             }
             return Ok(earlier.receipt.clone());
         }
-        let mut txn = Txn::new(state, &self.context);
+        let mut txn = Txn::new(state, &self.context, job.caller);
         let value = (job.change)(&mut txn)?;
         let receipt = txn.seal(value)?;
         if let Some(Once { id, fingerprint }) = job.once {
             txn.remember(id, fingerprint, receipt.clone())?;
         }
         let (after, written) = txn.finish();
-        tracing::debug!(caller = ?job.caller, records = written.len(), "change accepted");
         writes.extend(written);
         *state = after;
         Ok(receipt)

@@ -1,17 +1,22 @@
 //! One client: its lines in, in order, and their replies out.
 
 use std::io::{self, Write};
+use std::sync::Arc;
 use std::time::Duration;
 
-use lbctl_api::rpc::{MAX_BATCH, MAX_REQUEST_BYTES, Request, request_too_long, response};
+use lbctl_api::rpc::{
+    MAX_BATCH, MAX_REQUEST_BYTES, Request, UPDATE_METHOD, request_too_long, response,
+};
 use lbctl_api::{Error, ErrorKind};
+use nix::unistd::User;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::time::timeout;
 
-use crate::plugin::{Caller, Methods};
+use crate::plugin::{Caller, Methods, Peer, Subscription};
+use crate::sync::lock;
 
 /// How long a request may take to arrive once it has begun, and a reply to be read.
 const TRANSFER_PATIENCE: Duration = Duration::from_secs(10);
@@ -32,17 +37,39 @@ fn line(value: &Value) -> String {
 struct Connection<'a> {
     stream: BufReader<UnixStream>,
     methods: &'a Methods,
-    caller: Caller,
+    peer: Arc<Peer>,
+}
+
+async fn identify(stream: &UnixStream) -> io::Result<Caller> {
+    let uid = stream.peer_cred()?.uid();
+    // A directory service may be slow or down, and the uid is enough.
+    let user = timeout(
+        Duration::from_millis(200),
+        tokio::task::spawn_blocking(move || User::from_uid(uid.into())),
+    )
+    .await;
+    Ok(Caller::Local { uid, name: user.ok().and_then(|user| Some(user.ok()?.ok()??.name)) })
 }
 
 pub async fn serve(stream: UnixStream, methods: &Methods) -> io::Result<()> {
-    let caller = Caller::Local { uid: stream.peer_cred()?.uid() };
-    let mut connection = Connection { stream: BufReader::new(stream), methods, caller };
-    // An idle client is no fault; only a request that has begun must end in time.
-    while !connection.stream.fill_buf().await?.is_empty() {
-        match connection.read_line().await? {
-            Ok(line) => connection.handle(&line).await?,
-            Err(error) => return connection.give_up(error).await,
+    let peer = Peer::new(identify(&stream).await?);
+    let mut connection = Connection { stream: BufReader::new(stream), methods, peer };
+    let (mut subscription, mut may_send) = (None::<Subscription>, true);
+    // A client that has finished sending may still be listening to its subscription.
+    while may_send || subscription.is_some() {
+        tokio::select! {
+            // An idle client is no fault; only a request that has begun must end in time.
+            pending = connection.stream.fill_buf(), if may_send => {
+                may_send = !pending?.is_empty();
+                match connection.read_line().await? {
+                    Ok(line) => connection.handle(&line).await?,
+                    Err(error) => return connection.give_up(error).await,
+                }
+                subscription = lock(&connection.peer.opened).take().or(subscription);
+            }
+            Some(update) = async { Some(subscription.as_mut()?.next().await) } => {
+                connection.send(&line(&json!({"jsonrpc": "2.0", "method": UPDATE_METHOD, "params": update}))).await?;
+            }
         }
     }
     Ok(())
@@ -125,7 +152,7 @@ impl Connection<'_> {
             Err(refusal) => return Some(response(refusal.0, Err(refusal.1))),
         };
         let params = request.take_params();
-        let call = async { self.methods.call(self.caller, &request.method, params?).await };
+        let call = async { self.methods.call(&self.peer, &request.method, params?).await };
         let result = tokio::select! {
             result = call => result,
             () = self.hung_up() => return None,

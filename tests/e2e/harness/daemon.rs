@@ -56,6 +56,8 @@ pub struct Lbd {
     pub state: PathBuf,
     pub socket: PathBuf,
     pub ip: Ipv4Addr,
+    /// A command that `lbd` is run through.
+    pub wrapper: Vec<String>,
     process: Option<Owned>,
 }
 
@@ -65,7 +67,14 @@ impl Lbd {
         let dir = tempfile::tempdir().unwrap();
         fs::set_permissions(&dir, Permissions::from_mode(0o755)).unwrap();
         let state = dir.path().join(format!("state, it's $deep {}", "x".repeat(60)));
-        Self { socket: dir.path().join("lbd.sock"), state, dir, ip: own_ip(), process: None }
+        Self {
+            socket: dir.path().join("lbd.sock"),
+            state,
+            dir,
+            ip: own_ip(),
+            wrapper: Vec::new(),
+            process: None,
+        }
     }
 
     pub fn new() -> Self {
@@ -99,7 +108,9 @@ impl Lbd {
     }
 
     pub fn command(&self) -> Command {
-        let mut command = Command::new(LBD);
+        let mut words = self.wrapper.iter().map(String::as_str).chain([LBD]);
+        let mut command = Command::new(words.next().unwrap());
+        command.args(words);
         command
             .arg("--state-dir")
             .arg(&self.state)

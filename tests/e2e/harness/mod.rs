@@ -1,6 +1,7 @@
 mod backend;
 mod daemon;
 mod http;
+mod terminal;
 
 use std::fmt::Debug;
 use std::net::Ipv4Addr;
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 pub use backend::*;
 pub use daemon::*;
 pub use http::*;
+pub use terminal::*;
 
 /// Generous, because it only ever runs out in a test that is about to fail.
 pub const PATIENCE: Duration = Duration::from_secs(40);

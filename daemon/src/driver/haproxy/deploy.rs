@@ -67,7 +67,14 @@ impl HaproxyDevice {
             self.end_processes().await?;
         }
         if !self.is_running() {
-            return self.start(wanted).await.map(|()| Effect::Start);
+            return match (self.start(wanted.clone()).await, self.on_disk.clone()) {
+                // The config that is already there needs no space, and members can then be adjusted.
+                (Err(error), Some(written)) if error.kind() == io::ErrorKind::StorageFull => {
+                    self.launch(written, &Healths::new()).await?;
+                    Box::pin(self.converge(wanted)).await.map(|_| Effect::Start)
+                }
+                (result, _) => result.map(|()| Effect::Start),
+            };
         }
         let good = self.journal.good.clone().filter(|_| self.journal.next.is_none());
         match good.map(|good| (plan::plan(&good.proxy, &wanted), good)) {
@@ -98,12 +105,18 @@ impl HaproxyDevice {
         Ok(())
     }
 
+    async fn write_config(&mut self, deployed: Deployed) -> io::Result<()> {
+        self.dir.write(CONFIG, deployed.config()).await?;
+        self.on_disk = Some(deployed);
+        Ok(())
+    }
+
     /// Records `good` as what runs. HAProxy already does, so a failure to write is no failure.
     async fn settle(&mut self, good: Option<Deployed>) {
         self.journal = Journal { good, next: None };
         let written = async {
-            if let Some(good) = &self.journal.good {
-                self.dir.write(CONFIG, good.config()).await?;
+            if let Some(good) = self.journal.good.clone() {
+                self.write_config(good).await?;
             }
             self.dir.save(JOURNAL, &self.journal).await
         };
@@ -199,7 +212,7 @@ impl HaproxyDevice {
         self.dir.write(STATE, render::server_state(&wanted, &starting)).await?;
         let next = Deployed::new(wanted, generation, &starting);
         self.announce(&next).await?;
-        self.dir.write(CONFIG, next.config()).await?;
+        self.write_config(next.clone()).await?;
         Ok((next, starting))
     }
 
@@ -226,10 +239,14 @@ impl HaproxyDevice {
             self.end_processes().await?;
         }
         self.check_ports(&wanted).await?;
-        let host = self.host.clone();
-        let _turn = host.starts.acquire().await.map_err(io::Error::other)?;
         self.announcements = self.dir.prepare().await?;
         let (next, starting) = self.stage(wanted, Uuid::new_v4()).await?;
+        self.launch(next, &starting).await
+    }
+
+    async fn launch(&mut self, next: Deployed, starting: &Healths) -> io::Result<()> {
+        let host = self.host.clone();
+        let _turn = host.starts.acquire().await.map_err(io::Error::other)?;
         let (log, offset) = self.dir.open_log().await?;
         let spawned = process::spawn(&host.binary, &self.dir.path, log, host.privileges);
         self.master = Some(spawned.map_err(|error| {
@@ -244,7 +261,7 @@ impl HaproxyDevice {
             }
             sleep(POLL).await;
         }
-        self.take_over(next, &starting).await;
+        self.take_over(next, starting).await;
         Ok(())
     }
 
@@ -285,6 +302,13 @@ impl HaproxyDevice {
     }
 
     async fn reload(&mut self, wanted: Proxy) -> io::Result<()> {
+        if !tokio::fs::try_exists(self.dir.path.join(MASTER_SOCKET)).await? {
+            let remedy =
+                "`lbctl lb disable` and `lbctl lb enable` restart it, which cuts its connections";
+            return Err(io::Error::other(format!(
+                "the proxy cannot reload, because its directory was removed; {remedy}"
+            )));
+        }
         self.check_ports(&wanted).await?;
         self.validate(&wanted).await?;
         let before = self.master_family().await?;

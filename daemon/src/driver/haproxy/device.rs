@@ -66,6 +66,8 @@ pub struct HaproxyDevice {
     pub(super) id: LbId,
     pub(super) dir: RunDir,
     pub(super) journal: Journal,
+    /// What haproxy.cfg holds, which is behind the journal while the disk is full.
+    pub(super) on_disk: Option<Deployed>,
     pub(super) master: Option<Process>,
     pub(super) worker: Option<Worker>,
     pub(super) old_workers: Vec<Worker>,
@@ -90,9 +92,11 @@ impl HaproxyDevice {
         let dir = RunDir::new(&host.root, id, host.privileges);
         let has_history = tokio::fs::try_exists(&dir.path).await?;
         let ledger = dir.load(LEDGER).await.unwrap_or_else(Ledger::new);
+        let journal: Journal = dir.load(JOURNAL).await.unwrap_or_default();
         let mut device = Self {
             announcements: dir.prepare().await?,
-            journal: dir.load(JOURNAL).await.unwrap_or_default(),
+            on_disk: journal.good.clone().filter(|_| journal.next.is_none()),
+            journal,
             saved_ledger: ledger.clone(),
             ledger,
             host,
@@ -185,6 +189,7 @@ impl Device for HaproxyDevice {
                 };
                 let running = self.good().filter(|_| self.is_running());
                 let mut stuck = Proxy::differences(wanted.as_ref(), running.as_deref());
+                stuck.insert(self.id.uuid());
                 if self.journal.next.is_some() {
                     // An action failed part way, so nothing can be vouched for.
                     stuck.extend(&self.roster.ids);
@@ -214,7 +219,7 @@ impl Device for HaproxyDevice {
         let mut ignored = [0; 1];
         tokio::select! {
             () = master.exited() => {
-                self.master = None;
+                (self.master, self.is_failing) = (None, false);
                 Signal::Died
             }
             _ = self.announcements.recv(&mut ignored) => Signal::Stirred,

@@ -46,6 +46,8 @@ pub struct Frontend {
     pub allowed: Vec<Cidr>,
     /// A pool, and which of its variants.
     pub backend: Option<(PoolId, usize)>,
+    /// That variant again, so that a listener differs when its own timeouts do.
+    pub variant: Option<Variant>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -193,19 +195,21 @@ impl Shape {
                 Some((
                     id,
                     backends.get(&id)?.variants.iter().position(|other| *other == variant)?,
-                    variant.http,
+                    variant,
                 ))
             });
             Frontend {
                 binds: lb.binds(listener.protocol_port),
                 // Only an HTTP frontend lets keep-alive clients through a reload unharmed.
-                http: listener.protocol.is_http() || route.is_some_and(|(.., http)| http),
+                http: listener.protocol.is_http()
+                    || route.is_some_and(|(.., variant)| variant.http),
                 connection_limit: listener.connection_limit.connections(),
                 timeout_client: listener.timeout_client_data,
                 inspect_delay: listener.timeout_tcp_inspect,
                 headers: listener.inserted_headers().collect(),
                 allowed: listener.allowed_cidrs.clone(),
-                backend: route.map(|(pool, variant, _)| (pool, variant)),
+                backend: route.map(|(pool, index, _)| (pool, index)),
+                variant: route.map(|(.., variant)| variant),
             }
         };
         let listeners = tree

@@ -299,6 +299,10 @@ impl HaproxyDevice {
             for row in rows.iter().filter(|row| !row.status.starts_with("MAINT")) {
                 if let Subject::Member(id) = row.subject {
                     seen.members.entry(id).and_modify(|sample| sample.lingering += idle);
+                    let is_in_service = self.good().is_some_and(|good| {
+                        good.servers.get(&id).is_some_and(|server| server.enabled)
+                    });
+                    seen.still_reachable.extend((idle > 0 && !is_in_service).then_some(id.uuid()));
                 }
             }
         }

@@ -5,9 +5,10 @@ mod crud;
 mod discover;
 mod loadbalancers;
 mod registry;
+mod watching;
 
 use lbctl_api::model::*;
-pub use registry::Methods;
+pub use registry::{Methods, Peer};
 
 fn register_all(methods: &mut Methods) {
     crud::register::<LoadBalancer>(methods);
@@ -21,4 +22,5 @@ fn register_all(methods: &mut Methods) {
     crud::register_attachments(methods);
     loadbalancers::register(methods);
     agents::register(methods);
+    watching::register(methods);
 }

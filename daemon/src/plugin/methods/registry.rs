@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::hash::Hasher;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -19,7 +19,7 @@ use twox_hash::XxHash64;
 use crate::plugin::state::State;
 use crate::plugin::txn::Txn;
 use crate::plugin::writer::Once;
-use crate::plugin::{Caller, Plugin};
+use crate::plugin::{Caller, Plugin, Subscription};
 
 type Describe = fn(&mut SchemaGenerator) -> Schema;
 type Handler = Box<dyn Fn(Call) -> BoxFuture<'static, Result<Value>> + Send + Sync>;
@@ -48,10 +48,23 @@ pub struct Method {
     handler: Handler,
 }
 
+/// One client, for as long as it stays connected.
+pub struct Peer {
+    caller: Caller,
+    /// Where `subscribe` leaves its subscription for the transport to take.
+    pub opened: Mutex<Option<Subscription>>,
+}
+
+impl Peer {
+    pub fn new(caller: Caller) -> Arc<Self> {
+        Arc::new(Self { caller, opened: Mutex::default() })
+    }
+}
+
 pub struct Call {
     pub plugin: Arc<Plugin>,
     pub params: Fields,
-    caller: Caller,
+    pub peer: Arc<Peer>,
     method: String,
 }
 
@@ -64,8 +77,9 @@ impl Call {
     ) -> Result<Changed<Shown>> {
         let options: ChangeOptions = self.params.split()?;
         let once = options.request_id.map(|id| Once { id, fingerprint: self.fingerprint() });
-        let Self { plugin, params, caller, method } = self;
-        let committed = plugin.commit(caller, once, |txn| change(txn, params)).await?;
+        let Self { plugin, params, peer, method } = self;
+        let caller = &peer.caller;
+        let committed = plugin.commit(caller.clone(), once, |txn| change(txn, params)).await?;
         let changed = committed.receipt.changed;
         tracing::info!(%method, ?caller, changed, "accepted");
         let effect = match options.wait {
@@ -118,20 +132,29 @@ impl Methods {
         );
     }
 
-    pub async fn call(&self, caller: Caller, name: &str, params: Fields) -> Result<Value> {
+    pub async fn call(&self, peer: &Arc<Peer>, name: &str, params: Fields) -> Result<Value> {
         if name == "rpc.discover" {
             return Ok(super::discover::document(&self.table));
         }
         let method = self.table.get(name).ok_or_else(|| self.unknown(name))?;
         let known: Vec<_> = method.params.iter().flat_map(|group| group.names).copied().collect();
-        params.refuse_unknown(&known)?;
-        (method.handler)(Call {
-            plugin: self.plugin.clone(),
-            params,
-            caller,
-            method: name.to_owned(),
-        })
-        .await
+        let result = match params.refuse_unknown(&known) {
+            Ok(()) => {
+                (method.handler)(Call {
+                    plugin: self.plugin.clone(),
+                    params,
+                    peer: peer.clone(),
+                    method: name.to_owned(),
+                })
+                .await
+            }
+            Err(error) => Err(error),
+        };
+        self.plugin
+            .telemetry()
+            .requests
+            .count(&[("method", name), ("result", if result.is_ok() { "ok" } else { "error" })]);
+        result
     }
 
     fn unknown(&self, name: &str) -> Error {

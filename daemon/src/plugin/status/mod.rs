@@ -45,6 +45,16 @@ impl<'a> Scene<'a> {
         }
     }
 
+    pub fn known(&self) -> &Known {
+        &self.known
+    }
+
+    /// Changes whenever any status in the load balancer may have.
+    pub fn status_key(&self) -> (u64, u64, bool, bool) {
+        let revision = self.deployment.map_or(0, |deployment| deployment.revision);
+        (revision, self.known.status_version, self.dead_agent.is_some(), self.is_overdue())
+    }
+
     fn observation(&self) -> Option<&Observation> {
         self.known.observation.as_deref()
     }

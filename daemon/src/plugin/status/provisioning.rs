@@ -20,6 +20,10 @@ impl Scene<'_> {
             .map_or(self.known.checkpoint.applied_revision, |last| last.revision)
     }
 
+    pub(super) fn is_overdue(&self) -> bool {
+        self.deployment.is_some_and(|deployment| self.now.since(deployment.changed_at) > DEADLINE)
+    }
+
     pub fn waiting_for(&self) -> String {
         match (self.dead_agent, self.deployment.and_then(|found| found.agents.first())) {
             (Some(host), _) => format!("waiting for agent {host}, which is dead"),
@@ -49,7 +53,7 @@ impl Scene<'_> {
                 None => (Active, None),
             };
         }
-        let status = if self.now.since(deployment.changed_at) > DEADLINE {
+        let status = if self.is_overdue() {
             Error
         } else if deployment.deleting {
             PendingDelete

@@ -1,38 +1,51 @@
 //! Builds the traffic figures of a load balancer from the last report.
 
+use std::collections::HashMap;
+
 use lbctl_api::model::*;
+use uuid::Uuid;
 
 use super::Scene;
 
-fn figures<S: Spec>(record: &Record<S>, traffic: Option<Traffic>) -> Figures<S> {
-    Figures { id: record.id, name: record.label(), traffic: traffic.unwrap_or_default() }
-}
-
 impl Scene<'_> {
-    pub fn stats(&self, lb: &Record<LoadBalancer>, stale: bool) -> LbStats {
-        let (seen, totals) = (self.observation(), &self.known.checkpoint);
+    /// The traffic of the load balancer and each part of it, by id.
+    pub fn traffic(&self, lb: LbId) -> HashMap<Uuid, Traffic> {
+        let seen = self
+            .observation()
+            .into_iter()
+            .flat_map(|seen| seen.parts().chain([(lb.uuid(), &seen.total)]));
+        let mut traffic: HashMap<_, _> = seen.map(|(id, traffic)| (id, *traffic)).collect();
         // The agent's own count may have restarted; the checkpoint's has not.
-        let lasting =
-            |now: Option<Traffic>, counters| Some(Traffic { counters, ..now.unwrap_or_default() });
-        let listener = |listener: &Record<Listener>| {
-            let now =
-                seen.and_then(|seen| seen.listeners.get(&listener.id)).map(|sample| sample.traffic);
-            figures(listener, lasting(now, totals.listener(listener.id)))
-        };
-        let member = |member: &Record<Member>| {
-            figures(member, self.sample(member.id).map(|sample| sample.traffic))
-        };
+        traffic.entry(lb.uuid()).or_default().counters = self.known.checkpoint.total();
+        for listener in self.state.children::<Listener, _>(lb) {
+            traffic.entry(listener.id.uuid()).or_default().counters =
+                self.known.checkpoint.listener(listener.id);
+        }
+        traffic
+    }
+
+    pub fn stats(&self, lb: &Record<LoadBalancer>, stale: bool) -> LbStats {
+        fn figures<S: Spec>(record: &Record<S>, traffic: &HashMap<Uuid, Traffic>) -> Figures<S> {
+            Figures {
+                id: record.id,
+                name: record.label(),
+                traffic: traffic.get(&record.id.uuid()).copied().unwrap_or_default(),
+            }
+        }
+
+        let traffic = &self.traffic(lb.id);
         let pool = |pool: &Record<Pool>| PoolStats {
-            pool: figures(
-                pool,
-                seen.and_then(|seen| seen.pools.get(&pool.id)).map(|sample| sample.traffic),
-            ),
-            members: self.state.children(pool.id).map(|row| member(row)).collect(),
+            pool: figures(pool, traffic),
+            members: self.state.children(pool.id).map(|member| figures(member, traffic)).collect(),
         };
         LbStats {
-            loadbalancer: figures(lb, lasting(seen.map(|seen| seen.total), totals.total())),
+            loadbalancer: figures(lb, traffic),
             stale,
-            listeners: self.state.children(lb.id).map(|row| listener(row)).collect(),
+            listeners: self
+                .state
+                .children(lb.id)
+                .map(|listener| figures(listener, traffic))
+                .collect(),
             pools: self.state.children(lb.id).map(|row| pool(row)).collect(),
         }
     }

@@ -1,0 +1,68 @@
+//! A client's copy of what a subscription has told it.
+
+use std::collections::{HashMap, HashSet};
+
+use indexmap::IndexMap;
+use uuid::Uuid;
+
+use crate::model::*;
+use crate::rpc::{Reading, Update};
+use crate::value::Timestamp;
+
+/// Oldest first.
+pub type Views<S> = IndexMap<Id<S>, View<S>>;
+
+#[derive(Clone, Debug, Default)]
+pub struct Mirror {
+    pub time: Timestamp,
+    pub loadbalancers: Views<LoadBalancer>,
+    pub listeners: Views<Listener>,
+    pub pools: Views<Pool>,
+    pub members: Views<Member>,
+    pub monitors: Views<Monitor>,
+    pub agents: Vec<AgentView>,
+    stats: HashMap<Uuid, Reading>,
+}
+
+fn merge<S: Spec>(views: &mut Views<S>, changed: Vec<View<S>>, removed: &HashSet<Uuid>) {
+    if !removed.is_empty() {
+        views.retain(|id, _| !removed.contains(&id.uuid()));
+    }
+    views.extend(changed.into_iter().map(|view| (view.id, view)));
+}
+
+impl Mirror {
+    /// Events and history are not kept; take them out of `update` first.
+    pub fn apply(&mut self, update: Update) {
+        let removed: HashSet<_> = update.removed.into_iter().collect();
+        self.time = update.time;
+        merge(&mut self.loadbalancers, update.loadbalancers, &removed);
+        merge(&mut self.listeners, update.listeners, &removed);
+        merge(&mut self.pools, update.pools, &removed);
+        merge(&mut self.members, update.members, &removed);
+        merge(&mut self.monitors, update.monitors, &removed);
+        for id in &removed {
+            self.stats.remove(id);
+        }
+        self.stats.extend(update.stats);
+        if let Some(agents) = update.agents {
+            self.agents = agents;
+        }
+    }
+
+    pub fn reading(&self, id: Uuid) -> Reading {
+        self.stats.get(&id).copied().unwrap_or_default()
+    }
+
+    pub fn listeners_of(&self, lb: LbId) -> impl Iterator<Item = &View<Listener>> {
+        self.listeners.values().filter(move |listener| listener.spec.loadbalancer_id == lb)
+    }
+
+    pub fn pools_of(&self, lb: LbId) -> impl Iterator<Item = &View<Pool>> {
+        self.pools.values().filter(move |pool| pool.spec.loadbalancer_id == lb)
+    }
+
+    pub fn members_of(&self, pool: PoolId) -> impl Iterator<Item = &View<Member>> {
+        self.members.values().filter(move |member| member.spec.pool_id == pool)
+    }
+}

@@ -1,0 +1,75 @@
+//! The event log's entries.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::{Kind, LbId};
+use crate::value::{Timestamp, words};
+
+words!(EventKind, "a kind of event" {
+    Created = "created",
+    Updated = "updated",
+    Deleted = "deleted",
+    Deployed = "deployed",
+    DeployFailed = "deploy_failed",
+    ProxyRestarted = "proxy_restarted",
+    MemberUp = "member_up",
+    MemberDown = "member_down",
+    AgentStarted = "agent_started",
+    AgentLost = "agent_lost",
+    AgentBack = "agent_back",
+});
+
+impl EventKind {
+    pub fn is_trouble(self) -> bool {
+        matches!(
+            self,
+            Self::DeployFailed | Self::ProxyRestarted | Self::MemberDown | Self::AgentLost
+        )
+    }
+
+    pub fn is_recovery(self) -> bool {
+        matches!(self, Self::MemberUp | Self::AgentBack)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Event {
+    /// Rises by one with each event, so a gap shows what was missed.
+    pub id: u64,
+    pub time: Timestamp,
+    pub kind: EventKind,
+    pub message: String,
+    pub loadbalancer_id: Option<LbId>,
+    /// As it was called then.
+    pub loadbalancer_name: Option<String>,
+    pub resource_type: Option<Kind>,
+    #[schemars(with = "Option<String>")]
+    pub resource_id: Option<Uuid>,
+    /// Who made the change; null for what the daemon saw happen.
+    pub uid: Option<u32>,
+    pub user: Option<String>,
+}
+
+impl Event {
+    /// The log gives it an id when it is stored.
+    pub fn new(kind: EventKind, message: String) -> Self {
+        Self {
+            id: 0,
+            time: Timestamp::now(),
+            kind,
+            message,
+            loadbalancer_id: None,
+            loadbalancer_name: None,
+            resource_type: None,
+            resource_id: None,
+            uid: None,
+            user: None,
+        }
+    }
+
+    pub fn author(&self) -> String {
+        self.user.clone().or_else(|| Some(format!("uid {}", self.uid?))).unwrap_or_default()
+    }
+}

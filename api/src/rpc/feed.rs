@@ -1,0 +1,100 @@
+//! Subscriptions: what a client asks for, and the updates that it is then pushed.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::model::*;
+use crate::value::*;
+
+/// The method of each pushed notification.
+pub const UPDATE_METHOD: &str = "update";
+/// How far back rates are kept.
+pub const RATE_HISTORY: Span = Span::from_millis(300_000);
+
+words!(Topic, "a topic" {
+    Status = "status",
+    Stats = "stats",
+    Events = "events",
+});
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Subscribe {
+    /// All of them, if empty.
+    pub topics: Vec<Topic>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct EventFilter {
+    /// Only this load balancer. One that was deleted still answers to its last name.
+    pub loadbalancer_id: Option<Ref>,
+    /// Only events this recent.
+    pub since: Option<Span>,
+    /// Only events after the one with this id.
+    pub after: Option<u64>,
+    /// Only the newest this many of the stored events.
+    pub limit: Option<usize>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct RatesOf {
+    pub loadbalancer_id: Ref,
+    /// The id of one of its listeners, pools or members; left out, the whole load balancer.
+    #[serde(default)]
+    #[schemars(with = "Option<String>")]
+    pub resource_id: Option<Uuid>,
+}
+
+/// Means per second over the `seconds` that end at `time`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Point {
+    pub time: Timestamp,
+    pub seconds: f32,
+    #[serde(flatten)]
+    pub rate: Rate,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Reading {
+    pub traffic: Traffic,
+    pub rate: Point,
+}
+
+/// The first update holds everything. Later ones hold what has changed since the one before, and
+/// come at least once a second.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Update {
+    pub time: Timestamp,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub loadbalancers: Vec<View<LoadBalancer>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub listeners: Vec<View<Listener>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pools: Vec<View<Pool>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub members: Vec<View<Member>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub monitors: Vec<View<Monitor>>,
+    /// The ids of resources that are gone.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<String>")]
+    pub removed: Vec<Uuid>,
+    /// Every agent, when present.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agents: Option<Vec<AgentView>>,
+    /// By resource id. One that has had no traffic is left out.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(with = "BTreeMap<String, Reading>")]
+    pub stats: BTreeMap<Uuid, Reading>,
+    /// Each load balancer's recent rates; in the first update alone.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(with = "BTreeMap<String, Vec<Point>>")]
+    pub history: BTreeMap<Uuid, Vec<Point>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub events: Vec<Event>,
+}

@@ -1,0 +1,106 @@
+//! Says who changed what, by comparing records before and after a transaction.
+
+use lbctl_api::fields::Fields;
+use lbctl_api::model::*;
+use lbctl_api::text::{count, plain};
+use serde_json::Value;
+use uuid::Uuid;
+
+use super::about;
+use crate::plugin::state::{State, Stored};
+
+/// Keeps one bulk change from pushing everything else out of the log.
+const MOST_PER_CHANGE: usize = 20;
+
+/// `touched` lists records in the order that they were written.
+pub fn describe(before: &State, after: &State, touched: &[(Kind, Uuid)]) -> Vec<Event> {
+    let one = |(kind, id): &(Kind, Uuid)| match kind {
+        Kind::LoadBalancer => loadbalancer(before, after, (*id).into()),
+        Kind::Listener => record::<Listener>(before, after, (*id).into()),
+        Kind::Pool => record::<Pool>(before, after, (*id).into()),
+        Kind::Member => record::<Member>(before, after, (*id).into()),
+        Kind::Monitor => record::<Monitor>(before, after, (*id).into()),
+    };
+    let (members, mut shown): (Vec<_>, Vec<_>) =
+        touched.iter().copied().enumerate().partition(|(_, (kind, _))| *kind == Kind::Member);
+    let (listed, rest) = members.split_at(members.len().min(MOST_PER_CHANGE));
+    shown.extend(listed);
+    shown.sort_unstable();
+    let mut events: Vec<_> = shown.iter().filter_map(|(_, key)| one(key)).collect();
+    if let Some(next) = rest.iter().find_map(|(_, key)| one(key)) {
+        events.push(Event {
+            message: format!("and {}", count(rest.len(), "more member")),
+            resource_id: None,
+            ..next
+        });
+    }
+    events
+}
+
+/// Deleting and reloading change a load balancer's deployment, not its record.
+fn loadbalancer(before: &State, after: &State, id: LbId) -> Option<Event> {
+    let deployments = before.deployments.get(&id).zip(after.deployments.get(&id));
+    let happened = |kind, what: &str| {
+        Some(about(before, before.get(id)?, kind, format!("{} {what}", before.get(id)?.title())))
+    };
+    match deployments {
+        Some((old, new)) if new.deleting && !old.deleting => {
+            happened(EventKind::Deleted, "deleted")
+        }
+        Some((old, new)) if new.reloads != old.reloads => {
+            happened(EventKind::Updated, "told to reload")
+        }
+        _ if before.deployments.get(&id).is_some_and(|old| old.deleting) => None,
+        _ => record(before, after, id),
+    }
+}
+
+/// `member a of pool web`
+pub fn full_title<S: Stored>(state: &State, record: &Record<S>) -> String {
+    match record.spec.parent().filter(|_| S::KIND == Kind::Member) {
+        Some(pool) => format!("{} of pool {}", record.title(), state.label::<Pool>(pool.into())),
+        None => record.title(),
+    }
+}
+
+fn record<S: Stored>(before: &State, after: &State, id: Id<S>) -> Option<Event> {
+    let (state, record, kind, details) = match (before.get(id), after.get(id)) {
+        (None, Some(new)) => (after, new, EventKind::Created, String::new()),
+        (Some(old), None) => (before, old, EventKind::Deleted, String::new()),
+        (Some(old), Some(new)) if old.spec != new.spec => (
+            after,
+            new,
+            EventKind::Updated,
+            format!(": {}", differences([before, after], [&old.spec, &new.spec])),
+        ),
+        (Some(_), Some(pool)) => return monitor_of(before, after, pool),
+        (None, None) => return None,
+    };
+    Some(about(state, record, kind, format!("{} {kind}{details}", full_title(state, record))))
+}
+
+/// A monitor has no load balancer, so its change is logged under each pool that it checks too.
+fn monitor_of<S: Stored>(before: &State, after: &State, touched: &Record<S>) -> Option<Event> {
+    let pool = after.get::<Pool>(touched.id.uuid().into())?;
+    let changed = record(before, after, pool.spec.healthmonitor_id?)?;
+    Some(about(after, pool, EventKind::Updated, format!("{}: {}", pool.title(), changed.message)))
+}
+
+/// `weight 1 → 5, backup false → true`
+pub fn differences<T: serde::Serialize>(states: [&State; 2], specs: [&T; 2]) -> String {
+    let [old, new] = specs.map(|spec| Fields::of(spec).unwrap_or_default().0);
+    let shown = |state: &State, name: &str, value: &Value| {
+        let id = value.as_str().and_then(|text| text.parse::<Uuid>().ok());
+        match (name, id, plain(value)) {
+            ("default_pool_id", Some(id), _) => state.label::<Pool>(id.into()),
+            ("healthmonitor_id", Some(id), _) => state.label::<Monitor>(id.into()),
+            (.., text) if text.is_empty() => "none".to_owned(),
+            (.., text) => text.chars().take(80).collect(),
+        }
+    };
+    let changed = old.iter().zip(new.values()).filter(|((_, was), is)| was != is);
+    let parts = changed.map(|((name, was), is)| {
+        format!("{name} {} → {}", shown(states[0], name, was), shown(states[1], name, is))
+    });
+    parts.collect::<Vec<_>>().join(", ")
+}

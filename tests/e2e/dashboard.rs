@@ -1,0 +1,80 @@
+//! `lbctl top` in a real terminal.
+
+use rustix::process::Signal;
+
+use crate::harness::*;
+
+#[test]
+fn an_operator_creates_a_pool_watches_it_and_rides_out_an_incident() {
+    let [mut a, b, c] = backends();
+    let mut lbd = Lbd::new();
+    let mut top = Terminal::open(&lbd, "top");
+    top.sees(&["Press n to create one"]);
+
+    top.press(&format!(
+        "nweb\t{}\t{},name=a {},name=b {}\thtp:/healthz\r",
+        lbd.front(),
+        a.address,
+        b.address,
+        c.address
+    ));
+    top.sees(&["\"htp\" is not a monitor type"]);
+    top.press("\x15http:/healthz\r");
+    top.sees(&["✓ live", "$ lbctl pool create web --listen"]);
+    top.sees(&["ONLINE", "web", "3/3"]);
+
+    let load = Load::on(lbd.front());
+    top.sees_line(|line| {
+        line.split_once("3/3")
+            .and_then(|(_, rest)| rest.split_whitespace().next())
+            .is_some_and(|rate| rate != "0")
+    });
+    load.finish();
+
+    a.stop();
+    top.sees(&["DEGRADED", "2/3"]);
+    top.press("\r\r");
+    top.sees(&["DOWN", " a ", "connection refused"]);
+    top.press("/b\r");
+    top.sees(&["1 of 1"]);
+    top.press("d");
+    top.sees(&["✓ live", "$ lbctl member drain web b"]);
+    top.sees(&["DRAINING", " b "]);
+    assert_eq!(answering(lbd.front()), "c");
+
+    lbd.kill();
+    top.sees(&["STALE"]);
+    top.sees(&["DRAINING", " b "]);
+    lbd.restart();
+    lbd.ok("member enable web b");
+    top.sees(&["ONLINE", " b "]);
+    top.press("c");
+    top.sees(&["balance roundrobin"]);
+    top.press("5");
+    top.sees(&["member a of pool web is down"]);
+    top.press("q");
+    assert_eq!(top.exits(), 0);
+}
+
+#[test]
+fn a_stuck_daemon_shows_as_stale_and_the_terminal_is_restored_on_any_exit() {
+    let lbd = Lbd::serving(&[], "");
+    let [mut interrupted, terminated] =
+        ["top", "top --read-only"].map(|line| Terminal::open(&lbd, line));
+    interrupted.sees(&["NONE UP", "web"]);
+    terminated.sees(&["read-only"]);
+    signal(lbd.pid(), Signal::STOP);
+    interrupted.sees(&["STALE"]);
+    interrupted.press("\x03");
+    signal(terminated.pid(), Signal::TERM);
+    assert_eq!([interrupted.exits(), terminated.exits()], [0, 143]);
+}
+
+#[test]
+fn without_a_terminal_or_a_daemon_it_says_so() {
+    let lbd = Lbd::prepare();
+    lbd.run("top").failed(2, "needs a terminal");
+    let top = Terminal::open(&lbd, "top");
+    top.sees(&["lbd is not listening"]);
+    assert_eq!(top.exits(), 5);
+}

@@ -1,0 +1,343 @@
+//! What each column shows and sorts by, and which columns fit.
+
+use std::cmp::Reverse;
+
+use lbctl_api::model::View;
+use lbctl_api::text::{age, scaled};
+
+use crate::item::{Item, Tone};
+use crate::model::Model;
+use crate::page::Screen;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Column {
+    Status,
+    Name,
+    Address,
+    Pool,
+    Agent,
+    Healthy,
+    Weight,
+    Share,
+    Sessions,
+    Queue,
+    ResponseTime,
+    Requests,
+    Bytes,
+    Errors,
+    /// Responses of one class: 2 for 2xx.
+    Responses(u8),
+    Trend,
+    Note,
+    LastCheck,
+    Check,
+    Users,
+    Heartbeat,
+    Load,
+    Hosted,
+    Time,
+    Kind,
+    Who,
+    Balancer,
+    Message,
+}
+
+/// Numbers sort from the largest, which is what one looks for.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub enum Key {
+    Urgency(Tone),
+    Number(Reverse<Option<u64>>),
+    Text(String),
+}
+
+/// A column, its least width, how much of the spare width it takes, and how soon it is dropped.
+type Slot = (Column, u16, u16, u8);
+
+fn slots(screen: &Screen) -> Vec<Slot> {
+    use Column::*;
+    let member_figures = [
+        (Weight, 3, 0, 0),
+        (Share, 5, 0, 0),
+        (Requests, 5, 0, 1),
+        (Sessions, 4, 0, 0),
+        (Queue, 5, 0, 3),
+        (ResponseTime, 6, 0, 1),
+        (Responses(2), 4, 0, 2),
+        (Responses(3), 4, 0, 2),
+        (Responses(4), 4, 0, 2),
+        (Responses(5), 4, 0, 0),
+        (LastCheck, 18, 3, 0),
+    ];
+    let (status, name) = ((Status, 10, 0, 0), (Name, 15, 1, 0));
+    match screen {
+        Screen::Balancers(_) => vec![
+            status,
+            (Name, 13, 1, 0),
+            (Address, 16, 1, 2),
+            (Agent, 8, 0, 0),
+            (Healthy, 7, 0, 0),
+            (Requests, 6, 0, 0),
+            (Bytes, 7, 0, 0),
+            (Errors, 6, 0, 0),
+            (Trend, 12, 2, 0),
+            (Note, 26, 3, 1),
+        ],
+        Screen::Members(None) => {
+            [[status, name, (Pool, 8, 1, 0), (Address, 16, 1, 4)].as_slice(), &member_figures]
+                .concat()
+        }
+        Screen::Balancer(_) | Screen::Members(_) => {
+            [[status, name, (Address, 16, 1, 3)].as_slice(), &member_figures].concat()
+        }
+        Screen::Monitors => vec![status, name, (Check, 30, 2, 0), (Users, 16, 2, 0)],
+        Screen::PoolsOf(_) => vec![
+            status,
+            name,
+            (Balancer, 12, 1, 0),
+            (Healthy, 7, 0, 0),
+            (Requests, 6, 0, 0),
+            (Note, 20, 3, 0),
+        ],
+        Screen::Agents => {
+            vec![status, name, (Heartbeat, 9, 0, 0), (Load, 7, 0, 0), (Hosted, 20, 4, 0)]
+        }
+        Screen::Events => vec![
+            (Status, 1, 0, 0),
+            (Time, 14, 0, 0),
+            (Kind, 15, 0, 1),
+            (Balancer, 10, 1, 0),
+            (Who, 7, 0, 0),
+            (Message, 40, 9, 0),
+        ],
+        Screen::Config(_) => Vec::new(),
+    }
+}
+
+/// The columns of `screen` that fit in `width`, each with its own, a space apart.
+pub fn fit(screen: &Screen, width: u16) -> Vec<(Column, u16)> {
+    let mut slots = slots(screen);
+    let needed = |slots: &[Slot]| slots.iter().map(|slot| slot.1 + 1).sum::<u16>();
+    for expendable in (1..=4).rev() {
+        if needed(&slots) > width + 1 {
+            slots.retain(|slot| slot.3 < expendable);
+        }
+    }
+    let (spare, shares) = (
+        (width + 1).saturating_sub(needed(&slots)),
+        slots.iter().map(|slot| slot.2).sum::<u16>().max(1),
+    );
+    slots
+        .into_iter()
+        .map(|(column, least, share, _)| (column, least + spare * share / shares))
+        .collect()
+}
+
+pub fn compact(number: f64) -> String {
+    let (digits, prefix) = scaled(number);
+    digits + prefix
+}
+
+pub fn bytes(number: f64) -> String {
+    lbctl_api::text::bytes(number as u64)
+}
+
+fn joined(items: impl IntoIterator<Item = impl ToString>) -> String {
+    items.into_iter().take(40).map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+impl Column {
+    pub fn heading(self) -> &'static str {
+        match self {
+            Self::Status => "STATUS",
+            Self::Name => "NAME",
+            Self::Address => "ADDRESS",
+            Self::Pool => "POOL",
+            Self::Agent => "AGENT",
+            Self::Healthy => "HEALTHY",
+            Self::Weight => "WT",
+            Self::Share => "SHARE",
+            Self::Sessions => "SESS",
+            Self::Queue => "QUEUE",
+            Self::ResponseTime => "RESP",
+            Self::Requests => "REQ/S",
+            Self::Bytes => "BYTES/S",
+            Self::Errors => "ERR/S",
+            Self::Responses(2) => "2XX",
+            Self::Responses(3) => "3XX",
+            Self::Responses(4) => "4XX",
+            Self::Responses(_) => "5XX",
+            Self::Trend => "LAST MINUTE",
+            Self::Note => "NOTE",
+            Self::LastCheck => "LAST CHECK",
+            Self::Check => "CHECK",
+            Self::Users => "POOLS",
+            Self::Heartbeat => "HEARTBEAT",
+            Self::Load => "PROXIES",
+            Self::Hosted => "HOSTS",
+            Self::Time => "TIME",
+            Self::Kind => "KIND",
+            Self::Who => "WHO",
+            Self::Balancer => "BALANCER",
+            Self::Message => "MESSAGE",
+        }
+    }
+
+    pub fn is_numeric(self) -> bool {
+        use Column::*;
+        matches!(
+            self,
+            Healthy
+                | Weight
+                | Share
+                | Sessions
+                | Queue
+                | ResponseTime
+                | Requests
+                | Bytes
+                | Errors
+                | Responses(_)
+                | Heartbeat
+                | Load
+        )
+    }
+
+    fn health(item: &Item, model: &Model) -> Option<(usize, usize)> {
+        match item {
+            Item::Lb(id) => Some(model.health.get(id).copied().unwrap_or_default()),
+            _ => item.pool(model).map(|pool| (pool.detail.online_count, pool.detail.member_count)),
+        }
+    }
+
+    pub fn number(self, item: &Item, model: &Model) -> Option<f64> {
+        let reading = || item.counted_as().map(|id| model.mirror.reading(id));
+        Some(match self {
+            Self::Healthy => {
+                Self::health(item, model).map(|(online, all)| (all - online.min(all)) as f64)?
+            }
+            Self::Weight => item.member(model)?.spec.weight.get().into(),
+            Self::Share => {
+                let whole = model
+                    .mirror
+                    .reading(item.member(model)?.spec.pool_id.uuid())
+                    .rate
+                    .rate
+                    .requests;
+                (whole > 0.0)
+                    .then_some((100.0 * reading()?.rate.rate.requests / whole).min(100.0))?
+                    .into()
+            }
+            Self::Sessions => reading()?.traffic.active_connections as f64,
+            Self::Queue => reading()?.traffic.queued as f64,
+            Self::ResponseTime => {
+                reading()
+                    .filter(|_| matches!(item, Item::Pool(_) | Item::Member(_)))?
+                    .traffic
+                    .response_time_ms as f64
+            }
+            Self::Requests => reading()?.rate.rate.requests.into(),
+            Self::Bytes => {
+                reading().map(|now| now.rate.rate.bytes_in + now.rate.rate.bytes_out)?.into()
+            }
+            Self::Errors => reading()?.rate.rate.errors.into(),
+            Self::Responses(class) => {
+                let total = reading()?.traffic.counters;
+                *[
+                    total.responses_2xx,
+                    total.responses_3xx,
+                    total.responses_4xx,
+                    total.responses_5xx,
+                ]
+                .get(usize::from(class) - 2)? as f64
+            }
+            Self::Heartbeat => {
+                model.now.since(item.agent(model)?.heartbeat_timestamp).as_secs_f64()
+            }
+            Self::Load => item.agent(model)?.state.instances as f64,
+            _ => return None,
+        })
+    }
+
+    pub fn text(self, item: &Item, model: &Model) -> String {
+        let number = || self.number(item, model);
+        let text = match self {
+            Self::Status => Some(item.status(model).1.into()),
+            Self::Name => Some(item.name(model).into()),
+            Self::Address => address(item, model),
+            Self::Pool => item.member(model).map(|member| member.detail.pool_name.clone()),
+            Self::Agent => item.loadbalancer(model).map(|lb| joined(&lb.detail.agents)),
+            Self::Healthy => {
+                Self::health(item, model).map(|(online, all)| format!("{online}/{all}"))
+            }
+            Self::Share => number().map(|share| format!("{share:.0}%")),
+            Self::ResponseTime => number().map(|ms| {
+                if ms < 1000.0 { format!("{ms}ms") } else { format!("{:.1}s", ms / 1000.0) }
+            }),
+            Self::Bytes => number().map(bytes),
+            Self::Heartbeat => number().map(|seconds| {
+                format!("{} ago", age(std::time::Duration::from_secs(seconds as u64)))
+            }),
+            Self::Note | Self::LastCheck | Self::Message => Some(item.note(model).into()),
+            Self::Check => item.monitor(model).map(|View { spec, .. }| {
+                format!(
+                    "{}, rise {}, fall {}",
+                    spec.summary(),
+                    spec.max_retries,
+                    spec.max_retries_down
+                )
+            }),
+            Self::Users => item.monitor(model).map(|monitor| joined(&monitor.detail.pool_names)),
+            Self::Hosted => item.agent(model).map(|agent| {
+                joined(agent.loadbalancers.iter().map(|id| Item::Lb(*id).name(model).into_owned()))
+            }),
+            // Without the year.
+            Self::Time => item
+                .event(model)
+                .map(|event| (model.options.clock)(event.time).chars().skip(5).collect()),
+            Self::Kind => item.event(model).map(|event| event.kind.to_string()),
+            Self::Who => item.event(model).map(|event| event.author()),
+            Self::Balancer => Some(item.pool(model).map_or_else(
+                || item.name(model).into(),
+                |pool| pool.detail.loadbalancer_name.clone(),
+            )),
+            _ => number().map(compact),
+        };
+        text.unwrap_or_default()
+    }
+
+    pub fn key(self, item: &Item, model: &Model) -> Key {
+        match self {
+            Self::Status => Key::Urgency(item.status(model).urgency()),
+            _ if self.is_numeric() => Key::Number(Reverse(
+                self.number(item, model).map(|number| (number * 1000.0) as u64),
+            )),
+            _ => Key::Text(self.text(item, model).to_lowercase()),
+        }
+    }
+
+    pub fn tone(self, item: &Item, model: &Model) -> Tone {
+        let is_zero = || self.number(item, model) == Some(0.0);
+        match self {
+            Self::Status => item.status(model).0,
+            Self::Note | Self::LastCheck | Self::Kind if item.status(model).is_problem() => {
+                item.status(model).0
+            }
+            Self::Note | Self::LastCheck | Self::Time => Tone::Faint,
+            Self::Trend => Tone::Busy,
+            Self::Healthy | Self::Heartbeat => Tone::Plain,
+            _ if is_zero() => Tone::Faint,
+            Self::Errors | Self::Responses(5) => Tone::Bad,
+            Self::Queue => Tone::Warn,
+            _ => Tone::Plain,
+        }
+    }
+}
+
+fn address(item: &Item, model: &Model) -> Option<String> {
+    match item {
+        Item::Lb(id) => Some(joined(
+            model.mirror.listeners_of(*id).flat_map(|listener| &listener.detail.listen),
+        )),
+        Item::Listener(id) => Some(joined(&model.mirror.listeners.get(id)?.detail.listen)),
+        _ => Some(item.member(model)?.spec.endpoint().to_string()),
+    }
+}

@@ -1,0 +1,201 @@
+//! A row's identity, and what can be said of any row.
+
+use std::borrow::Cow;
+
+use lbctl_api::model::*;
+use lbctl_api::value::{HostName, OperatingStatus, ProvisioningStatus};
+use uuid::Uuid;
+
+use crate::model::Model;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Item {
+    Lb(LbId),
+    Listener(ListenerId),
+    Pool(PoolId),
+    Member(MemberId),
+    Monitor(MonitorId),
+    Agent(HostName),
+    Event(u64),
+}
+
+/// Worst first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Tone {
+    Bad,
+    Warn,
+    Busy,
+    Good,
+    Plain,
+    Faint,
+}
+
+/// A symbol and a word, so that colour is never the only sign.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Status(pub Tone, pub &'static str);
+
+impl Status {
+    /// Trouble sorts first; the rest keep their places.
+    pub fn urgency(self) -> Tone {
+        self.0.min(Tone::Busy)
+    }
+
+    pub fn is_problem(self) -> bool {
+        self.0 < Tone::Busy
+    }
+
+    fn of<S: Spec>(view: &View<S>) -> Self {
+        use OperatingStatus::*;
+        match (view.provisioning_status, view.operating_status) {
+            (ProvisioningStatus::Error, _) => Self(Tone::Bad, "✗ FAILED"),
+            (_, Error) => Self(Tone::Bad, "✗ DOWN"),
+            (_, Degraded) => Self(Tone::Warn, "▲ DEGRADED"),
+            (pending, _) if pending != ProvisioningStatus::Active => Self(Tone::Busy, "◌ PENDING"),
+            (_, Draining) => Self(Tone::Busy, "◐ DRAINING"),
+            (_, Offline) if !view.spec.admin_state_up() => Self(Tone::Faint, "○ DISABLED"),
+            (_, Offline) => Self(Tone::Faint, "○ OFFLINE"),
+            (_, NoMonitor) => Self(Tone::Plain, "● NO CHECK"),
+            (_, Online) => Self(Tone::Good, "● ONLINE"),
+        }
+    }
+
+    /// With every member drained or removed nothing is down, yet nothing is served.
+    fn with_members(self, online: usize) -> Self {
+        if self.0 == Tone::Good && online == 0 { Self(Tone::Warn, "▲ NONE UP") } else { self }
+    }
+}
+
+/// Evaluates `$body` with the view of any item that is a resource.
+macro_rules! with_view {
+    ($item:expr, $model:expr, |$view:ident| $body:expr) => {
+        match $item {
+            Item::Lb(id) => $model.mirror.loadbalancers.get(id).map(|$view| $body),
+            Item::Listener(id) => $model.mirror.listeners.get(id).map(|$view| $body),
+            Item::Pool(id) => $model.mirror.pools.get(id).map(|$view| $body),
+            Item::Member(id) => $model.mirror.members.get(id).map(|$view| $body),
+            Item::Monitor(id) => $model.mirror.monitors.get(id).map(|$view| $body),
+            Item::Agent(_) | Item::Event(_) => None,
+        }
+    };
+}
+
+impl Item {
+    pub fn resource(&self) -> Option<(Kind, Uuid)> {
+        match self {
+            Self::Lb(id) => Some((Kind::LoadBalancer, id.uuid())),
+            Self::Listener(id) => Some((Kind::Listener, id.uuid())),
+            Self::Pool(id) => Some((Kind::Pool, id.uuid())),
+            Self::Member(id) => Some((Kind::Member, id.uuid())),
+            Self::Monitor(id) => Some((Kind::Monitor, id.uuid())),
+            Self::Agent(_) | Self::Event(_) => None,
+        }
+    }
+
+    /// The id under which its traffic is counted.
+    pub fn counted_as(&self) -> Option<Uuid> {
+        self.resource().filter(|(kind, _)| *kind != Kind::Monitor).map(|(_, id)| id)
+    }
+
+    pub fn member<'a>(&self, model: &'a Model) -> Option<&'a View<Member>> {
+        if let Self::Member(id) = self { model.mirror.members.get(id) } else { None }
+    }
+
+    pub fn monitor<'a>(&self, model: &'a Model) -> Option<&'a View<Monitor>> {
+        if let Self::Monitor(id) = self { model.mirror.monitors.get(id) } else { None }
+    }
+
+    pub fn agent<'a>(&self, model: &'a Model) -> Option<&'a AgentView> {
+        if let Self::Agent(host) = self {
+            model.mirror.agents.iter().find(|agent| agent.host == *host)
+        } else {
+            None
+        }
+    }
+
+    pub fn event<'a>(&self, model: &'a Model) -> Option<&'a Event> {
+        if let Self::Event(id) = self { model.event(*id) } else { None }
+    }
+
+    /// The pool that it is, is in, or feeds.
+    pub fn pool<'a>(&self, model: &'a Model) -> Option<&'a View<Pool>> {
+        let id = match self {
+            Self::Pool(id) => *id,
+            Self::Listener(id) => model.mirror.listeners.get(id)?.spec.default_pool_id?,
+            _ => self.member(model)?.spec.pool_id,
+        };
+        model.mirror.pools.get(&id)
+    }
+
+    pub fn loadbalancer<'a>(&self, model: &'a Model) -> Option<&'a View<LoadBalancer>> {
+        let id = match self {
+            Self::Lb(id) => *id,
+            Self::Listener(id) => model.mirror.listeners.get(id)?.spec.loadbalancer_id,
+            Self::Event(id) => model.event(*id)?.loadbalancer_id?,
+            _ => self.pool(model)?.spec.loadbalancer_id,
+        };
+        model.mirror.loadbalancers.get(&id)
+    }
+
+    pub fn name<'a>(&'a self, model: &'a Model) -> Cow<'a, str> {
+        match self {
+            Self::Agent(host) => host.as_str().into(),
+            Self::Event(_) => self
+                .event(model)
+                .and_then(|event| event.loadbalancer_name.as_deref())
+                .unwrap_or_default()
+                .into(),
+            _ => with_view!(self, model, |view| match view.spec.name.as_str() {
+                "" => view.label().into(),
+                name => name.into(),
+            })
+            .unwrap_or_default(),
+        }
+    }
+
+    /// `pool web`
+    pub fn title(&self, model: &Model) -> String {
+        match self {
+            Self::Agent(host) => format!("agent {host}"),
+            Self::Event(id) => format!("event {id}"),
+            _ => self
+                .resource()
+                .map(|(kind, _)| format!("{kind} {}", self.name(model)))
+                .unwrap_or_default(),
+        }
+    }
+
+    pub fn note<'a>(&self, model: &'a Model) -> &'a str {
+        let reason = with_view!(self, model, |view| view.status_reason.as_deref()).flatten();
+        let reason = reason.or_else(|| self.member(model)?.detail.last_check.as_deref());
+        reason.or_else(|| Some(&self.event(model)?.message)).unwrap_or_default()
+    }
+
+    pub fn is_enabled(&self, model: &Model) -> Option<bool> {
+        with_view!(self, model, |view| view.spec.admin_state_up)
+            .or_else(|| Some(self.agent(model)?.admin_state_up))
+    }
+
+    pub fn status(&self, model: &Model) -> Status {
+        let own = with_view!(self, model, |view| Status::of(view));
+        let status = match self {
+            Self::Lb(id) => own
+                .map(|own| own.with_members(model.health.get(id).map_or(0, |(online, _)| *online))),
+            Self::Pool(_) => own
+                .zip(self.pool(model))
+                .map(|(own, pool)| own.with_members(pool.detail.online_count)),
+            Self::Agent(_) => self.agent(model).map(|agent| match agent {
+                AgentView { alive: false, .. } => Status(Tone::Bad, "✗ DEAD"),
+                _ if !agent.state.orphans.is_empty() => Status(Tone::Warn, "▲ ORPHANS"),
+                AgentView { admin_state_up: false, .. } => Status(Tone::Faint, "○ DISABLED"),
+                _ => Status(Tone::Good, "● ALIVE"),
+            }),
+            Self::Event(_) => self.event(model).map(|event| match event.kind {
+                kind if kind.is_trouble() => Status(Tone::Bad, "✗"),
+                kind if kind.is_recovery() => Status(Tone::Good, "●"),
+                _ => Status(Tone::Plain, "·"),
+            }),
+            _ => own,
+        };
+        status.unwrap_or(Status(Tone::Faint, "○ GONE"))
+    }
+}

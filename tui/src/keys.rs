@@ -1,0 +1,134 @@
+//! One table of keys drives dispatch, the key bar and the help.
+
+use ratatui::crossterm::event::KeyCode::{self, *};
+use ratatui::crossterm::event::{KeyEvent, KeyModifiers};
+
+use crate::item::Item;
+use crate::model::Model;
+use crate::page::Screen;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Act {
+    Step(isize),
+    Leap(isize),
+    Open,
+    Back,
+    Turn(isize),
+    Filter,
+    Problems,
+    Sort,
+    Reverse,
+    Config,
+    Help,
+    Quit,
+    Change(Change),
+}
+
+/// What `--read-only` removes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Change {
+    Drain,
+    Enable,
+    Disable,
+    Weight,
+    New,
+    Edit,
+    Delete,
+}
+
+pub struct Binding {
+    codes: &'static [KeyCode],
+    pub keys: &'static str,
+    /// The word in the key bar; empty for a key that is too obvious for it.
+    pub word: &'static str,
+    pub help: &'static str,
+    pub act: Act,
+}
+
+const fn bind(
+    codes: &'static [KeyCode],
+    keys: &'static str,
+    word: &'static str,
+    help: &'static str,
+    act: Act,
+) -> Binding {
+    Binding { codes, keys, word, help, act }
+}
+
+/// In the order of the key bar, which drops the last ones when it is short of room.
+pub const BINDINGS: &[Binding] = &[
+    bind(&[Enter, Right, Char('l')], "enter", "open", "open (also → l)", Act::Open),
+    bind(&[Esc, Left, Char('h')], "esc", "back", "unfilter, or back (← h)", Act::Back),
+    bind(&[Char('d')], "d", "drain", "drain a member", Act::Change(Change::Drain)),
+    bind(&[Char('e')], "e", "enable", "enable; end a drain", Act::Change(Change::Enable)),
+    bind(&[Char('x')], "x", "disable", "disable", Act::Change(Change::Disable)),
+    bind(&[Char('w')], "w", "weight", "reweight a member", Act::Change(Change::Weight)),
+    bind(&[Char('n')], "n", "new", "new pool, member, monitor", Act::Change(Change::New)),
+    bind(&[Char('/')], "/", "filter", "filter", Act::Filter),
+    bind(&[Char('!')], "!", "problems", "problems only", Act::Problems),
+    bind(&[Char('E')], "E", "edit", "edit", Act::Change(Change::Edit)),
+    bind(&[Char('D'), Delete], "D", "delete", "delete", Act::Change(Change::Delete)),
+    bind(&[Char('s')], "s", "sort", "sort by the next column", Act::Sort),
+    bind(&[Char('c')], "c", "config", "show the HAProxy config", Act::Config),
+    bind(&[Char('S')], "S", "", "reverse the order", Act::Reverse),
+    bind(&[Down, Char('j')], "↓ j", "", "down (or the wheel)", Act::Step(1)),
+    bind(&[Up, Char('k')], "↑ k", "", "up", Act::Step(-1)),
+    bind(&[PageDown, Char(' ')], "pgdn", "", "a page down (ctrl-f)", Act::Leap(1)),
+    bind(&[PageUp], "pgup", "", "a page up (ctrl-b)", Act::Leap(-1)),
+    bind(&[Home, Char('g')], "g", "", "first", Act::Step(isize::MIN)),
+    bind(&[End, Char('G')], "G", "", "last", Act::Step(isize::MAX)),
+    bind(&[Tab], "tab", "", "next view (or 1 to 5)", Act::Turn(1)),
+    bind(&[BackTab], "S-tab", "", "previous view", Act::Turn(-1)),
+    bind(&[Char('?')], "?", "", "this help", Act::Help),
+    bind(&[Char('q')], "q", "", "quit (or ctrl-c)", Act::Quit),
+];
+
+pub fn lookup(key: KeyEvent) -> Option<Act> {
+    match key.code {
+        Char('f' | 'd') if key.modifiers == KeyModifiers::CONTROL => Some(Act::Leap(1)),
+        Char('b' | 'u') if key.modifiers == KeyModifiers::CONTROL => Some(Act::Leap(-1)),
+        _ if key.modifiers.intersects(KeyModifiers::CONTROL | KeyModifiers::ALT) => None,
+        code => {
+            BINDINGS.iter().find(|binding| binding.codes.contains(&code)).map(|binding| binding.act)
+        }
+    }
+}
+
+impl Act {
+    /// Whether the key would do anything now.
+    pub fn applies(self, model: &Model) -> bool {
+        let (item, is_table) = (model.selected(), !matches!(model.page.screen, Screen::Config(_)));
+        match self {
+            Self::Open => item.and_then(|item| Screen::behind(item, model)).is_some(),
+            Self::Back => !model.trail.is_empty() || model.page.is_narrowed(),
+            Self::Config => item.and_then(|item| item.loadbalancer(model)).is_some(),
+            Self::Filter | Self::Problems | Self::Sort | Self::Reverse => is_table,
+            Self::Change(change) => {
+                !model.options.read_only
+                    && model.disconnected.is_none()
+                    && change.applies(item, model)
+            }
+            _ => true,
+        }
+    }
+}
+
+impl Change {
+    fn applies(self, item: Option<&Item>, model: &Model) -> bool {
+        let member = item.and_then(|item| item.member(model));
+        let is_enabled = item.and_then(|item| item.is_enabled(model));
+        let is_draining = member.map(|member| member.spec.draining);
+        match self {
+            Self::Drain => is_draining == Some(false) && is_enabled == Some(true),
+            Self::Enable => is_draining == Some(true) || is_enabled == Some(false),
+            Self::Disable => is_enabled == Some(true),
+            Self::Weight => member.is_some(),
+            Self::New => !matches!(
+                model.page.screen,
+                Screen::Agents | Screen::Events | Screen::Config(_) | Screen::PoolsOf(_)
+            ),
+            Self::Edit => matches!(item, Some(Item::Pool(_) | Item::Member(_) | Item::Monitor(_))),
+            Self::Delete => item.and_then(Item::resource).is_some(),
+        }
+    }
+}

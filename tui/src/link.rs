@@ -1,0 +1,120 @@
+//! The threads that talk to `lbd`, so that the screen never waits for it.
+
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::thread;
+use std::time::Duration;
+
+use lbctl_api::client::Client;
+use lbctl_api::rpc::{Changed, NoParams, RenderedConfig, Update};
+use lbctl_api::value::Timestamp;
+use lbctl_api::{Error, ErrorKind, Result};
+use serde_json::json;
+
+use crate::actions::Request;
+use crate::model::EVENTS_KEPT;
+use crate::update::{Effect, Msg};
+
+/// Updates come every second, so this much silence means that the daemon is stuck.
+const SILENCE: Duration = Duration::from_secs(4);
+const PATIENCE: Duration = Duration::from_secs(30);
+const RETRY: Duration = Duration::from_millis(250);
+const QUEUE: usize = 32;
+
+pub fn subscribe(socket: Option<&Path>, patience: Duration) -> Result<(Client, Box<Update>)> {
+    let mut client = Client::connect(socket)?;
+    let first = client.call("subscribe", json!({"limit": EVENTS_KEPT}), patience)?;
+    Ok((client, first))
+}
+
+fn keep_following(client: Client, socket: Option<&Path>, messages: &SyncSender<Msg>) {
+    let mut connected = Some(client);
+    loop {
+        let next = match &mut connected {
+            Some(client) => client.next_update(SILENCE).map(|update| Msg::Updated(update.into())),
+            None => subscribe(socket, SILENCE).map(|(client, first)| {
+                connected = Some(client);
+                Msg::Connected(first)
+            }),
+        };
+        let msg = next.unwrap_or_else(|error| {
+            connected = None;
+            Msg::Disconnected { reason: error.message, now: Timestamp::now() }
+        });
+        if messages.send(msg).is_err() {
+            return;
+        }
+        if connected.is_none() {
+            thread::sleep(RETRY);
+        }
+    }
+}
+
+fn send(socket: Option<&Path>, Request { method, mut params, command }: Request) -> Msg {
+    params.insert("wait".into(), PATIENCE.as_secs().into());
+    let reply = Client::connect(socket).and_then(|mut client| {
+        client.call::<Changed<NoParams>>(&method, params, PATIENCE + SILENCE)
+    });
+    Msg::Done { command, result: reply.map(|reply| reply.effect.unwrap_or_default()) }
+}
+
+fn perform(socket: Option<&Path>, effect: Effect) -> Option<Msg> {
+    match effect {
+        Effect::Send(request) => Some(send(socket, request)),
+        Effect::FetchRates(lb, id) => {
+            let params = json!({"loadbalancer_id": lb, "resource_id": id});
+            Some(Msg::Rates(
+                id,
+                Client::connect(socket).ok()?.call("loadbalancer.rates", params, SILENCE).ok()?,
+            ))
+        }
+        Effect::FetchConfig(lb) => {
+            let reply = Client::connect(socket).and_then(|mut client| {
+                client.call("loadbalancer.config", json!({"id": lb}), SILENCE)
+            });
+            Some(Msg::Config(lb, reply.map(|reply: RenderedConfig| reply.config)))
+        }
+        Effect::Quit => None,
+    }
+}
+
+pub struct Link {
+    changes: SyncSender<Effect>,
+    reads: SyncSender<Effect>,
+}
+
+impl Link {
+    pub fn start(client: Client, socket: Option<PathBuf>, messages: &SyncSender<Msg>) -> Self {
+        let worker = |next: fn(Effect, &Receiver<Effect>) -> Effect| {
+            let ((queue, effects), socket, messages) =
+                (sync_channel(QUEUE), socket.clone(), messages.clone());
+            thread::spawn(move || {
+                let replies = effects
+                    .iter()
+                    .filter_map(|effect| perform(socket.as_deref(), next(effect, &effects)));
+                replies.map(|msg| messages.send(msg)).all(|sent| sent.is_ok())
+            });
+            queue
+        };
+        // Every change is made, in order. Of the reads, only the newest is still wanted.
+        let link = Self {
+            changes: worker(|effect, _| effect),
+            reads: worker(|effect, rest| rest.try_iter().last().unwrap_or(effect)),
+        };
+        let messages = messages.clone();
+        thread::spawn(move || keep_following(client, socket.as_deref(), &messages));
+        link
+    }
+
+    /// Gives back the failure of a change that could not even be queued.
+    pub fn queue(&self, effect: Effect) -> Option<Msg> {
+        let Effect::Send(request) = &effect else {
+            let _ = self.reads.try_send(effect);
+            return None;
+        };
+        let command = request.command.clone();
+        let busy =
+            Error::new(ErrorKind::Unavailable, "not sent: earlier changes are still waiting");
+        self.changes.try_send(effect).err().map(|_| Msg::Done { command, result: Err(busy) })
+    }
+}

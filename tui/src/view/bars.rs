@@ -1,0 +1,121 @@
+//! The header, the line of the last action, and the key bar.
+
+use lbctl_api::text::age;
+use ratatui::layout::{Position, Rect};
+use ratatui::style::Modifier;
+
+use super::canvas::*;
+use crate::columns::compact;
+use crate::forms::new_kind;
+use crate::item::{Item, Tone};
+use crate::keys::{Act, BINDINGS, Change};
+use crate::model::{Model, Notice, Overlay};
+use crate::page::TABS;
+
+/// The worst of what is wrong, in a few words.
+fn verdict(model: &Model) -> (Tone, String) {
+    let mirror = &model.mirror;
+    let tones: Vec<_> =
+        mirror.loadbalancers.keys().map(|id| Item::Lb(*id).status(model).0).collect();
+    let having = |tone| tones.iter().filter(|other| **other == tone).count();
+    match (
+        mirror.agents.iter().filter(|agent| !agent.alive).count(),
+        having(Tone::Bad),
+        having(Tone::Warn),
+    ) {
+        (dead @ 1.., ..) => {
+            (Tone::Bad, format!("✗ {} dead", lbctl_api::text::count(dead, "agent")))
+        }
+        (_, failing @ 1.., _) => (Tone::Bad, format!("✗ {failing} failing")),
+        (.., degraded @ 1..) => (Tone::Warn, format!("▲ {degraded} degraded")),
+        _ => (Tone::Good, "● no problems".into()),
+    }
+}
+
+pub fn header(canvas: &mut Canvas, model: &Model, area: Rect) {
+    let (tone, words) = match model.disconnected {
+        Some(_) => (Tone::Bad, format!("✗ STALE for {}", age(model.now.since(model.mirror.time)))),
+        None => verdict(model),
+    };
+    let style =
+        if tone == Tone::Bad { toned(tone).add_modifier(Modifier::REVERSED) } else { toned(tone) };
+    let mut rest = canvas.put_right(area, &format!(" {words} "), style);
+    if area.width >= 100 {
+        rest = canvas.put(rest, " lbctl ", ACCENT);
+        let requests: f32 = model
+            .mirror
+            .loadbalancers
+            .keys()
+            .map(|id| model.mirror.reading(id.uuid()).rate.rate.requests)
+            .sum();
+        rest = canvas.put_right(rest, &format!("{} req/s  ", compact(requests.into())), PLAIN);
+    }
+    for (index, (name, _)) in TABS.iter().enumerate() {
+        let style =
+            if index == model.tab() { STRONG.add_modifier(Modifier::REVERSED) } else { PLAIN };
+        rest = canvas.put(rest, &format!(" {} {name} ", index + 1), style);
+    }
+}
+
+/// Gives the cursor's place while a filter is being typed.
+pub fn notice(canvas: &mut Canvas, model: &Model, area: Rect) -> Option<Position> {
+    match (&model.overlay, &model.disconnected, &model.notice) {
+        (Some(Overlay::Filter), ..) => {
+            return Some(canvas.put(area, &format!(" /{}", model.page.filter), PLAIN).as_position());
+        }
+        (_, Some(reason), _) => {
+            _ = canvas.put(area, &format!(" Reconnecting: {reason}"), toned(Tone::Bad))
+        }
+        (.., Some(Notice { command, result })) => {
+            let (tone, words) = result.clone().unwrap_or((Tone::Busy, "◌ waiting".into()));
+            let rest = canvas.put(area, &format!(" {words}  "), toned(tone));
+            canvas.put(rest, &format!("$ {command}"), PLAIN);
+        }
+        _ => {}
+    }
+    None
+}
+
+pub fn keys(canvas: &mut Canvas, model: &Model, area: Rect) {
+    let fixed = |hints: &[(&'static str, &str)]| {
+        hints.iter().map(|(keys, word)| (*keys, (*word).to_owned())).collect()
+    };
+    let mut rest = area;
+    let hints: Vec<_> = match &model.overlay {
+        Some(Overlay::Help) => fixed(&[("any key", "close")]),
+        Some(Overlay::Filter) => fixed(&[("enter", "keep"), ("esc", "clear")]),
+        Some(Overlay::Confirm { .. }) => fixed(&[("y", "yes"), ("any other key", "no")]),
+        Some(Overlay::Form(_)) => fixed(&[
+            ("enter", "apply"),
+            ("tab", "next field"),
+            ("ctrl-u", "clear"),
+            ("esc", "cancel"),
+        ]),
+        None => {
+            for (keys, word) in [("q", " quit "), ("?", " help  ")] {
+                rest = canvas.put_right(rest, word, PLAIN);
+                rest = canvas.put_right(rest, keys, ACCENT);
+            }
+            if model.options.read_only {
+                rest = canvas.put_right(rest, " read-only  ", FAINT);
+            }
+            let offered = BINDINGS
+                .iter()
+                .filter(|binding| !binding.word.is_empty() && binding.act.applies(model));
+            let word = |act, word: &str| {
+                if act == Act::Change(Change::New) {
+                    format!("new {}", new_kind(model))
+                } else {
+                    word.to_owned()
+                }
+            };
+            offered.map(|binding| (binding.keys, word(binding.act, binding.word))).collect()
+        }
+    };
+    for (keys, word) in hints {
+        if width(keys) + width(&word) + 3 <= rest.width {
+            rest = canvas.put(rest, &format!(" {keys}"), ACCENT);
+            rest = canvas.put(rest, &format!(" {word} "), PLAIN);
+        }
+    }
+}

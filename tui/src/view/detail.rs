@@ -1,0 +1,161 @@
+//! The lower pane: facts about the selection, and its live charts.
+
+use lbctl_api::model::{Rate, View};
+use lbctl_api::rpc::RATE_HISTORY;
+use lbctl_api::text::{age, count};
+use lbctl_api::value::Span;
+use ratatui::layout::{Constraint, Layout, Rect};
+use ratatui::style::Style;
+
+use super::canvas::*;
+use crate::chart;
+use crate::columns::{Column, bytes, compact};
+use crate::item::{Item, Tone};
+use crate::model::Model;
+
+struct Chart {
+    title: &'static str,
+    pick: fn(&Rate) -> f32,
+    show: fn(f64) -> String,
+    tone: Tone,
+}
+
+const CHARTS: [Chart; 3] = [
+    Chart { title: "requests/s", pick: |rate| rate.requests, show: compact, tone: Tone::Busy },
+    Chart { title: "errors/s", pick: |rate| rate.errors, show: compact, tone: Tone::Bad },
+    Chart {
+        title: "bytes/s",
+        pick: |rate| rate.bytes_in + rate.bytes_out,
+        show: bytes,
+        tone: Tone::Good,
+    },
+];
+
+/// What the table has no room for.
+fn facts(item: &Item, model: &Model) -> Option<String> {
+    let text = |column: Column| column.text(item, model);
+    let mut facts = match item {
+        Item::Lb(_) => {
+            let detail = &item.loadbalancer(model)?.detail;
+            let old = (detail.old_workers > 0).then(|| count(detail.old_workers, "old worker"));
+            vec![
+                text(Column::Address),
+                format!("revision {}", detail.revision),
+                old.unwrap_or_default(),
+            ]
+        }
+        Item::Listener(id) => {
+            let View { spec, detail, .. } = model.mirror.listeners.get(id)?;
+            vec![format!(
+                "{} {} → {}",
+                spec.protocol,
+                text(Column::Address),
+                detail.default_pool_name.as_deref().unwrap_or("no pool")
+            )]
+        }
+        Item::Pool(_) => {
+            let pool = &item.pool(model)?.spec;
+            let monitor = pool.healthmonitor_id.and_then(|id| model.mirror.monitors.get(&id));
+            vec![
+                pool.lb_algorithm.flag_value(),
+                monitor.map_or("no monitor".into(), |monitor| monitor.spec.summary()),
+            ]
+        }
+        Item::Member(_) => vec![
+            text(Column::Address),
+            if item.member(model)?.spec.backup { "backup" } else { "" }.into(),
+        ],
+        Item::Monitor(_) => {
+            let monitor = &item.monitor(model)?.spec;
+            let expects = monitor.expected_codes.as_ref().map(|codes| format!("expects {codes}"));
+            vec![
+                text(Column::Check),
+                expects.unwrap_or_default(),
+                format!("timeout {}", monitor.timeout?),
+                format!("pools: {}", text(Column::Users)),
+            ]
+        }
+        Item::Agent(_) => {
+            let agent = item.agent(model)?;
+            let started = format!("started {} ago", age(model.now.since(agent.started_at)));
+            vec![
+                format!("lbd {}", agent.state.version),
+                started,
+                count(agent.state.orphans.len(), "orphan"),
+                format!("hosts: {}", text(Column::Hosted)),
+            ]
+        }
+        Item::Event(_) => vec![
+            (model.options.clock)(item.event(model)?.time),
+            text(Column::Kind),
+            text(Column::Who),
+        ],
+    };
+    if item.counted_as().is_some() {
+        facts.push(
+            (2..=5)
+                .map(|class| format!("{class}xx {}", text(Column::Responses(class))))
+                .collect::<Vec<_>>()
+                .join("  "),
+        );
+        facts.push(format!("{} open, {} queued", text(Column::Sessions), text(Column::Queue)));
+    }
+    facts.retain(|fact| !fact.is_empty());
+    Some(facts.join(" · "))
+}
+
+pub fn draw(canvas: &mut Canvas, model: &Model, area: Rect) {
+    let Some(item) = model.selected().filter(|_| !area.is_empty()) else { return };
+    let (inside, status) = (canvas.frame(area, &item.title(model), FAINT), item.status(model));
+    let note = Some(item.note(model))
+        .filter(|note| status.is_problem() || item.event(model).is_some() && !note.is_empty());
+    let note = wrap(note.unwrap_or_default(), inside.width)
+        .into_iter()
+        .take(3)
+        .map(|text| (text, toned(status.0)));
+    let facts = wrap(&facts(item, model).unwrap_or_default(), inside.width)
+        .into_iter()
+        .take(2)
+        .map(|text| (text, PLAIN));
+    let lines: Vec<(String, Style)> = note.chain(facts).collect();
+    for (index, (text, style)) in lines.iter().enumerate() {
+        canvas.put(line(inside, index), text, *style);
+    }
+
+    let Some(points) = item.counted_as().and_then(|id| model.series.get(&id)) else { return };
+    let used = u16::try_from(lines.len()).unwrap_or(0) + u16::from(inside.height > 8);
+    let room = Rect { y: inside.y + used, height: inside.height.saturating_sub(used), ..inside };
+    // The window widens with the history, a minute at a time.
+    let known = points.first().map_or(0, |first| model.mirror.time.since(first.time).as_secs());
+    let seconds = (known / 60 * 60).clamp(60, RATE_HISTORY.get().as_secs());
+    let window = format!(" last {} ", Span::from_millis(seconds * 1000));
+    canvas.put_right(line(area.inner(ratatui::layout::Margin::new(1, 0)), 0), &window, PLAIN);
+    let shown = if inside.width >= 110 { 3 } else { 2 };
+    for (chart, place) in CHARTS
+        .iter()
+        .zip(Layout::horizontal(vec![Constraint::Fill(1); shown]).spacing(3).split(room).iter())
+    {
+        let values = chart::resample(
+            points,
+            model.mirror.time,
+            seconds.cast_signed(),
+            place.width.into(),
+            chart.pick,
+        );
+        let now = points.last().map_or(0.0, |point| (chart.pick)(&point.rate));
+        let rest = canvas.put(
+            line(*place, 0),
+            &format!("{} {}", (chart.show)(now.into()), chart.title),
+            STRONG,
+        );
+        canvas.put_right(
+            rest,
+            &format!("peak {}", (chart.show)(chart::peak(&values).into())),
+            FAINT,
+        );
+        let height = usize::from(place.height.saturating_sub(1));
+        for (index, bars) in chart::bars(&values, height).iter().enumerate() {
+            canvas.put(line(*place, index + 1), bars, toned(chart.tone).not_bold());
+        }
+    }
+}

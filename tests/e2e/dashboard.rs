@@ -35,7 +35,7 @@ fn an_operator_creates_a_pool_watches_it_and_rides_out_an_incident() {
     top.sees(&["DEGRADED", "2/3"]);
     top.press("\r\r");
     top.sees(&["DOWN", " a ", "connection refused"]);
-    top.press("/b\r");
+    top.press(&format!("/{}\r", b.address));
     top.sees(&["1 of 1"]);
     top.press("d");
     top.sees(&["✓ live", "$ lbctl member drain web b"]);
@@ -49,7 +49,7 @@ fn an_operator_creates_a_pool_watches_it_and_rides_out_an_incident() {
     lbd.ok("member enable web b");
     top.sees(&["ONLINE", " b "]);
     top.press("c");
-    top.sees(&["balance roundrobin"]);
+    top.sees(&["nbthread"]);
     top.press("5");
     top.sees(&["member a of pool web is down"]);
     top.press("q");

@@ -60,11 +60,11 @@ fn slots(screen: &Screen) -> Vec<Slot> {
         (Share, 5, 0, 0),
         (Requests, 5, 0, 1),
         (Sessions, 4, 0, 0),
-        (Queue, 5, 0, 3),
-        (ResponseTime, 6, 0, 1),
-        (Responses(2), 4, 0, 2),
-        (Responses(3), 4, 0, 2),
-        (Responses(4), 4, 0, 2),
+        (Queue, 5, 0, 4),
+        (ResponseTime, 6, 0, 2),
+        (Responses(2), 4, 0, 3),
+        (Responses(3), 4, 0, 3),
+        (Responses(4), 4, 0, 3),
         (Responses(5), 4, 0, 0),
         (LastCheck, 18, 3, 0),
     ];
@@ -83,11 +83,11 @@ fn slots(screen: &Screen) -> Vec<Slot> {
             (Note, 26, 3, 1),
         ],
         Screen::Members(None) => {
-            [[status, name, (Pool, 8, 1, 0), (Address, 16, 1, 4)].as_slice(), &member_figures]
+            [[status, name, (Pool, 8, 1, 0), (Address, 16, 1, 5)].as_slice(), &member_figures]
                 .concat()
         }
         Screen::Balancer(_) | Screen::Members(_) => {
-            [[status, name, (Address, 16, 1, 3)].as_slice(), &member_figures].concat()
+            [[status, name, (Address, 16, 1, 4)].as_slice(), &member_figures].concat()
         }
         Screen::Monitors => vec![status, name, (Check, 30, 2, 0), (Users, 16, 2, 0)],
         Screen::PoolsOf(_) => vec![
@@ -117,7 +117,7 @@ fn slots(screen: &Screen) -> Vec<Slot> {
 pub fn fit(screen: &Screen, width: u16) -> Vec<(Column, u16)> {
     let mut slots = slots(screen);
     let needed = |slots: &[Slot]| slots.iter().map(|slot| slot.1 + 1).sum::<u16>();
-    for expendable in (1..=4).rev() {
+    for expendable in (1..=5).rev() {
         if needed(&slots) > width + 1 {
             slots.retain(|slot| slot.3 < expendable);
         }

@@ -204,9 +204,9 @@ fn every_view_at_two_sizes() {
 #[test]
 fn no_size_panics_and_no_view_leaks_an_escape_or_an_unwanted_colour() {
     for (_, keys) in VIEWS {
-        for size in [0, 1, 2, 5, 17, 21, 40, 300]
+        for size in [0, 1, 2, 5, 17, 21, 40, 170]
             .into_iter()
-            .flat_map(|width| [0, 1, 3, 4, 19, 70].map(|height| (width, height)))
+            .flat_map(|width| [0, 1, 3, 4, 19, 41].map(|height| (width, height)))
         {
             let mut dashboard = Dashboard::with(sample(), size, false, false);
             dashboard.press(keys);

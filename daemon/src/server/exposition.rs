@@ -24,15 +24,11 @@ pub fn render(mirror: &Mirror, telemetry: Telemetry) -> Result<String> {
     Ok(text)
 }
 
-/// The encoder writes label values as they are, so escaping them is up to us.
-fn escaped(value: &str) -> String {
-    value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n")
-}
-
 /// `owners`, then the resource's own name and its id, which keeps namesakes apart.
 fn labels<S: Spec>(view: &View<S>, owners: &[(&'static str, &str)]) -> Labels {
-    let mut labels: Labels = owners.iter().map(|(name, value)| (*name, escaped(value))).collect();
-    labels.extend([(S::KIND.noun(), escaped(&view.label())), ("id", view.id.to_string())]);
+    let mut labels: Labels =
+        owners.iter().map(|(name, value)| (*name, (*value).to_owned())).collect();
+    labels.extend([(S::KIND.noun(), view.label()), ("id", view.id.to_string())]);
     labels
 }
 

@@ -61,7 +61,9 @@ pub fn header(canvas: &mut Canvas, model: &Model, area: Rect) {
 pub fn notice(canvas: &mut Canvas, model: &Model, area: Rect) -> Option<Position> {
     match (&model.overlay, &model.disconnected, &model.notice) {
         (Some(Overlay::Filter), ..) => {
-            return Some(canvas.put(area, &format!(" /{}", model.page.filter), PLAIN).as_position());
+            return Some(
+                canvas.put(area, &format!(" /{}", model.page.filter), PLAIN).as_position(),
+            );
         }
         (_, Some(reason), _) => {
             _ = canvas.put(area, &format!(" Reconnecting: {reason}"), toned(Tone::Bad))

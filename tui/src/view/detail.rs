@@ -14,6 +14,7 @@ use crate::item::{Item, Tone};
 use crate::model::Model;
 
 struct Chart {
+    /// Follows the present value.
     title: &'static str,
     pick: fn(&Rate) -> f32,
     show: fn(f64) -> String,
@@ -21,10 +22,10 @@ struct Chart {
 }
 
 const CHARTS: [Chart; 3] = [
-    Chart { title: "requests/s", pick: |rate| rate.requests, show: compact, tone: Tone::Busy },
-    Chart { title: "errors/s", pick: |rate| rate.errors, show: compact, tone: Tone::Bad },
+    Chart { title: " requests/s", pick: |rate| rate.requests, show: compact, tone: Tone::Busy },
+    Chart { title: " errors/s", pick: |rate| rate.errors, show: compact, tone: Tone::Bad },
     Chart {
-        title: "bytes/s",
+        title: "/s",
         pick: |rate| rate.bytes_in + rate.bytes_out,
         show: bytes,
         tone: Tone::Good,
@@ -32,7 +33,7 @@ const CHARTS: [Chart; 3] = [
 ];
 
 /// What the table has no room for.
-fn facts(item: &Item, model: &Model) -> Option<String> {
+fn facts(item: &Item, model: &Model) -> Option<Vec<String>> {
     let text = |column: Column| column.text(item, model);
     let mut facts = match item {
         Item::Lb(_) => {
@@ -99,9 +100,22 @@ fn facts(item: &Item, model: &Model) -> Option<String> {
                 .join("  "),
         );
         facts.push(format!("{} open, {} queued", text(Column::Sessions), text(Column::Queue)));
+        facts.push(text(Column::ResponseTime));
     }
     facts.retain(|fact| !fact.is_empty());
-    Some(facts.join(" · "))
+    Some(facts)
+}
+
+/// Breaks lines between facts, never within one.
+fn pack(facts: Vec<String>, limit: u16) -> Vec<String> {
+    let mut lines: Vec<String> = Vec::new();
+    for fact in facts {
+        match lines.last_mut().filter(|last| width(last) + 3 + width(&fact) <= limit) {
+            Some(last) => last.extend([" · ", &fact]),
+            None => lines.push(fact),
+        }
+    }
+    lines
 }
 
 pub fn draw(canvas: &mut Canvas, model: &Model, area: Rect) {
@@ -113,7 +127,7 @@ pub fn draw(canvas: &mut Canvas, model: &Model, area: Rect) {
         .into_iter()
         .take(3)
         .map(|text| (text, toned(status.0)));
-    let facts = wrap(&facts(item, model).unwrap_or_default(), inside.width)
+    let facts = pack(facts(item, model).unwrap_or_default(), inside.width)
         .into_iter()
         .take(2)
         .map(|text| (text, PLAIN));
@@ -145,7 +159,7 @@ pub fn draw(canvas: &mut Canvas, model: &Model, area: Rect) {
         let now = points.last().map_or(0.0, |point| (chart.pick)(&point.rate));
         let rest = canvas.put(
             line(*place, 0),
-            &format!("{} {}", (chart.show)(now.into()), chart.title),
+            &format!("{}{}", (chart.show)(now.into()), chart.title),
             STRONG,
         );
         canvas.put_right(

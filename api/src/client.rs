@@ -23,6 +23,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_REPLY_BYTES: usize = 1 << 30;
 
 pub struct Client {
+    pub socket: PathBuf,
     stream: BufReader<UnixStream>,
     /// A line that a timeout interrupted.
     partial: Vec<u8>,
@@ -48,6 +49,7 @@ impl Client {
                 match open(path) {
                     Ok(stream) => {
                         return Ok(Self {
+                            socket: path.clone(),
                             stream: BufReader::new(stream),
                             partial: Vec::new(),
                             last_id: 0,

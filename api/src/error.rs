@@ -24,6 +24,8 @@ pub enum ErrorKind {
     /// The change is stored, but the proxy does not run it.
     DeployFailed,
     Forbidden,
+    /// A rollout failed, and traffic is back where it was.
+    RolledBack,
     /// Also stands for any kind that a later release adds.
     #[serde(other)]
     Internal,
@@ -40,6 +42,7 @@ impl ErrorKind {
             Self::Timeout => 6,
             Self::DeployFailed => 7,
             Self::Forbidden => 8,
+            Self::RolledBack => 10,
         }
     }
 
@@ -64,11 +67,36 @@ pub struct Error {
     pub field: Option<String>,
     #[serde(default)]
     pub hint: Option<String>,
+    /// Each of several things that are wrong.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub details: Vec<Error>,
+    #[serde(flatten)]
+    pub place: Option<Box<Place>>,
+}
+
+/// Where in a user's file a fault is.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Place {
+    pub file: String,
+    pub line: u64,
+}
+
+impl std::fmt::Display for Place {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "{}:{}", self.file, self.line)
+    }
 }
 
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), field: None, hint: None }
+        Self {
+            kind,
+            message: message.into(),
+            field: None,
+            hint: None,
+            details: Vec::new(),
+            place: None,
+        }
     }
 
     pub fn invalid(field: &str, problem: impl std::fmt::Display) -> Self {
@@ -91,6 +119,31 @@ impl Error {
     pub fn hint(mut self, hint: impl Into<String>) -> Self {
         self.hint = Some(hint.into());
         self
+    }
+
+    #[must_use]
+    pub fn at(self, file: &str, line: u64) -> Self {
+        Self { place: Some(Box::new(Place { file: file.to_owned(), line })), ..self }
+    }
+
+    /// Fails with all of `problems` at once, if there are any.
+    pub fn all(mut problems: Vec<Self>) -> Result<()> {
+        const SHOWN: usize = 200;
+        let found = problems.len();
+        problems.sort_by_key(|problem| {
+            problem.place.as_ref().map(|place| (place.file.clone(), place.line))
+        });
+        problems.truncate(SHOWN);
+        let cut =
+            if found > SHOWN { format!("; these are the first {SHOWN}") } else { String::new() };
+        match problems.as_slice() {
+            [] => Ok(()),
+            [only] => Err(only.clone()),
+            _ => Err(Self {
+                details: problems,
+                ..Self::new(ErrorKind::Invalid, format!("{found} problems{cut}"))
+            }),
+        }
     }
 
     /// Names the field at fault without repeating it in the message.

@@ -5,6 +5,7 @@ pub mod error;
 pub mod fields;
 pub mod files;
 pub mod link;
+pub mod manifest;
 pub mod mirror;
 pub mod model;
 pub mod paths;

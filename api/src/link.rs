@@ -41,26 +41,33 @@ pub struct HeartbeatReply {
     pub admin_state_up: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Notice {
     pub loadbalancer: LbId,
     pub ask: Ask,
 }
 
 /// What a notice asks for beyond a fresh observation, which every notice gets.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Ask {
     pub ticket: Ticket,
     pub reconcile: bool,
     pub config: bool,
+    /// Members whose open connections are to be closed.
+    pub cut: BTreeSet<MemberId>,
 }
 
 impl Ask {
+    pub fn reconcile(ticket: Ticket) -> Self {
+        Self { ticket, reconcile: true, ..Self::default() }
+    }
+
     /// Makes this one ask for both.
     pub fn merge(&mut self, other: Self) {
         self.ticket = self.ticket.max(other.ticket);
         self.reconcile |= other.reconcile;
         self.config |= other.config;
+        self.cut.extend(other.cut);
     }
 }
 
@@ -113,6 +120,9 @@ pub enum Effect {
     Stop,
 }
 
+/// What a driver would do to get from one tree to another. None stands for no load balancer.
+pub type Forecast = fn(Option<&Tree>, Option<&Tree>) -> Effect;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Outcome {
     pub ticket: Ticket,
@@ -131,7 +141,13 @@ pub struct Failure {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Observation {
     pub running: bool,
+    /// It runs, but has not answered for some seconds.
+    pub silent: bool,
     pub old_workers: usize,
+    /// Of the process that takes new connections.
+    pub proxy_version: Option<String>,
+    /// The most connections that it can hold.
+    pub capacity: Option<u64>,
     /// Names the count that the totals belong to. A new one starts from zero.
     pub ledger: Uuid,
     pub total: Traffic,
@@ -168,7 +184,8 @@ impl Observation {
             )
         }
         let (ours, theirs) = (states(self), states(other));
-        (self.running, self.old_workers) == (other.running, other.old_workers)
+        (self.running, self.silent, self.old_workers)
+            == (other.running, other.silent, other.old_workers)
             && ours.0.eq(theirs.0)
             && ours.1.eq(theirs.1)
             && ours.2.eq(theirs.2)
@@ -203,6 +220,13 @@ pub struct MemberSample {
     pub traffic: Traffic,
     /// Connections that could still reach it through a worker from before a reload.
     pub lingering: u64,
+}
+
+impl MemberSample {
+    /// The connections that keep it from being drained.
+    pub fn held(&self) -> u64 {
+        self.traffic.active_connections.max(self.lingering)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

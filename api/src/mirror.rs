@@ -1,7 +1,7 @@
 //! A client's copy of what a subscription has told it.
 
-use std::collections::{HashMap, HashSet};
-
+use foldhash::HashSet;
+use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use uuid::Uuid;
 
@@ -10,7 +10,7 @@ use crate::rpc::{Reading, Update};
 use crate::value::Timestamp;
 
 /// Oldest first.
-pub type Views<S> = IndexMap<Id<S>, View<S>>;
+pub type Views<S> = IndexMap<Id<S>, View<S>, RandomState>;
 
 #[derive(Clone, Debug, Default)]
 pub struct Mirror {
@@ -21,7 +21,7 @@ pub struct Mirror {
     pub members: Views<Member>,
     pub monitors: Views<Monitor>,
     pub agents: Vec<AgentView>,
-    stats: HashMap<Uuid, Reading>,
+    stats: IndexMap<Uuid, Reading, RandomState>,
 }
 
 fn merge<S: Spec>(views: &mut Views<S>, changed: Vec<View<S>>, removed: &HashSet<Uuid>) {
@@ -42,7 +42,7 @@ impl Mirror {
         merge(&mut self.members, update.members, &removed);
         merge(&mut self.monitors, update.monitors, &removed);
         for id in &removed {
-            self.stats.remove(id);
+            self.stats.swap_remove(id);
         }
         self.stats.extend(update.stats);
         if let Some(agents) = update.agents {
@@ -52,6 +52,10 @@ impl Mirror {
 
     pub fn reading(&self, id: Uuid) -> Reading {
         self.stats.get(&id).copied().unwrap_or_default()
+    }
+
+    pub fn rate(&self, id: Uuid) -> Rate {
+        self.stats.get(&id).map(|reading| reading.rate.rate).unwrap_or_default()
     }
 
     pub fn listeners_of(&self, lb: LbId) -> impl Iterator<Item = &View<Listener>> {

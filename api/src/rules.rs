@@ -160,7 +160,6 @@ impl Check for Monitor {
 
 /// Checks how the parts of a load balancer fit together, and that its provider can run them.
 pub fn check_tree(tree: &Tree, provider: &Provider) -> Result<()> {
-    let lb = &tree.loadbalancer.spec;
     for (index, listener) in tree.listeners.iter().enumerate() {
         supported(provider, "protocol", listener.spec.protocol, &provider.listener_protocols)?;
         let port = listener.spec.protocol_port;
@@ -170,10 +169,7 @@ pub fn check_tree(tree: &Tree, provider: &Provider) -> Result<()> {
                 .field("protocol_port")
                 .hint("choose another port, or delete that listener"));
         }
-        check_cidrs(&listener.spec, lb)?;
-        if let Some(pool) = listener.spec.default_pool_id {
-            check_default_pool(tree, listener, pool)?;
-        }
+        check_listener(tree, listener)?;
     }
     for branch in &tree.pools {
         supported(provider, "protocol", branch.pool.spec.protocol, &provider.pool_protocols)?;
@@ -199,6 +195,12 @@ pub fn supported<T: PartialEq + Display>(
     Err(Error::new(ErrorKind::Unsupported, problem)
         .within(field)
         .hint(format!("use one of {}", offered.join(", "))))
+}
+
+/// Checks that a listener fits its load balancer's addresses and its pool.
+pub fn check_listener(tree: &Tree, listener: &Record<Listener>) -> Result<()> {
+    check_cidrs(&listener.spec, &tree.loadbalancer.spec)?;
+    listener.spec.default_pool_id.map_or(Ok(()), |pool| check_default_pool(tree, listener, pool))
 }
 
 fn check_cidrs(listener: &Listener, lb: &LoadBalancer) -> Result<()> {

@@ -14,24 +14,47 @@ pub fn endpoint(text: &str) -> Result<Fields> {
     Fields::of(&json!({"address": address, "protocol_port": port}))
 }
 
-/// `ADDRESS:PORT[,weight=N][,name=NAME][,backup]`
+/// `ADDRESS:PORT[,weight=N][,name=NAME][,monitor-port=N][,backup]`
 pub fn member(text: &str) -> Result<Fields> {
     let mut parts = text.split(',');
     let mut fields = endpoint(parts.next().unwrap_or_default())?;
     for part in parts {
-        match part.split_once('=') {
-            Some((key @ ("weight" | "name"), value)) => fields.set(key, value)?,
-            None if part == "backup" => fields.set("backup", true)?,
+        let (key, value) =
+            part.split_once('=').map_or((part, None), |(key, value)| (key, Some(value)));
+        match (field_name(key).as_str(), value) {
+            (key @ ("weight" | "name" | "monitor_port" | "monitor_address"), Some(value)) => {
+                fields.set(key, value)?
+            }
+            ("backup", None) => fields.set("backup", true)?,
+            ("backup", Some(word)) if switch(word).is_some() => {
+                fields.set("backup", switch(word))?
+            }
             _ => {
                 return Err(Error::invalid(
                     "member",
                     format!("{} is not an option of a member", quoted(part)),
                 )
-                .hint("use weight=N, name=NAME or backup, and give each member apart"));
+                .hint(
+                    "use weight=N, name=NAME, monitor-port=N or backup, and give each member apart",
+                ));
             }
         }
     }
     Ok(fields)
+}
+
+/// A key as a file may spell it, such as `Protocol-Port`, as the field that it names.
+pub fn field_name(key: &str) -> String {
+    key.trim().to_lowercase().replace(['-', ' '], "_")
+}
+
+/// The words that people write for true and false.
+pub fn switch(word: &str) -> Option<bool> {
+    match word.to_lowercase().as_str() {
+        "true" | "yes" | "y" | "on" | "1" => Some(true),
+        "false" | "no" | "n" | "off" | "0" => Some(false),
+        _ => None,
+    }
 }
 
 fn split_kind(text: &str) -> (&str, Option<&str>) {

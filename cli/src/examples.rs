@@ -65,11 +65,34 @@ const EXAMPLES: &[&str] = &[
     "wait pool web --for online --min 2",
     "wait lb shop --for online --timeout 1m",
     "wait member web c --for drained",
+    "pool rollout web --to 10.0.1.1:80 10.0.1.2:80",
+    "pool rollout web --to 10.0.1.1:80 --steps 10,50,100 --pause 30s --max-error-rate 1%",
+    "pool rollout web --abort",
+    "member drain --address 10.0.0.3 --force-after 1m",
+    "member enable --address 10.0.0.3",
+    "member delete web c --drain --if-exists",
+    "member sync web -f members.csv",
+    "member sync web -f - --port 8080 --dry-run",
+    "apply -f shop.yaml",
+    "apply -f shop.yaml --prune --dry-run",
+    "diff -f shop.yaml",
+    "validate -f shop.yaml",
+    "export shop",
+    "schema",
+    "import haproxy /etc/haproxy/haproxy.cfg",
+    "history shop",
+    "rollback shop",
+    "rollback shop --to 12 --dry-run",
+    "backup lbd.backup",
+    "doctor",
+    "completions bash",
+    "man /usr/local/share/man/man1",
 ];
 
 const EXIT_CODES: &str = "Exit codes:
   0 done   1 other failure   2 bad usage or value   3 not found   4 conflict
-  5 daemon unreachable   6 timed out, outcome unknown   7 stored but not live   8 not permitted";
+  5 daemon unreachable   6 timed out, outcome unknown   7 stored but not live   8 not permitted
+  9 diff or doctor found something   10 rolled back";
 
 fn examples_of(path: &str) -> impl Iterator<Item = &&str> {
     EXAMPLES.iter().filter(move |example| format!("{example} ").starts_with(path))

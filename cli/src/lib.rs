@@ -1,7 +1,10 @@
 //! `lbctl`: the command line.
 
 mod commands;
+mod completion;
 mod examples;
+mod import;
+mod input;
 mod output;
 mod session;
 
@@ -9,6 +12,8 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser};
 use session::{Globals, Session};
+
+const FOUND_SOMETHING: u8 = 9;
 
 /// Load balancers on plain Linux hosts.
 ///
@@ -28,10 +33,12 @@ fn definition() -> clap::Command {
 }
 
 pub fn main() -> ExitCode {
+    completion::answer_the_shell();
     let Cli { command, globals } =
         Cli::from_arg_matches(&definition().get_matches()).unwrap_or_else(|error| error.exit());
     let mut session = Session::new(globals);
     match command.run(&mut session) {
+        Ok(()) if session.has_found => ExitCode::from(FOUND_SOMETHING),
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             session.out.error(&error);

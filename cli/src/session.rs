@@ -1,6 +1,6 @@
 //! One run of `lbctl`: its global flags, its connection and its output.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{Args, ColorChoice};
@@ -43,6 +43,9 @@ pub struct Globals {
     /// Apply the change once, however often it is sent with this id
     #[arg(long, global = true, value_name = "ID")]
     request_id: Option<RequestId>,
+    /// Make the change only if its load balancer is at this revision; else exit 4
+    #[arg(long, global = true, value_name = "N")]
+    if_revision: Option<u64>,
     /// lbd's socket [default: your own daemon's, then the system's]
     #[arg(long, global = true, env = "LBCTL_SOCKET", value_name = "PATH")]
     socket: Option<PathBuf>,
@@ -55,6 +58,8 @@ pub struct Session {
     globals: Globals,
     client: Option<Client>,
     pub out: Output,
+    /// Whether `diff` or `doctor` found something.
+    pub has_found: bool,
 }
 
 impl Session {
@@ -63,6 +68,7 @@ impl Session {
             out: Output::new(globals.output, globals.quiet, globals.color),
             globals,
             client: None,
+            has_found: false,
         }
     }
 
@@ -87,6 +93,10 @@ impl Session {
             Some(client) => client,
             none => none.insert(Client::connect(self.globals.socket.as_deref())?),
         })
+    }
+
+    pub fn connected_to(&mut self) -> Result<&Path> {
+        Ok(&self.client()?.socket)
     }
 
     pub fn disconnect(&mut self) {
@@ -114,7 +124,9 @@ impl Session {
     pub fn change(&mut self, method: &str, params: impl Serialize) -> Result<Value> {
         let mut params = Fields::of(&params)?;
         params.set("wait", self.waits().then(|| self.timeout()))?;
-        params.set("request_id", &self.globals.request_id)?;
+        // Both speak of a command's first change; its later ones follow from that.
+        params.set("request_id", self.globals.request_id.take())?;
+        params.set("if_revision", self.globals.if_revision.take())?;
         self.call(method, params)
     }
 }

@@ -42,6 +42,17 @@ pub enum Command {
     /// End this host's daemon and all its proxies; keep the store
     #[command(after_help = "Examples:\n  lbd stop\n  lbd stop --state-dir ./state")]
     Stop,
+    /// Replace the store with a backup; lbd must not be running, but its proxies may be
+    #[command(
+        after_help = "Examples:\n  systemctl stop lbd && lbd restore lbd.backup && systemctl start lbd"
+    )]
+    Restore {
+        /// A file from `lbctl backup`
+        file: PathBuf,
+    },
+    /// Write the man pages into a directory
+    #[command(hide = true)]
+    Man { dir: PathBuf },
 }
 
 #[derive(Args, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -53,8 +64,11 @@ pub struct Settings {
     /// Where to listen [default: /run/lbd/lbd.sock for root, else ~/.local/state/lbd/lbd.sock]
     #[arg(long, global = true, env = "LBCTL_SOCKET", value_name = "PATH")]
     pub socket: Option<PathBuf>,
+    /// The group whose members may use the socket [default: lbd's own]
+    #[arg(long, value_name = "GROUP")]
+    pub socket_group: Option<String>,
     /// The agent's name [default: the one used last time, else the host's]
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, global = true, value_name = "NAME")]
     pub host: Option<HostName>,
     /// Run the plugin alone, and no proxy
     #[arg(long)]

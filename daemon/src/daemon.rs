@@ -25,7 +25,7 @@ pub async fn run(settings: &Settings) -> Result<()> {
     let dir = StateDir::open(&settings.state_dir())?;
     dir.lock().await?;
     // Bound first, so that a client started right after the daemon waits instead of failing.
-    let socket = Socket::bind(&settings.socket()).await?;
+    let socket = Socket::bind(&settings.socket(), settings.socket_group.as_deref()).await?;
 
     let store = Box::new(SledStore::new(dir.path.join("store")));
     let opened = tokio::task::spawn_blocking(|| {
@@ -54,6 +54,7 @@ pub async fn run(settings: &Settings) -> Result<()> {
         tokio::spawn(metrics::serve(listener, plugin.clone()));
     }
     tracing::info!(socket = %settings.socket().display(), state_dir = %dir.path.display(), "ready");
+    let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
     tokio::select! {
         () = socket.serve(Arc::new(Methods::new(plugin.clone()))) => {}
         () = plugin.tend() => {}

@@ -5,6 +5,7 @@ mod config;
 mod daemon;
 mod driver;
 mod plugin;
+mod restore;
 mod server;
 mod state_dir;
 mod stop;
@@ -17,7 +18,7 @@ use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use config::{Arguments, Command, LogFormat, Settings};
 use lbctl_api::{Error, Result};
 
@@ -37,6 +38,10 @@ fn run(arguments: Arguments) -> Result<()> {
         match arguments.command {
             None => daemon::run(&settings).await,
             Some(Command::Stop) => stop::run(&settings).await,
+            Some(Command::Restore { file }) => restore::run(&settings, &file).await,
+            Some(Command::Man { dir }) => {
+                clap_mangen::generate_to(Arguments::command(), dir).map_err(Error::internal)
+            }
         }
     });
     // A DNS lookup that is still blocked must not hold up the exit.

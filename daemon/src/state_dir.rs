@@ -65,11 +65,14 @@ impl StateDir {
         Ok(())
     }
 
+    pub fn remembered_host(&self) -> Option<HostName> {
+        fs::read_to_string(self.path.join(HOST)).ok()?.trim().parse().ok()
+    }
+
     /// Bindings go by the agent's name, so renaming the machine must not change it.
     pub fn host(&self, given: Option<&HostName>) -> Result<HostName> {
         let file = self.path.join(HOST);
-        let remembered =
-            fs::read_to_string(&file).ok().and_then(|text| text.trim().parse::<HostName>().ok());
+        let remembered = self.remembered_host();
         let host = match given.or(remembered.as_ref()) {
             Some(host) => host.clone(),
             None => rustix::system::uname()

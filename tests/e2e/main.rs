@@ -8,13 +8,17 @@
     reason = "a test fails by panicking, and says why"
 )]
 
+mod apply;
 mod changes;
 mod command_line;
 mod dashboard;
 mod harness;
 mod health;
 mod lifecycle;
+mod manual;
+mod release;
 mod resources;
 mod rpc;
 mod traffic;
+mod upkeep;
 mod watching;

@@ -72,14 +72,22 @@ impl Request {
     }
 }
 
+const UNCHECKED: &str = " Members that are down will get traffic.";
+
+/// A warning, if `item` is the one member that its pool has left.
+pub fn last_online(item: &Item, model: &Model) -> Option<String> {
+    let member = item.member(model);
+    let pool = item.pool(model).filter(|pool| {
+        member.is_some_and(|member| member.detail.online) && pool.detail.online_count == 1
+    });
+    pool.map(|pool| format!(" It is the last member online in pool {}.", pool.label()))
+}
+
 /// The request for a change that takes one key, and a question if it could cut traffic.
 pub fn one_key(change: Change, item: &Item, model: &Model) -> Option<(Request, Option<String>)> {
     let (title, member) = (item.title(model), item.member(model));
     let update = |verb| Request::on(item, model, "update", verb);
-    let pool = item.pool(model).filter(|pool| {
-        member.is_some_and(|member| member.detail.online) && pool.detail.online_count == 1
-    });
-    let last = pool.map(|pool| format!(" It is the last member online in pool {}.", pool.label()));
+    let last = last_online(item, model);
     Some(match change {
         Change::Drain => (
             update("drain")?.with("draining", true, ""),
@@ -92,7 +100,7 @@ pub fn one_key(change: Change, item: &Item, model: &Model) -> Option<(Request, O
         Change::Disable => {
             let warning = match item {
                 Item::Member(_) | Item::Agent(_) => last,
-                Item::Monitor(_) => Some(" Members that are down will get traffic.".into()),
+                Item::Monitor(_) => Some(UNCHECKED.into()),
                 _ => Some(" Its traffic stops.".into()),
             };
             (
@@ -119,6 +127,9 @@ pub fn one_key(change: Change, item: &Item, model: &Model) -> Option<(Request, O
                     " With it go {}.",
                     count(item.pool(model)?.detail.member_count, "member")
                 ),
+                Item::Monitor(_) if !item.monitor(model)?.detail.pools.is_empty() => {
+                    UNCHECKED.into()
+                }
                 _ => last.unwrap_or_default(),
             };
             (request, Some(format!("Delete {title}?{warning}")))

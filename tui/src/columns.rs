@@ -72,10 +72,10 @@ fn slots(screen: &Screen) -> Vec<Slot> {
     match screen {
         Screen::Balancers(_) => vec![
             status,
-            (Name, 13, 1, 0),
+            (Name, 11, 1, 0),
             (Address, 16, 1, 2),
             (Agent, 8, 0, 0),
-            (Healthy, 7, 0, 0),
+            (Healthy, 9, 0, 0),
             (Requests, 6, 0, 0),
             (Bytes, 7, 0, 0),
             (Errors, 6, 0, 0),
@@ -94,7 +94,7 @@ fn slots(screen: &Screen) -> Vec<Slot> {
             status,
             name,
             (Balancer, 12, 1, 0),
-            (Healthy, 7, 0, 0),
+            (Healthy, 9, 0, 0),
             (Requests, 6, 0, 0),
             (Note, 20, 3, 0),
         ],
@@ -234,7 +234,7 @@ impl Column {
                     .traffic
                     .response_time_ms as f64
             }
-            Self::Requests => reading()?.rate.rate.requests.into(),
+            Self::Requests => model.mirror.rate(item.counted_as()?).requests.into(),
             Self::Bytes => {
                 reading().map(|now| now.rate.rate.bytes_in + now.rate.rate.bytes_out)?.into()
             }
@@ -265,9 +265,10 @@ impl Column {
             Self::Address => address(item, model),
             Self::Pool => item.member(model).map(|member| member.detail.pool_name.clone()),
             Self::Agent => item.loadbalancer(model).map(|lb| joined(&lb.detail.agents)),
-            Self::Healthy => {
-                Self::health(item, model).map(|(online, all)| format!("{online}/{all}"))
-            }
+            Self::Healthy => Self::health(item, model).map(|(online, all)| match all {
+                ..10_000 => format!("{online}/{all}"),
+                _ => format!("{}/{}", compact(online as f64), compact(all as f64)),
+            }),
             Self::Share => number().map(|share| format!("{share:.0}%")),
             Self::ResponseTime => number().map(|ms| {
                 if ms < 1000.0 { format!("{ms}ms") } else { format!("{:.1}s", ms / 1000.0) }

@@ -13,6 +13,7 @@ const LONGEST_LINE: usize = 4096;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Syntax {
     Text,
+    Required,
     /// Required, and given without a flag.
     Positional,
     Endpoint,
@@ -98,12 +99,12 @@ impl Field {
         let words = || text.split_whitespace();
         let repeated = words().map(flagged).collect::<Vec<_>>().join(" ");
         Ok(match self.syntax {
-            Syntax::Positional | Syntax::Endpoint if text.is_empty() => {
+            Syntax::Required | Syntax::Positional | Syntax::Endpoint if text.is_empty() => {
                 return Err(Error::invalid(name, "is required"));
             }
             _ if text == self.initial.trim() => request,
             _ if text.is_empty() => request.with(name, Value::Null, &format!("--unset {flag}")),
-            Syntax::Text => request.with(name, text, &flagged(text)),
+            Syntax::Text | Syntax::Required => request.with(name, text, &flagged(text)),
             Syntax::Positional => request.with(name, text, &shell_word(text)),
             Syntax::Endpoint => {
                 request.params.extend(shorthand::endpoint(text)?.0);

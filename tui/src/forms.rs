@@ -133,7 +133,8 @@ fn new_pool(model: &Model, lb: Option<LbId>) -> Form {
             &["listen", "protocol_port", "vip_address", "loadbalancer_id"],
             "listen",
             "IP:PORT, such as 127.0.0.1:8080",
-        ),
+        )
+        .read_as(Syntax::Required),
     };
     let fields = [
         name().read_as(Syntax::Positional),

@@ -196,6 +196,17 @@ impl Item {
             }),
             _ => own,
         };
-        status.unwrap_or(Status(Tone::Faint, "○ GONE"))
+        match status {
+            Some(Status(Tone::Good | Tone::Plain, _)) if self.is_erring(model) => {
+                Status(Tone::Warn, "▲ ERRORS")
+            }
+            status => status.unwrap_or(Status(Tone::Faint, "○ GONE")),
+        }
+    }
+
+    /// Checks can pass, or be absent, while real requests fail.
+    fn is_erring(&self, model: &Model) -> bool {
+        let rate = self.counted_as().map(|id| model.mirror.rate(id)).unwrap_or_default();
+        rate.errors > 0.0 && rate.errors * 10.0 >= rate.requests
     }
 }

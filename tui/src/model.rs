@@ -119,7 +119,11 @@ impl Model {
             self.series.remove(id);
         }
         for (id, points) in &mut self.series {
-            let point = update.stats.get(id).map(|reading| reading.rate);
+            let point = update
+                .stats
+                .get(id)
+                .map(|reading| reading.rate)
+                .filter(|point| point.seconds > 0.0);
             points
                 .extend(point.filter(|new| points.last().is_none_or(|last| last.time < new.time)));
             // The newest old point stays: its rate holds until the next one.

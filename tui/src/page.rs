@@ -41,7 +41,7 @@ impl Screen {
             Self::PoolsOf(id) => Item::Monitor(*id).name(model).into(),
             Self::Agents => "Agents".into(),
             Self::Events => "Events".into(),
-            Self::Config(_) => "config".into(),
+            Self::Config(id) => format!("config of {}", Item::Lb(*id).name(model)),
         }
     }
 

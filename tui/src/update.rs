@@ -13,7 +13,7 @@ use ratatui::crossterm::event::{
 use ratatui::layout::Size;
 use uuid::Uuid;
 
-use crate::actions::{Request, one_key};
+use crate::actions::{Request, last_online, one_key};
 use crate::columns::{self, Column};
 use crate::item::Tone;
 use crate::keys::{self, Act, Change};
@@ -60,8 +60,7 @@ pub fn update(model: &mut Model, msg: Msg) -> Vec<Effect> {
             effects.extend(model.reshape());
         }
         Msg::Updated(update) => {
-            let has_new_figures =
-                !update.stats.is_empty() && model.page.sort.is_some_and(Column::is_numeric);
+            let has_new_figures = !update.stats.is_empty();
             if model.absorb(*update) || has_new_figures || model.page.screen == Screen::Agents {
                 effects.extend(model.reshape());
             }
@@ -239,6 +238,21 @@ impl Model {
                         None
                     }
                 };
+                let is_idling = |request: &&Request| {
+                    request.method == "member.update"
+                        && request.params.get("weight").is_some_and(|weight| weight == "0")
+                };
+                if let Some((request, last)) = request
+                    .as_ref()
+                    .filter(is_idling)
+                    .zip(self.selected().and_then(|item| last_online(item, self)))
+                {
+                    self.overlay = Some(Overlay::Confirm {
+                        question: format!("Give it no traffic?{last}"),
+                        request: request.clone(),
+                    });
+                    return None;
+                }
                 self.overlay = Some(Overlay::Form(form));
                 self.send(request?)
             }

@@ -1,5 +1,7 @@
 //! Agents, and the providers that they carry drivers for.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +19,33 @@ pub struct AgentState {
     pub instances: usize,
     /// Proxies that keep serving although the plugin has no record of them.
     pub orphans: Vec<LbId>,
+    /// The version of each driver's proxy that is installed now.
+    pub proxy_versions: BTreeMap<String, String>,
+    /// What it finds of its host.
+    pub findings: Vec<Finding>,
+}
+
+/// The result of one of `doctor`'s checks.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Finding {
+    pub check: String,
+    pub ok: bool,
+    pub message: String,
+    pub fix: Option<String>,
+}
+
+impl Finding {
+    pub fn fine(check: &str, message: impl Into<String>) -> Self {
+        Self { check: check.into(), ok: true, message: message.into(), fix: None }
+    }
+
+    pub fn wrong(check: &str, message: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { check: check.into(), ok: false, message: message.into(), fix: Some(fix.into()) }
+    }
+
+    pub fn of_error(check: &str, error: crate::Error) -> Self {
+        Self::wrong(check, error.message, error.hint.unwrap_or_default())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

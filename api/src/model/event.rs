@@ -14,6 +14,8 @@ words!(EventKind, "a kind of event" {
     Deployed = "deployed",
     DeployFailed = "deploy_failed",
     ProxyRestarted = "proxy_restarted",
+    ProxySilent = "proxy_silent",
+    ProxyBack = "proxy_back",
     MemberUp = "member_up",
     MemberDown = "member_down",
     AgentStarted = "agent_started",
@@ -25,12 +27,16 @@ impl EventKind {
     pub fn is_trouble(self) -> bool {
         matches!(
             self,
-            Self::DeployFailed | Self::ProxyRestarted | Self::MemberDown | Self::AgentLost
+            Self::DeployFailed
+                | Self::ProxyRestarted
+                | Self::ProxySilent
+                | Self::MemberDown
+                | Self::AgentLost
         )
     }
 
     pub fn is_recovery(self) -> bool {
-        matches!(self, Self::MemberUp | Self::AgentBack)
+        matches!(self, Self::ProxyBack | Self::MemberUp | Self::AgentBack)
     }
 }
 

@@ -112,6 +112,21 @@ pub fn label<S: Spec>(id: Id<S>, spec: &S) -> String {
 }
 
 impl<S: Spec> Record<S> {
+    /// A record that is not stored yet.
+    pub fn draft(project_id: Project, spec: S) -> Self {
+        let never = Timestamp::default();
+        Self {
+            id: Id::random(),
+            project_id,
+            serial: 0,
+            created_at: never,
+            updated_at: never,
+            created_revision: 0,
+            revision: 0,
+            spec,
+        }
+    }
+
     pub fn label(&self) -> String {
         label(self.id, &self.spec)
     }

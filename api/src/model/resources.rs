@@ -57,6 +57,9 @@ resource!(
         /// Picks the driver.
         #[serde(default)]
         pub provider: Text,
+        /// Whose files manage it; `apply --prune` removes only its own.
+        #[serde(default)]
+        pub owner: Option<Tag>,
     }
 );
 

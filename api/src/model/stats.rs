@@ -48,6 +48,16 @@ impl Counters {
             .saturating_add(self.connection_errors)
             .saturating_add(self.response_errors)
     }
+
+    /// HTTP requests, or connections where there are more of those, as with TCP.
+    pub fn attempts(&self) -> u64 {
+        self.total_requests.max(self.total_connections)
+    }
+
+    /// A failure usually is answered with a 5xx, so a sum would count it twice.
+    pub fn failures(&self) -> u64 {
+        self.responses_5xx.max(self.errors())
+    }
 }
 
 /// Means per second.
@@ -66,11 +76,14 @@ impl Rate {
         let added = after.zip(before, u64::saturating_sub);
         let mean = |count: u64| count as f32 / seconds;
         Self {
-            requests: mean(added.total_requests.max(added.total_connections)),
+            requests: mean(
+                added
+                    .total_requests
+                    .max(added.total_connections.saturating_sub(added.connection_errors)),
+            ),
             bytes_in: mean(added.bytes_in),
             bytes_out: mean(added.bytes_out),
-            // A failure usually is answered with a 5xx, so a sum would count it twice.
-            errors: mean(added.responses_5xx.max(added.errors())),
+            errors: mean(added.failures()),
         }
     }
 }

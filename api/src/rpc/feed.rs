@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -88,13 +89,16 @@ pub struct Update {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub agents: Option<Vec<AgentView>>,
     /// By resource id. One that has had no traffic is left out.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
     #[schemars(with = "BTreeMap<String, Reading>")]
-    pub stats: BTreeMap<Uuid, Reading>,
+    pub stats: IndexMap<Uuid, Reading>,
     /// Each load balancer's recent rates; in the first update alone.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(with = "BTreeMap<String, Vec<Point>>")]
     pub history: BTreeMap<Uuid, Vec<Point>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub events: Vec<Event>,
+    /// The newest event's id, for `after` on a later connection; in the first update alone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_event: Option<u64>,
 }

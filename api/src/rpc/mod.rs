@@ -2,8 +2,10 @@
 
 mod feed;
 mod params;
+mod release;
 mod wire;
 
 pub use feed::*;
 pub use params::*;
+pub use release::*;
 pub use wire::*;

@@ -16,6 +16,8 @@ pub struct ChangeOptions {
     pub wait: Option<Span>,
     /// A retry that repeats this id is applied once.
     pub request_id: Option<RequestId>,
+    /// Fail with a conflict unless the load balancer is at this revision; 0 if it must not exist.
+    pub if_revision: Option<u64>,
 }
 
 /// The reply to a change.
@@ -68,6 +70,15 @@ pub struct DeleteOptions {
     /// For a load balancer: also delete all that it has. For a pool: also delete the listeners
     /// that feed it, and the load balancer if that leaves it empty.
     pub cascade: bool,
+    /// Succeed, with `changed` false and no other field, if there is nothing to delete.
+    pub if_exists: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct CreateOptions {
+    /// Reply with the one of this name, or the member at this address, if it exists already.
+    pub if_not_exists: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

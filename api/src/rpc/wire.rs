@@ -67,8 +67,8 @@ pub fn response(id: Value, result: Result<Value>) -> Value {
         serde_json::Map::from_iter([("jsonrpc".into(), "2.0".into()), ("id".into(), id)]);
     match result {
         Ok(result) => response.insert("result".into(), result),
-        Err(Error { kind, message, field, hint }) => {
-            let data = json!({"kind": kind, "field": field, "hint": hint});
+        Err(Error { kind, message, field, hint, details, .. }) => {
+            let data = json!({"kind": kind, "field": field, "hint": hint, "details": details});
             response.insert(
                 "error".into(),
                 json!({"code": kind.rpc_code(), "message": message, "data": data}),
@@ -89,10 +89,17 @@ struct ErrorData {
     kind: ErrorKind,
     field: Option<String>,
     hint: Option<String>,
+    #[serde(default)]
+    details: Vec<Error>,
 }
 
 impl From<WireError> for Error {
     fn from(WireError { message, data }: WireError) -> Self {
-        Self { kind: data.kind, message, field: data.field, hint: data.hint }
+        Self {
+            field: data.field,
+            hint: data.hint,
+            details: data.details,
+            ..Self::new(data.kind, message)
+        }
     }
 }

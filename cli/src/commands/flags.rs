@@ -106,3 +106,10 @@ impl UpdateFlags {
         Ok(fields)
     }
 }
+
+#[derive(Args, Serialize)]
+pub struct IfNew {
+    /// Succeed, and change nothing, if it exists already
+    #[arg(long)]
+    if_not_exists: bool,
+}

@@ -4,8 +4,8 @@ use lbctl_api::model::LoadBalancer;
 use lbctl_api::rpc::RenderedConfig;
 use serde::Serialize;
 
-use super::flags::{CommonFlags, UpdateFlags, given};
-use super::shared::{self, SharedVerb, Target};
+use super::flags::{CommonFlags, IfNew, UpdateFlags, given};
+use super::shared::{self, Doomed, SharedVerb, Target};
 use crate::output::typed;
 use crate::session::Session;
 
@@ -20,7 +20,7 @@ pub enum Verb {
         #[command(flatten)]
         target: Target,
         #[command(flatten)]
-        common: CommonFlags,
+        flags: Flags,
         #[command(flatten)]
         update: UpdateFlags,
     },
@@ -28,7 +28,7 @@ pub enum Verb {
     #[command(visible_alias = "rm")]
     Delete {
         #[command(flatten)]
-        target: Target,
+        target: Doomed,
         /// Also delete its listeners, pools and members
         #[arg(long)]
         cascade: bool,
@@ -44,6 +44,9 @@ pub enum Verb {
 #[derive(Args, Serialize)]
 pub struct Create {
     name: String,
+    #[command(flatten)]
+    #[serde(flatten)]
+    if_new: IfNew,
     /// An address to listen on, or 0.0.0.0 or :: for all; repeat for more
     #[arg(long, value_name = "IP", required = true)]
     #[serde(skip)]
@@ -59,6 +62,16 @@ pub struct Create {
     project_id: Option<String>,
     #[command(flatten)]
     #[serde(flatten)]
+    flags: Flags,
+}
+
+#[derive(Args, Serialize)]
+pub struct Flags {
+    /// Whose apply files manage it
+    #[arg(long, value_name = "NAME")]
+    owner: Option<String>,
+    #[command(flatten)]
+    #[serde(flatten)]
     common: CommonFlags,
 }
 
@@ -71,10 +84,10 @@ impl Verb {
                 fields.set("additional_vips", create.vip.get(1..))?;
                 shared::change::<LoadBalancer>(session, "create", fields, "created")
             }
-            Self::Update { target, common, update } => shared::update::<LoadBalancer>(
+            Self::Update { target, flags, update } => shared::update::<LoadBalancer>(
                 session,
                 &target,
-                update.with::<LoadBalancer>(given(&common)?)?,
+                update.with::<LoadBalancer>(given(&flags)?)?,
                 "updated",
             ),
             Self::Delete { target, cascade } => {

@@ -5,8 +5,8 @@ use lbctl_api::Result;
 use lbctl_api::model::Listener;
 use serde::{Serialize, Serializer};
 
-use super::flags::{CommonFlags, UpdateFlags, given};
-use super::shared::{self, SharedVerb, Target};
+use super::flags::{CommonFlags, IfNew, UpdateFlags, given};
+use super::shared::{self, Doomed, SharedVerb, Target};
 use crate::session::Session;
 
 #[derive(Subcommand)]
@@ -26,7 +26,7 @@ pub enum Verb {
     },
     /// Close a port; its pool stays
     #[command(visible_alias = "rm")]
-    Delete(Target),
+    Delete(Doomed),
     #[command(flatten)]
     Shared(SharedVerb),
 }
@@ -34,6 +34,9 @@ pub enum Verb {
 #[derive(Args, Serialize)]
 pub struct Create {
     name: String,
+    #[command(flatten)]
+    #[serde(flatten)]
+    if_new: IfNew,
     /// Its load balancer
     #[arg(long = "lb", value_name = "LB")]
     loadbalancer_id: String,

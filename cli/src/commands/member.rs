@@ -1,16 +1,22 @@
+use std::path::PathBuf;
+
 use clap::{Args, Subcommand};
 use lbctl_api::fields::Fields;
 use lbctl_api::model::Member;
-use lbctl_api::value::Span;
-use lbctl_api::{Result, shorthand};
+use lbctl_api::rpc::{Changed, Members};
+use lbctl_api::text::count;
+use lbctl_api::value::{Address, Port};
+use lbctl_api::{Error, ErrorKind, Result, shorthand};
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::flags::{CommonFlags, UpdateFlags, given};
+use super::apply::DryRun;
+use super::drain::{Drain, Force};
+use super::flags::{CommonFlags, IfNew, UpdateFlags, given};
 use super::shared::{self, Filter};
+use crate::input::{self, Source};
+use crate::output::typed;
 use crate::session::Session;
-
-pub const DRAIN_TIMEOUT: Span = Span::from_millis(300_000);
 
 #[derive(Subcommand)]
 pub enum Verb {
@@ -26,6 +32,8 @@ pub enum Verb {
         name: Option<String>,
         #[command(flatten)]
         flags: Flags,
+        #[command(flatten)]
+        if_new: IfNew,
     },
     /// Change the fields that are named, and keep the rest
     #[command(visible_alias = "set")]
@@ -39,7 +47,34 @@ pub enum Verb {
     },
     /// Remove a member; its open connections run to their end
     #[command(visible_alias = "rm")]
-    Delete(Target),
+    #[command(mut_arg("force_after", |argument| argument.requires("drain")))]
+    Delete {
+        #[command(flatten)]
+        target: Target,
+        /// First drain it, and wait until it holds no connection
+        #[arg(long)]
+        drain: bool,
+        #[command(flatten)]
+        force: Force,
+        /// Succeed if there is nothing to delete
+        #[arg(long)]
+        if_exists: bool,
+    },
+    /// Set a pool's whole membership from a list, all or nothing
+    Sync {
+        pool: String,
+        /// A member on each line, or CSV with a header; - for standard input
+        #[arg(short, long, value_name = "FILE")]
+        file: PathBuf,
+        /// The port of addresses that have none
+        #[arg(long)]
+        port: Option<Port>,
+        /// Let an empty list empty the pool
+        #[arg(long)]
+        allow_empty: bool,
+        #[command(flatten)]
+        dry_run: DryRun,
+    },
     /// List the members of a pool, or of all
     #[command(visible_alias = "ls")]
     List {
@@ -51,11 +86,16 @@ pub enum Verb {
     #[command(alias = "get")]
     Show(Target),
     /// Send it no new client, and wait until it holds no connection
-    Drain(Target),
+    Drain {
+        #[command(flatten)]
+        chosen: Chosen,
+        #[command(flatten)]
+        force: Force,
+    },
     /// End a drain or a disable
-    Enable(Target),
+    Enable(Chosen),
     /// Send it nothing, not even clients that persistence ties to it
-    Disable(Target),
+    Disable(Chosen),
 }
 
 #[derive(Args, Serialize)]
@@ -65,6 +105,18 @@ pub struct Target {
     /// A name, ADDRESS:PORT, id or id prefix
     #[arg(value_name = "MEMBER")]
     id: String,
+}
+
+#[derive(Args)]
+pub struct Chosen {
+    #[arg(value_name = "POOL", required_unless_present = "address")]
+    pool_id: Option<String>,
+    /// A name, ADDRESS:PORT, id or id prefix
+    #[arg(value_name = "MEMBER", required_unless_present = "address")]
+    id: Option<String>,
+    /// Instead, the members at this address in every pool
+    #[arg(long, value_name = "ADDRESS[:PORT]", conflicts_with = "pool_id")]
+    address: Option<String>,
 }
 
 #[derive(Args, Serialize)]
@@ -89,9 +141,9 @@ pub struct Flags {
 impl Verb {
     pub fn run(self, session: &mut Session) -> Result<()> {
         match self {
-            Self::Create { pool, endpoint, name, flags } => {
+            Self::Create { pool, endpoint, name, flags, if_new } => {
                 let mut fields = shorthand::endpoint(&endpoint)?;
-                fields.0.extend(given(&flags)?.0);
+                fields.0.extend(given(&flags)?.0.into_iter().chain(given(&if_new)?.0));
                 fields.set("pool_id", pool)?;
                 fields.set("name", name)?;
                 shared::change::<Member>(session, "create", fields, "created")
@@ -102,41 +154,110 @@ impl Verb {
                 update.with::<Member>(given(&flags)?)?,
                 "updated",
             ),
-            Self::Delete(target) => shared::delete::<Member>(session, &target, false),
+            Self::Delete { target, drain, force, if_exists } => {
+                if drain {
+                    drain_and_delete(session, &target, &force, if_exists)?;
+                }
+                shared::delete::<Member>(
+                    session,
+                    &json!({"pool_id": target.pool_id, "id": target.id, "if_exists": if_exists}),
+                    false,
+                )
+            }
             Self::List { pool, filter } => {
                 let mut filter = given(&filter)?;
                 filter.set("pool_id", pool)?;
                 shared::list::<Member>(session, filter)
             }
             Self::Show(target) => shared::show::<Member>(session, &target),
-            Self::Drain(target) => drain(session, &target),
-            Self::Enable(target) => {
-                let fields = Fields::of(&json!({"admin_state_up": true, "draining": false}))?;
-                shared::update::<Member>(session, &target, fields, "enabled")
+            Self::Drain { chosen, force } => {
+                let drain = force.begin(session)?;
+                switch(session, chosen, json!({"draining": true}), Some(drain), "drained")
             }
-            Self::Disable(target) => {
-                shared::update::<Member>(session, &target, shared::admin_state(false)?, "disabled")
+            Self::Enable(chosen) => switch(
+                session,
+                chosen,
+                json!({"admin_state_up": true, "draining": false}),
+                None,
+                "enabled",
+            ),
+            Self::Disable(chosen) => {
+                switch(session, chosen, json!({"admin_state_up": false}), None, "disabled")
+            }
+            Self::Sync { pool, file, port, allow_empty, dry_run } => {
+                let members = input::members::read(&Source::read(&file)?, port)?;
+                dry_run
+                    .run(
+                        session,
+                        "member.sync",
+                        json!({"pool_id": pool, "members": members, "allow_empty": allow_empty}),
+                    )
+                    .map(drop)
             }
         }
     }
 }
 
-fn drain(session: &mut Session, target: &Target) -> Result<()> {
-    let mut reply = session.change(
+/// Sets `fields` on the one member or on all at the address, and with `drain` waits for each.
+fn switch(
+    session: &mut Session,
+    chosen: Chosen,
+    fields: Value,
+    drain: Option<Drain>,
+    done: &str,
+) -> Result<()> {
+    let mut fields = Fields::of(&fields)?;
+    let (drain, done) =
+        if session.waits() || drain.is_none() { (drain, done) } else { (None, "set to drain") };
+    let settle = |session: &mut Session, member: &mut Value| -> Result<()> {
+        if let (Some(drain), Some(member)) = (&drain, member.as_object_mut()) {
+            let id = typed(member.get("id").unwrap_or(&Value::Null))?;
+            member.extend(Fields::of(&drain.wait_for(session, id)?)?.0);
+        }
+        Ok(())
+    };
+    let Some(address) = &chosen.address else {
+        fields.0.extend(Fields::of(&json!({"pool_id": chosen.pool_id, "id": chosen.id}))?.0);
+        let mut reply = session.change("member.update", fields)?;
+        settle(session, &mut reply)?;
+        return shared::report::<Member>(session, &reply, done);
+    };
+    match address.parse::<Address>() {
+        Ok(address) => fields.set("address", address)?,
+        Err(_) => fields.0.extend(shorthand::endpoint(address)?.0),
+    }
+    let mut reply = session.change("member.switch", fields)?;
+    let Changed::<Members> { resource, changed, effect } = typed(&reply)?;
+    reply["members"]
+        .as_array_mut()
+        .into_iter()
+        .flatten()
+        .try_for_each(|member| settle(session, member))?;
+    session.out.changed(
+        &format!("{address} in {}", count(resource.members.len(), "place")),
+        done,
+        changed,
+        effect,
+    );
+    session.out.list::<Member>(&reply["members"])
+}
+
+fn drain_and_delete(
+    session: &mut Session,
+    target: &Target,
+    force: &Force,
+    if_exists: bool,
+) -> Result<()> {
+    if !session.waits() {
+        return Err(Error::invalid("no_wait", "--drain must wait for the drain")
+            .hint("leave out one of the two"));
+    }
+    let drain = force.begin(session)?;
+    match session.change(
         "member.update",
         json!({"pool_id": target.pool_id, "id": target.id, "draining": true}),
-    )?;
-    if !session.waits() {
-        return shared::report::<Member>(session, &reply, "set to drain");
+    ) {
+        Err(error) if if_exists && error.kind == ErrorKind::NotFound => Ok(()),
+        reply => drain.wait_for(session, typed(&reply?["id"])?).map(drop),
     }
-    let timeout = session.timeout_or(DRAIN_TIMEOUT);
-    let drained = session.call_within(
-        "member.wait",
-        json!({"id": reply["id"], "for": "drained", "timeout": timeout}),
-        timeout,
-    )?;
-    if let Some(reply) = reply.as_object_mut() {
-        reply.extend(Fields::of(&drained)?.0);
-    }
-    shared::report::<Member>(session, &reply, "drained")
 }

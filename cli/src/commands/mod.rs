@@ -1,22 +1,31 @@
 //! One file per noun. Values go to the daemon as typed, so that it alone decides what is valid.
 
 mod agent;
+mod apply;
+mod drain;
 mod flags;
 mod lb;
 mod listener;
 mod member;
 mod monitor;
 mod pool;
+mod rollout;
 mod shared;
 mod status;
+mod upkeep;
 mod wait;
 mod watch;
 
+use std::path::PathBuf;
+
 use clap::Subcommand;
-use lbctl_api::Result;
+use lbctl_api::{Error, Result, manifest};
+use serde_json::json;
 
 pub use flags::flag_for;
 
+use crate::completion::Shell;
+use crate::output::{history_table, typed};
 use crate::session::Session;
 
 #[derive(Subcommand)]
@@ -66,6 +75,49 @@ pub enum Command {
     /// Wait until something is online or drained
     #[command(subcommand)]
     Wait(wait::Subject),
+    /// Make load balancers match a file, in one transaction
+    Apply {
+        #[command(flatten)]
+        wanted: apply::Wanted,
+        #[command(flatten)]
+        dry_run: apply::DryRun,
+    },
+    /// Show what apply would do, and exit 9 if that is anything
+    Diff(apply::Wanted),
+    /// Check an apply file, with no daemon
+    Validate(apply::Files),
+    /// Print load balancers as an apply file
+    Export {
+        /// Only this load balancer
+        lb: Option<String>,
+    },
+    /// Print the JSON Schema of an apply file
+    Schema,
+    /// Turn another program's config into an apply file
+    #[command(subcommand)]
+    Import(apply::Import),
+    /// List a load balancer's recent revisions
+    History { lb: String },
+    /// Return a load balancer to an earlier revision
+    Rollback {
+        lb: String,
+        /// [default: the last good one that differs from the present]
+        #[arg(long, value_name = "REVISION")]
+        to: Option<u64>,
+        #[command(flatten)]
+        dry_run: apply::DryRun,
+    },
+    /// Save everything to a file, for `lbd restore`
+    Backup {
+        /// Or - for standard output
+        file: PathBuf,
+    },
+    /// Check the installation, say how to fix what is wrong, and exit 9 if anything is
+    Doctor,
+    /// Print the script that makes a shell complete commands and names
+    Completions { shell: Shell },
+    /// Write the man pages into a directory
+    Man { dir: PathBuf },
 }
 
 impl Command {
@@ -84,6 +136,27 @@ impl Command {
             Self::Events(events) => events.run(session),
             Self::Top { read_only } => watch::top(session, read_only),
             Self::Wait(subject) => subject.run(session),
+            Self::Apply { wanted, dry_run } => wanted.apply(session, &dry_run).map(drop),
+            Self::Diff(wanted) => wanted.diff(session),
+            Self::Validate(files) => files.validate(session),
+            Self::Export { lb } => apply::export(session, lb),
+            Self::Schema => session.out.write(&format!("{:#}\n", manifest::schema())),
+            Self::Import(import) => import.run(session),
+            Self::History { lb } => {
+                let reply = session.call("loadbalancer.history", json!({"id": lb}))?;
+                session.out.table(&reply, || Ok(history_table(&typed::<Vec<_>>(&reply)?)))
+            }
+            Self::Rollback { lb, to, dry_run } => {
+                dry_run.run(session, "loadbalancer.rollback", json!({"id": lb, "to": to})).map(drop)
+            }
+            Self::Backup { file } => upkeep::backup(session, &file),
+            Self::Doctor => upkeep::doctor(session),
+            Self::Completions { shell } => session.out.write(shell.script()),
+            Self::Man { dir } => std::fs::create_dir_all(&dir)
+                .and_then(|()| clap_mangen::generate_to(crate::definition(), &dir))
+                .map_err(|error| {
+                    Error::internal(format!("cannot write to {}: {error}", dir.display()))
+                }),
         }
     }
 }

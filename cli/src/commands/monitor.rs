@@ -3,8 +3,8 @@ use lbctl_api::Result;
 use lbctl_api::model::Monitor;
 use serde::Serialize;
 
-use super::flags::{CommonFlags, UpdateFlags, given};
-use super::shared::{self, SharedVerb, Target};
+use super::flags::{CommonFlags, IfNew, UpdateFlags, given};
+use super::shared::{self, Doomed, SharedVerb, Target};
 use crate::session::Session;
 
 #[derive(Subcommand)]
@@ -24,7 +24,7 @@ pub enum Verb {
     },
     /// Delete a monitor; the members of its pools all count as up
     #[command(visible_alias = "rm")]
-    Delete(Target),
+    Delete(Doomed),
     #[command(flatten)]
     Shared(SharedVerb),
     /// Check a pool's members with this monitor
@@ -44,6 +44,9 @@ pub struct Attachment {
 #[derive(Args, Serialize)]
 pub struct Create {
     name: String,
+    #[command(flatten)]
+    #[serde(flatten)]
+    if_new: IfNew,
     /// http, https, tcp or tls-hello
     #[arg(long = "type", value_name = "TYPE")]
     #[serde(rename = "type")]

@@ -4,9 +4,10 @@ use lbctl_api::model::Pool;
 use lbctl_api::{Error, Result, shorthand};
 use serde::Serialize;
 
-use super::flags::{CommonFlags, UpdateFlags, given};
+use super::flags::{CommonFlags, IfNew, UpdateFlags, given};
 use super::monitor;
-use super::shared::{self, SharedVerb, Target};
+use super::rollout::Rollout;
+use super::shared::{self, Doomed, SharedVerb, Target};
 use crate::session::Session;
 
 #[derive(Subcommand)]
@@ -28,11 +29,13 @@ pub enum Verb {
     #[command(visible_alias = "rm")]
     Delete {
         #[command(flatten)]
-        target: Target,
+        target: Doomed,
         /// Also delete the listeners that feed it, and its load balancer if that is left empty
         #[arg(long)]
         cascade: bool,
     },
+    /// Replace its members with new ones, and roll back if those fail
+    Rollout(Rollout),
     #[command(flatten)]
     Shared(SharedVerb),
 }
@@ -41,6 +44,9 @@ pub enum Verb {
 #[command(group = ArgGroup::new("place").required(true).multiple(true).args(["listen", "listener_id", "loadbalancer_id"]))]
 pub struct Create {
     name: String,
+    #[command(flatten)]
+    #[serde(flatten)]
+    if_new: IfNew,
     /// Also create a load balancer and listener here, named like the pool
     #[arg(long, value_name = "IP:PORT", conflicts_with_all = ["listener_id", "loadbalancer_id"])]
     listen: Option<String>,
@@ -136,6 +142,7 @@ impl Verb {
                 "updated",
             ),
             Self::Delete { target, cascade } => shared::delete::<Pool>(session, &target, cascade),
+            Self::Rollout(rollout) => rollout.run(session),
             Self::Shared(verb) => verb.run::<Pool>(session),
         }
     }

@@ -32,6 +32,16 @@ pub struct Target {
     pub id: String,
 }
 
+#[derive(Args, Serialize)]
+pub struct Doomed {
+    #[command(flatten)]
+    #[serde(flatten)]
+    target: Target,
+    /// Succeed if there is nothing to delete
+    #[arg(long)]
+    if_exists: bool,
+}
+
 #[derive(Subcommand)]
 pub enum SharedVerb {
     /// List them
@@ -109,5 +119,19 @@ pub fn delete<S: Listed>(
 ) -> Result<()> {
     let mut params = Fields::of(target)?;
     params.set("cascade", cascade)?;
-    change::<S>(session, "delete", params, "deleted")
+    let reply = session.change(&method(S::KIND, "delete"), &params)?;
+    if reply.get("id").is_none() {
+        return report_absent(
+            session,
+            S::KIND,
+            &params.get::<String>("id")?.unwrap_or_default(),
+            &reply,
+        );
+    }
+    report::<S>(session, &reply, "deleted")
+}
+
+fn report_absent(session: &Session, kind: Kind, name: &str, reply: &Value) -> Result<()> {
+    session.out.note(&format!("there is no {kind} {name}: no change"));
+    session.out.data(reply, || Ok(String::new()))
 }

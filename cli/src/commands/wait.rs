@@ -5,6 +5,7 @@ use lbctl_api::model::{LoadBalancer, Member, Pool, View};
 use lbctl_api::rpc::Condition;
 use serde::Serialize;
 
+use super::drain::DRAIN_TIMEOUT;
 use super::member;
 use super::shared::{Target, method};
 use crate::output::{Listed, typed};
@@ -61,7 +62,7 @@ fn wait<S: Listed>(
 ) -> Result<()> {
     let timeout = match condition {
         Condition::Online => session.timeout(),
-        Condition::Drained => session.timeout_or(member::DRAIN_TIMEOUT),
+        Condition::Drained => session.timeout_or(DRAIN_TIMEOUT),
     };
     let mut params = Fields::of(target)?;
     params.set("for", condition)?;

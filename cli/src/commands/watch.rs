@@ -37,9 +37,9 @@ fn follow(
         .and_then(|first| typed::<Update>(&first))
         .map(|first| (first, true))?;
     loop {
-        if let Some(last) = next.0.events.last() {
+        if let Some(last) = next.0.last_event.or(next.0.events.last().map(|event| event.id)) {
             (params["after"], params["limit"], params["since"]) =
-                (last.id.into(), Value::Null, Value::Null);
+                (last.into(), Value::Null, Value::Null);
         }
         show(session, next.0, next.1)?;
         if session.out.is_closed() {

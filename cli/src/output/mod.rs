@@ -2,6 +2,7 @@
 
 mod columns;
 mod live;
+mod release;
 mod style;
 mod table;
 mod trees;
@@ -16,6 +17,7 @@ use lbctl_api::text::{plain, printable};
 use lbctl_api::value::ProvisioningStatus;
 use lbctl_api::{Error, Result};
 pub use live::{event_lines, rates_table};
+pub use release::{Progress, findings_text, history_table};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -111,7 +113,7 @@ impl Output {
         anstream::AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never
     }
 
-    fn write(&self, text: &str) -> Result<()> {
+    pub fn write(&self, text: &str) -> Result<()> {
         let mut stdout = anstream::stdout().lock();
         match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
@@ -175,14 +177,7 @@ impl Output {
     }
 
     pub fn changed(&self, subject: &str, done: &str, changed: bool, effect: Option<Effect>) {
-        let how = match effect {
-            None => "stored; not waiting until it is live",
-            Some(Effect::Nothing) => "nothing for the proxy to do",
-            Some(Effect::Runtime) => "live, with no reload",
-            Some(Effect::Reload) => "live, after a reload",
-            Some(Effect::Start) => "live, proxy started",
-            Some(Effect::Stop) => "proxy stopped",
-        };
+        let how = what_it_took(effect);
         self.note(&match (changed, done) {
             (true, "deleted") if effect == Some(Effect::Nothing) => format!("{subject} deleted"),
             (true, _) => format!("{subject} {done} ({how})"),
@@ -197,23 +192,66 @@ impl Output {
             let _ = writeln!(stderr, "{}", json!({"error": error}));
             return;
         }
-        let field = error.field.as_deref().filter(|_| error.problem() != error.message);
+        let field = error
+            .field
+            .as_deref()
+            .filter(|_| error.problem() != error.message && error.place.is_none());
         let message = match field.and_then(|field| Some((field, flag_for(field)?))) {
             Some((field, flag)) => format!("{field} (--{flag}): {}", error.problem()),
-            None => error.message.clone(),
+            None => placed(error),
         };
         let (bad, note) = (style::BAD.bold(), style::NOTE.bold());
         let _ = writeln!(stderr, "{bad}error:{bad:#} {}", printable(&message));
+        for detail in &error.details {
+            let _ = writeln!(stderr, "  {}", with_hint(detail));
+        }
         if let Some(hint) = &error.hint {
             let _ = writeln!(stderr, "{note}hint:{note:#} {}", printable(hint));
         }
+    }
+
+    /// Something that is no failure, but that no output format may hide.
+    pub fn warn(&self, label: &str, about: &Error) {
+        let tone = style::WARN.bold();
+        let _ = writeln!(anstream::stderr(), "{tone}{label}:{tone:#} {}", with_hint(about));
+    }
+
+    /// A file for `lbctl` to read back: YAML, unless JSON was asked for.
+    pub fn document(&self, file: &Value) -> Result<()> {
+        self.write(&match self.format {
+            Format::Json => format!("{file:#}\n"),
+            _ => serde_saphyr::to_string(file).map_err(Error::internal)?,
+        })
+    }
+}
+
+fn placed(error: &Error) -> String {
+    error.place.as_ref().map_or_else(|| error.message.clone(), |place| format!("{place}: {error}"))
+}
+
+fn with_hint(error: &Error) -> String {
+    printable(
+        &(placed(error) + &error.hint.as_ref().map(|hint| format!("; {hint}")).unwrap_or_default()),
+    )
+}
+
+fn what_it_took(effect: Option<Effect>) -> &'static str {
+    match effect {
+        None => "stored; not waiting until it is live",
+        Some(Effect::Nothing) => "nothing for the proxy to do",
+        Some(Effect::Runtime) => "live, with no reload",
+        Some(Effect::Reload) => "live, after a reload",
+        Some(Effect::Start) => "live, proxy started",
+        Some(Effect::Stop) => "proxy stopped",
     }
 }
 
 fn ids(reply: &Value) -> String {
     let items = reply.as_array().map_or(std::slice::from_ref(reply), Vec::as_slice);
     let id = |item: &Value| {
-        ["id", "host", "name"].iter().find_map(|key| Some(format!("{}\n", plain(item.get(key)?))))
+        ["id", "host", "name", "revision", "pool_id"]
+            .iter()
+            .find_map(|key| Some(format!("{}\n", plain(item.get(key)?))))
     };
     items.iter().filter_map(id).collect()
 }

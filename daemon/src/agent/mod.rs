@@ -3,11 +3,11 @@
 mod resolver;
 mod tender;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use lbctl_api::link::{Ask, Heartbeat, PluginLink};
+use lbctl_api::link::{Ask, Heartbeat, PluginLink, Ticket};
 use lbctl_api::model::{AgentState, LbId};
 use lbctl_api::value::HostName;
 use lbctl_api::{Error, Result};
@@ -23,7 +23,8 @@ const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 const RESYNC_INTERVAL: Duration = Duration::from_secs(10);
 /// How long the start waits for first reports, so that early clients see true statuses.
 const FIRST_PASS_PATIENCE: Duration = Duration::from_secs(3);
-const RECONCILE: Ask = Ask { ticket: lbctl_api::link::Ticket(0), reconcile: true, config: false };
+const RECONCILE: Ask =
+    Ask { ticket: Ticket(0), reconcile: true, config: false, cut: BTreeSet::new() };
 
 /// The agent's handle on the task that tends one load balancer.
 #[derive(Default)]
@@ -121,12 +122,18 @@ impl Agent {
             .map(|(id, _)| *id)
             .collect();
         orphans.sort();
-        let state = AgentState {
+        let mut state = AgentState {
             version: env!("CARGO_PKG_VERSION").into(),
             device_drivers: self.drivers.iter().map(|driver| driver.name().into()).collect(),
             instances: self.instances(),
             orphans,
+            ..AgentState::default()
         };
+        for driver in &self.drivers {
+            let (version, findings) = driver.checkup().await;
+            state.proxy_versions.extend(version.map(|version| (driver.name().into(), version)));
+            state.findings.extend(findings);
+        }
         self.link
             .heartbeat(Heartbeat { host: self.host.clone(), start_flag, state })
             .await

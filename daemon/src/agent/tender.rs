@@ -101,6 +101,9 @@ impl Tender {
         if ask.reconcile || Instant::now() >= self.next_reconcile {
             outcome = self.reconcile().await?;
         }
+        if let Some(device) = self.device.as_mut().filter(|_| !ask.cut.is_empty()) {
+            device.cut(&ask.cut).await;
+        }
         let (observation, config) = match &mut self.device {
             Some(device) => (device.observe().await, ask.config.then(|| device.config())),
             None => (Observation::default(), ask.config.then(String::new)),

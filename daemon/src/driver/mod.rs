@@ -2,12 +2,12 @@
 
 pub mod haproxy;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use async_trait::async_trait;
-use lbctl_api::link::{Desired, Effect, Failure, Observation};
-use lbctl_api::model::{LbId, Provider};
+use lbctl_api::link::{Desired, Effect, Failure, Forecast, Observation};
+use lbctl_api::model::{Finding, LbId, MemberId, Provider};
 use lbctl_api::value::Ip;
 
 /// For each host name among the members: its usable addresses, best first, or why it has none.
@@ -18,6 +18,9 @@ pub trait Driver: Send + Sync {
     fn name(&self) -> &'static str;
     /// The load balancers that have files or processes on this host.
     async fn existing(&self) -> io::Result<Vec<LbId>>;
+    /// The version of the proxy that is installed, and how fit the host is to run it.
+    async fn checkup(&self) -> (Option<String>, Vec<Finding>);
+
     /// Takes charge of one load balancer, adopting whatever of it already runs.
     async fn open(&self, id: LbId) -> io::Result<Box<dyn Device>>;
 }
@@ -41,6 +44,9 @@ pub trait Device: Send + Sync {
     /// Makes as much of `desired` live as it can without harming traffic.
     async fn apply(&mut self, desired: &Desired, resolved: &Resolved) -> Applied;
     async fn observe(&mut self) -> Observation;
+    /// Closes the connections that these members hold, in old workers too.
+    async fn cut(&mut self, members: &BTreeSet<MemberId>);
+
     /// Waits for a reason to look again. Safe to cancel.
     async fn signal(&mut self) -> Signal;
     /// The configuration that runs; empty if none does.
@@ -50,6 +56,6 @@ pub trait Device: Send + Sync {
 }
 
 /// The providers that this build has drivers for.
-pub fn providers() -> Vec<Provider> {
-    vec![haproxy::provider()]
+pub fn providers() -> Vec<(Provider, Forecast)> {
+    vec![(haproxy::provider(), haproxy::forecast)]
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use lbctl_api::fields::Fields;
-use lbctl_api::model::{AgentState, AgentView, Event, EventKind, LbId};
+use lbctl_api::model::{AgentState, AgentView, Event, EventKind};
 use lbctl_api::rpc::Pruned;
 use lbctl_api::text::{count, nearest};
 use lbctl_api::value::HostName;
@@ -42,9 +42,8 @@ pub fn update(txn: &mut Txn, host: &HostName, fields: Fields) -> Result<AgentRec
 pub fn delete(txn: &mut Txn, host: &HostName) -> Result<AgentRecord> {
     let agent = find(txn.state(), host)?;
     let bound: Vec<_> = txn.state().bound_to(host).collect();
-    let is_deleting =
-        |id: &LbId| txn.state().deployments.get(id).is_some_and(|found| found.deleting);
-    let hosted = bound.iter().filter(|id| !is_deleting(id)).count();
+
+    let hosted = bound.iter().filter(|id| !txn.state().is_deleting(**id)).count();
     if hosted > 0 {
         return Err(Error::conflict(format!(
             "agent {host} still hosts {}",

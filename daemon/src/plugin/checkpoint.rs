@@ -82,7 +82,7 @@ impl Checkpoint {
 impl Plugin {
     /// Takes a last report from every agent and saves it, ahead of an exit.
     pub async fn settle(&self) -> Result<()> {
-        join_all(self.state().deployments.keys().map(|id| self.refresh(*id, false))).await;
+        join_all(self.state().deployments.keys().map(|id| self.refresh(*id))).await;
         self.save_checkpoints().await
     }
 

@@ -138,6 +138,7 @@ impl Subscription {
             last_update,
         };
         let first = subscription.catch_up();
+        let first = Update { last_event: subscription.filter.after, ..first };
         Ok((subscription, first))
     }
 
@@ -240,7 +241,7 @@ impl Plugin {
             if self.live().watchers.load(Ordering::Relaxed) > 0 {
                 let (state, ask) =
                     (self.state(), Ask { ticket: self.live().ticket(), ..Ask::default() });
-                state.deployments.keys().for_each(|id| self.live().ask(&state, *id, ask));
+                state.deployments.keys().for_each(|id| self.live().ask(&state, *id, &ask));
             }
         }
     }
@@ -252,7 +253,7 @@ impl Plugin {
             .all()
             .into_iter()
             .filter(|(_, known)| known.observed_at.is_none_or(|at| at.elapsed() > TICK));
-        join_all(old.map(|(id, _)| self.refresh(id, false))).await;
+        join_all(old.map(|(id, _)| self.refresh(id))).await;
         let (_, everything) = Subscription::open(
             self.clone(),
             vec![Topic::Status, Topic::Stats],

@@ -35,6 +35,10 @@ pub struct Known {
 }
 
 impl Known {
+    pub fn failure(&self) -> Option<&Failure> {
+        self.outcomes.back()?.failure.as_ref()
+    }
+
     pub fn absorb(&mut self, report: StateReport) {
         self.ticket = self.ticket.max(report.ticket);
         let is_same =
@@ -138,8 +142,8 @@ impl Live {
     /// Takes note of changed load balancers, and wakes their agents.
     pub fn follow(&self, state: &State, ids: impl Iterator<Item = LbId> + Clone) -> Ticket {
         self.track(state, ids.clone());
-        let ask = Ask { ticket: self.ticket(), reconcile: true, config: false };
-        ids.for_each(|id| self.ask(state, id, ask));
+        let ask = Ask::reconcile(self.ticket());
+        ids.for_each(|id| self.ask(state, id, &ask));
         ask.ticket
     }
 
@@ -149,8 +153,8 @@ impl Live {
         self.follow(state, tracked.into_iter());
     }
 
-    pub fn ask(&self, state: &State, id: LbId, ask: Ask) {
-        state.agents_of(id).iter().for_each(|host| self.post(host, id, ask));
+    pub fn ask(&self, state: &State, id: LbId, ask: &Ask) {
+        state.agents_of(id).iter().for_each(|host| self.post(host, id, ask.clone()));
     }
 
     fn with_host<T>(&self, host: &HostName, action: impl FnOnce(&mut Host) -> T) -> T {
@@ -213,7 +217,7 @@ impl Live {
 
     pub fn condemn(&self, host: &HostName, orphan: LbId) {
         self.with_host(host, |host| host.pruned.insert(orphan));
-        self.post(host, orphan, Ask { ticket: self.ticket(), reconcile: true, config: false });
+        self.post(host, orphan, Ask::reconcile(self.ticket()));
     }
 
     pub fn is_condemned(&self, host: &HostName, orphan: LbId) -> bool {

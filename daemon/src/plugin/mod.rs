@@ -1,17 +1,25 @@
 //! What users want: changes, the scheduler, and what agents have reported.
 
 mod agents;
+mod apply;
+mod backup;
 mod checkpoint;
+mod conform;
+mod doctor;
 mod events;
 mod feed;
+mod history;
 mod link;
 mod live;
 mod lookup;
+mod membership;
 mod methods;
+mod plan;
 mod providers;
 mod rates;
 mod records;
 mod resources;
+mod rollout;
 mod scheduler;
 mod state;
 mod status;
@@ -21,6 +29,7 @@ mod writer;
 
 use std::sync::Arc;
 
+pub use backup::Backup;
 pub use feed::Subscription;
 use lbctl_api::Result;
 pub use methods::{Methods, Peer};
@@ -41,6 +50,15 @@ pub enum Caller {
     Daemon,
     /// A client of the Unix socket.
     Local { uid: u32, name: Option<String> },
+}
+
+impl Caller {
+    fn name(&self) -> Option<String> {
+        match self {
+            Self::Daemon => None,
+            Self::Local { uid, name } => Some(name.clone().unwrap_or_else(|| format!("uid {uid}"))),
+        }
+    }
 }
 
 pub struct Plugin {

@@ -1,15 +1,25 @@
 //! The provider registry: which driver runs a load balancer.
 
-use lbctl_api::model::Provider;
+use lbctl_api::link::{Effect, Forecast};
+use lbctl_api::model::{Provider, Tree};
 use lbctl_api::text::quoted;
 use lbctl_api::value::Text;
 use lbctl_api::{Error, Result};
 
-pub struct Providers(Vec<Provider>);
+pub struct Providers(Vec<Provider>, Vec<Forecast>);
 
 impl Providers {
-    pub fn new(providers: Vec<Provider>) -> Self {
-        Self(providers)
+    pub fn new(entries: Vec<(Provider, Forecast)>) -> Self {
+        let (providers, forecasts) = entries.into_iter().unzip();
+        Self(providers, forecasts)
+    }
+
+    /// What going from one tree to the other would take.
+    pub fn forecast(&self, before: Option<&Tree>, after: Option<&Tree>) -> Effect {
+        let name = after.or(before).map(|tree| tree.loadbalancer.spec.provider.as_str());
+        let entry =
+            self.0.iter().zip(&self.1).find(|(provider, _)| Some(provider.name.as_str()) == name);
+        entry.map(|(_, forecast)| forecast(before, after)).unwrap_or_default()
     }
 
     pub fn all(&self) -> &[Provider] {

@@ -1,10 +1,10 @@
 //! The stored records that are the plugin's own, beside the resources that users create.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use lbctl_api::model::LbId;
-use lbctl_api::rpc::AgentSettings;
-use lbctl_api::value::{HostName, RequestId, Timestamp};
+use lbctl_api::model::{LbId, MemberId, PoolId};
+use lbctl_api::rpc::{AgentSettings, Stage};
+use lbctl_api::value::{HostName, RequestId, Timestamp, Weight};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
@@ -16,6 +16,7 @@ pub mod prefix {
     pub const AGENT: &str = "agent";
     pub const REQUEST: &str = "request";
     pub const EVENT: &str = "event";
+    pub const HISTORY: &str = "history";
     pub const COUNTER: &str = "counter";
 }
 
@@ -28,6 +29,28 @@ pub struct Deployment {
     pub reloads: u64,
     /// The record stays until the agent confirms: it is the word that allows the removal.
     pub deleting: bool,
+    /// Those begun and not ended.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub rollouts: BTreeMap<PoolId, Rollout>,
+}
+
+/// All that is needed to finish a rollout or to undo it, whoever began it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rollout {
+    pub id: Uuid,
+    pub stage: Stage,
+    pub percent: u8,
+    pub before: BTreeMap<MemberId, Setting>,
+    /// The members that it ends with, and their weights then.
+    pub target: BTreeMap<MemberId, Weight>,
+}
+
+/// The fields of a member that a rollout changes.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Setting {
+    pub weight: Weight,
+    pub draining: bool,
+    pub admin_state_up: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
 use lbctl_api::model::*;
-use lbctl_api::value::{HostName, RequestId, Text};
+use lbctl_api::value::{HostName, Project, RequestId, Text};
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use super::checkpoint::Checkpoint;
+use super::history;
 use super::records::*;
 use crate::store::{Records, StoreError};
 
@@ -89,6 +90,7 @@ pub struct State {
     pub requests: OrdMap<RequestId, Arc<RequestRecord>>,
     pub requests_by_age: OrdMap<u64, RequestId>,
     pub events: OrdMap<u64, Arc<Event>>,
+    pub history: OrdMap<(LbId, u64), Arc<history::Entry>>,
     pub last_serial: u64,
 }
 
@@ -159,6 +161,10 @@ impl State {
             prefix::AGENT => drop(self.agents.insert(name.parse()?, read(value)?)),
             prefix::REQUEST => self.remember(read(value)?),
             prefix::EVENT => drop(self.events.insert(name.parse()?, read(value)?)),
+            prefix::HISTORY => {
+                let (lb, revision) = name.split_once('/').ok_or("it names no revision")?;
+                self.history.insert((lb.parse::<Uuid>()?.into(), revision.parse()?), read(value)?);
+            }
             prefix::COUNTER => self.last_serial = read(value)?,
             _ => return Err("its kind is unknown".into()),
         }
@@ -176,6 +182,26 @@ impl State {
 
     pub fn children<S: Stored, Parent>(&self, parent: Id<Parent>) -> impl Iterator<Item = &Row<S>> {
         S::table(self).children(parent.uuid())
+    }
+
+    /// Those called `name` under `parent`, or with none directly in the project.
+    pub fn siblings_named<'a, S: Stored>(
+        &'a self,
+        name: &Text,
+        parent: Option<Uuid>,
+        project: &'a Project,
+    ) -> impl Iterator<Item = &'a Row<S>> + use<'a, S> {
+        S::table(self)
+            .named(name, parent)
+            .filter(move |row| row.spec.parent() == parent && row.project_id == *project)
+    }
+
+    pub fn revision(&self, id: LbId) -> u64 {
+        self.deployments.get(&id).map_or(0, |deployment| deployment.revision)
+    }
+
+    pub fn is_deleting(&self, id: LbId) -> bool {
+        self.deployments.get(&id).is_some_and(|deployment| deployment.deleting)
     }
 
     pub fn label<S: Stored>(&self, id: Id<S>) -> String {

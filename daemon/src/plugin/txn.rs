@@ -7,7 +7,7 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 use lbctl_api::model::*;
 use lbctl_api::rules::{Check, check_tree};
-use lbctl_api::text::quoted;
+use lbctl_api::text::{quoted, shell_word};
 use lbctl_api::value::{Project, RequestId, Timestamp};
 use lbctl_api::{Error, Result};
 use serde::Serialize;
@@ -37,22 +37,25 @@ pub struct Context {
 pub struct Txn<'a> {
     pub context: &'a Context,
     pub now: Timestamp,
-    caller: Caller,
-    before: &'a State,
-    state: State,
+    /// The RPC method that asked for the change.
+    pub method: String,
+    pub(super) caller: Caller,
+    pub(super) before: &'a State,
+    pub(super) state: State,
     writes: Writes,
     /// Load balancers to wait for, and those of them that get a new revision.
-    concerned: BTreeSet<LbId>,
-    changed: BTreeSet<LbId>,
+    pub(super) concerned: BTreeSet<LbId>,
+    pub(super) changed: BTreeSet<LbId>,
     subjects: BTreeSet<Uuid>,
     /// The records written, in order.
-    touched: IndexSet<(Kind, Uuid)>,
+    pub(super) touched: IndexSet<(Kind, Uuid)>,
 }
 
 impl<'a> Txn<'a> {
     pub fn new(before: &'a State, context: &'a Context, caller: Caller) -> Self {
         Self {
             caller,
+            method: String::new(),
             touched: IndexSet::new(),
             context,
             now: Timestamp::now(),
@@ -70,17 +73,22 @@ impl<'a> Txn<'a> {
         &self.state
     }
 
-    fn write(&mut self, prefix: &str, name: impl Display, value: &impl Serialize) -> Result<()> {
+    pub(super) fn write(
+        &mut self,
+        prefix: &str,
+        name: impl Display,
+        value: &impl Serialize,
+    ) -> Result<()> {
         let bytes = serde_json::to_vec(value).map_err(Error::internal)?;
         self.writes.insert(format!("{prefix}/{name}"), Some(bytes));
         Ok(())
     }
 
-    fn erase(&mut self, prefix: &str, name: impl Display) {
+    pub(super) fn erase(&mut self, prefix: &str, name: impl Display) {
         self.writes.insert(format!("{prefix}/{name}"), None);
     }
 
-    fn next_serial(&mut self) -> Result<u64> {
+    pub(super) fn next_serial(&mut self) -> Result<u64> {
         let serial = self.state.last_serial + 1;
         self.state.last_serial = serial;
         self.write(prefix::COUNTER, "serial", &serial)?;
@@ -123,33 +131,44 @@ impl<'a> Txn<'a> {
         Ok(row)
     }
 
+    /// Creates or changes a record. Its name is left for [`Self::check_name`], so that siblings
+    /// can trade names.
+    pub fn set<S: Stored + Check>(
+        &mut self,
+        id: Id<S>,
+        project: &Project,
+        spec: S,
+    ) -> Result<Row<S>> {
+        let now = self.now;
+        let record = match self.state.get(id).cloned() {
+            Some(row) if row.spec == spec => {
+                self.concern(&row);
+                return Ok(row);
+            }
+            Some(row) => Record { spec, updated_at: now, ..Record::clone(&row) },
+            None => Record {
+                id,
+                serial: self.next_serial()?,
+                created_at: now,
+                updated_at: now,
+                ..Record::draft(project.clone(), spec)
+            },
+        };
+        record.spec.check()?;
+        self.put(record)
+    }
+
     pub fn insert<S: Stored + Check>(&mut self, project_id: Project, spec: S) -> Result<Row<S>> {
-        spec.check()?;
-        self.check_name_is_free(&project_id, &spec)?;
-        let serial = self.next_serial()?;
-        let (created_at, updated_at) = (self.now, self.now);
-        self.put(Record {
-            id: Id::random(),
-            project_id,
-            serial,
-            created_at,
-            updated_at,
-            created_revision: 0,
-            revision: 0,
-            spec,
-        })
+        let row = self.set(Id::random(), &project_id, spec)?;
+        self.check_name(&row).map(|()| row)
     }
 
     pub fn update<S: Stored + Check>(&mut self, row: &Row<S>, spec: S) -> Result<Row<S>> {
-        if spec == row.spec {
-            self.concern(row);
-            return Ok(row.clone());
+        let updated = self.set(row.id, &row.project_id, spec)?;
+        if updated.spec.name() != row.spec.name() {
+            self.check_name(&updated)?;
         }
-        spec.check()?;
-        if spec.name() != row.spec.name() {
-            self.check_name_is_free(&row.project_id, &spec)?;
-        }
-        self.put(Record { spec, updated_at: self.now, ..Record::clone(row) })
+        Ok(updated)
     }
 
     /// Changes some fields of a record.
@@ -171,10 +190,14 @@ impl<'a> Txn<'a> {
         Ok(())
     }
 
-    fn check_name_is_free<S: Stored>(&self, project: &Project, spec: &S) -> Result<()> {
-        let mut namesakes = S::table(&self.state).named(spec.name(), spec.parent());
-        if namesakes
-            .any(|other| other.spec.parent() == spec.parent() && other.project_id == *project)
+    pub fn check_name<S: Stored>(
+        &self,
+        Record { id, project_id, spec, .. }: &Record<S>,
+    ) -> Result<()> {
+        if self
+            .state
+            .siblings_named::<S>(spec.name(), spec.parent(), project_id)
+            .any(|other| other.id != *id)
         {
             return Err(Error::conflict(format!(
                 "{} {} already exists",
@@ -200,6 +223,41 @@ impl<'a> Txn<'a> {
         Ok(())
     }
 
+    /// Stores the state of a pool's rollout, or with none forgets it.
+    pub fn put_rollout(&mut self, pool: &Record<Pool>, rollout: Option<Rollout>) -> Result<()> {
+        if self.state.rollout(pool) != rollout.as_ref() {
+            self.touch(pool)?;
+            let rollouts =
+                &mut self.state.deployments.entry(pool.spec.loadbalancer_id).or_default().rollouts;
+            match rollout {
+                Some(rollout) => rollouts.insert(pool.id, rollout),
+                None => rollouts.remove(&pool.id),
+            };
+        }
+        Ok(())
+    }
+
+    /// Fails unless the change concerns one load balancer, which was at `expected` before it.
+    pub fn require_revision(&self, expected: u64) -> Result<()> {
+        let (Some(lb), 1) = (self.concerned.first(), self.concerned.len()) else {
+            let problem = format!("this change concerns {} load balancers", self.concerned.len());
+            return Err(
+                Error::invalid("if_revision", problem).hint("use it for a change to exactly one")
+            );
+        };
+        let (found, name) = (
+            self.before.revision(*lb),
+            self.state.get(*lb).or(self.before.get(*lb)).map(|lb| lb.label()),
+        );
+        if found == expected {
+            return Ok(());
+        }
+        let name = name.unwrap_or_default();
+        Err(Error::conflict(format!("load balancer {name} is at revision {found}, not {expected}"))
+            .field("if_revision")
+            .hint(format!("`lbctl history {}` shows what has changed", shell_word(&name))))
+    }
+
     /// Drops the last records of a load balancer that owns nothing and runs nowhere.
     pub fn forget(&mut self, id: LbId) {
         self.concerned.insert(id);
@@ -211,6 +269,7 @@ impl<'a> Txn<'a> {
         self.state.loadbalancers.remove(id);
         self.state.deployments.remove(&id);
         self.state.checkpoints.remove(&id);
+        self.forget_history(id);
     }
 
     pub fn put_checkpoint(&mut self, id: LbId, checkpoint: Checkpoint) -> Result<()> {
@@ -249,6 +308,17 @@ impl<'a> Txn<'a> {
         Ok(())
     }
 
+    fn has_new_binds(&self, tree: &Tree) -> bool {
+        let was = self.before.get(tree.loadbalancer.id);
+        let is_new = |listener: &Row<Listener>| {
+            self.before
+                .get(listener.id)
+                .is_none_or(|was| was.spec.protocol_port != listener.spec.protocol_port)
+        };
+        was.is_none_or(|was| !was.spec.vips().eq(tree.loadbalancer.spec.vips()))
+            || tree.listeners.iter().any(is_new)
+    }
+
     /// Validates and schedules each changed load balancer, and raises its revision.
     pub fn seal(&mut self, value: Value) -> Result<Receipt> {
         for id in self.changed.clone() {
@@ -263,26 +333,25 @@ impl<'a> Txn<'a> {
                     &tree,
                     provider,
                 )?);
-            } else if tree.listeners.iter().any(|listener| self.before.get(listener.id).is_none()) {
+            } else if self.has_new_binds(&tree) {
                 for host in &deployment.agents {
                     scheduler::check_ports_are_free(&self.state, &tree, host)?;
                 }
             }
+            deployment.rollouts.retain(|pool, _| tree.pool(*pool).is_some());
             deployment.revision += 1;
             deployment.changed_at = self.now;
             self.write(prefix::DEPLOYMENT, id, &deployment)?;
             self.state.deployments.insert(id, deployment);
         }
         let touched: Vec<_> = self.touched.drain(..).collect();
-        changes::describe(self.before, &self.state, &touched)
-            .into_iter()
-            .try_for_each(|event| self.log(event))?;
-        let revision =
-            |id| self.state.deployments.get(&id).map_or(0, |deployment| deployment.revision);
+        let events = changes::describe(self.before, &self.state, &touched);
+        self.record_history(&touched, &events)?;
+        events.into_iter().try_for_each(|event| self.log(event))?;
         Ok(Receipt {
             value,
             changed: !self.writes.is_empty(),
-            revisions: self.concerned.iter().map(|id| (*id, revision(*id))).collect(),
+            revisions: self.concerned.iter().map(|id| (*id, self.state.revision(*id))).collect(),
             subjects: std::mem::take(&mut self.subjects),
         })
     }

@@ -3,17 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use lbctl_api::link::{Ask, Effect, Outcome, Ticket};
+use lbctl_api::link::{Ask, Effect, MemberSample, Outcome, Ticket};
 use lbctl_api::model::*;
 use lbctl_api::rpc::{Condition, WaitFor};
-use lbctl_api::text::{count, shell_word, some_of};
+use lbctl_api::text::{count, shell_word};
 use lbctl_api::value::{OperatingStatus, ProvisioningStatus, Span};
 use lbctl_api::{Error, ErrorKind, Result};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Plugin;
 use super::live::Known;
-use super::state::State;
+use super::state::{Row, State};
 use super::status::{Scene, Shown};
 use super::writer::Committed;
 
@@ -87,7 +87,21 @@ impl Plugin {
     }
 
     /// Asks the agent for a new report, and says whether the last one is now current.
-    pub(super) async fn refresh(&self, id: LbId, config: bool) -> bool {
+    pub(super) async fn refresh(&self, id: LbId) -> bool {
+        self.consult(id, Ask::default()).await
+    }
+
+    pub(super) async fn require_fresh(&self, id: LbId, ask: Ask) -> Result<()> {
+        if self.consult(id, ask).await {
+            return Ok(());
+        }
+        let problem =
+            format!("the agent of load balancer {} did not answer", self.state().label(id));
+        Err(Error::new(ErrorKind::Timeout, problem).hint("see `lbctl agent list`"))
+    }
+
+    /// Whether the agent did as asked and reported.
+    pub(super) async fn consult(&self, id: LbId, ask: Ask) -> bool {
         let state = self.state();
         let (agents, Some(mut known)) = (state.agents_of(id), self.live().watch(id)) else {
             return false;
@@ -96,7 +110,7 @@ impl Plugin {
             return agents.is_empty();
         }
         let ticket = self.live().ticket();
-        self.live().ask(&state, id, Ask { ticket, reconcile: false, config });
+        self.live().ask(&state, id, &Ask { ticket, ..ask });
         timeout(SAMPLE_PATIENCE, known.wait_for(|known| known.ticket >= ticket))
             .await
             .is_ok_and(|seen| seen.is_ok())
@@ -109,7 +123,7 @@ impl Plugin {
             let state = self.state();
             let lb = state.get(id).and_then(|record| S::loadbalancer(record, &state));
             let is_current = match lb {
-                Some(lb) => self.refresh(lb, false).await,
+                Some(lb) => self.refresh(lb).await,
                 None => false,
             };
             let state = self.state();
@@ -128,8 +142,17 @@ impl Plugin {
                     record.title(),
                     wanted.condition
                 );
-                return Err(Error::new(ErrorKind::Timeout, problem)
-                    .hint("see `lbctl status`, or raise --timeout"));
+                let waiting = S::members(&state, record).into_iter().filter(|member| {
+                    wanted.condition == Condition::Online && !scene.is_online(member)
+                });
+                let details = waiting
+                    .map(|member| Error::new(ErrorKind::Timeout, describe(&scene.view(&member))))
+                    .collect();
+                return Err(Error {
+                    details,
+                    ..Error::new(ErrorKind::Timeout, problem)
+                        .hint("see `lbctl status`, or raise --timeout")
+                });
             }
             // A pushed change of health ends the pause early.
             if let Some(mut known) = lb.and_then(|lb| self.live().watch(lb)) {
@@ -143,6 +166,11 @@ impl Plugin {
 
 /// A resource that `wait` can watch.
 pub trait Awaited: Shown {
+    /// The members under it, which a timeout lists.
+    fn members(_: &State, _: &Record<Self>) -> Vec<Row<Member>> {
+        Vec::new()
+    }
+
     /// What keeps the condition from holding, if anything.
     fn obstacle(
         scene: &Scene,
@@ -163,11 +191,13 @@ fn only_online(wanted: &WaitFor) -> Result<()> {
 
 fn describe(member: &View<Member>) -> String {
     let reason = member.status_reason.as_deref().filter(|reason| *reason != member.state());
+    let check = member.detail.last_check.as_deref().filter(|check| Some(*check) != reason);
     format!(
-        "{} is {}{}",
+        "{} is {}{}{}",
         member.label(),
         member.state(),
-        reason.map(|why| format!(" ({why})")).unwrap_or_default()
+        reason.map(|why| format!(" ({why})")).unwrap_or_default(),
+        check.map(|check| format!("; last check: {check}")).unwrap_or_default()
     )
 }
 
@@ -183,9 +213,7 @@ impl Awaited for Member {
                 .hint("wait for its pool"));
         }
         let view = scene.view(member);
-        let held = scene
-            .sample(member.id)
-            .map_or(0, |sample| sample.traffic.active_connections.max(sample.lingering));
+        let held = scene.sample(member.id).map_or(0, MemberSample::held);
         Ok(match wanted.condition {
             _ if view.provisioning_status != ProvisioningStatus::Active => view.status_reason,
             Condition::Online => (!view.detail.online).then(|| describe(&view)),
@@ -205,6 +233,10 @@ impl Awaited for Member {
 }
 
 impl Awaited for Pool {
+    fn members(state: &State, pool: &Record<Self>) -> Vec<Row<Member>> {
+        state.children(pool.id).cloned().collect()
+    }
+
     fn obstacle(
         scene: &Scene,
         state: &State,
@@ -212,19 +244,18 @@ impl Awaited for Pool {
         wanted: &WaitFor,
     ) -> Result<Option<String>> {
         only_online(wanted)?;
-        let (online, others): (Vec<_>, Vec<_>) =
-            state.children(pool.id).partition(|member| scene.is_online(member));
+        let online = state.children(pool.id).filter(|member| scene.is_online(member)).count();
         let needed = wanted.min.unwrap_or(1);
-        Ok((online.len() < needed).then(|| {
-            let others = some_of(others.iter().map(|member| describe(&scene.view(member))));
-            let tally =
-                format!("{} of the {} needed online", online.len(), count(needed, "member"));
-            if others.is_empty() { tally } else { format!("{tally}; {others}") }
-        }))
+        Ok((online < needed)
+            .then(|| format!("{online} of the {} needed online", count(needed, "member"))))
     }
 }
 
 impl Awaited for LoadBalancer {
+    fn members(state: &State, lb: &Record<Self>) -> Vec<Row<Member>> {
+        state.children(lb.id).flat_map(|pool| Pool::members(state, pool)).collect()
+    }
+
     fn obstacle(
         scene: &Scene,
         state: &State,

@@ -8,7 +8,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lbctl_api::paths::ShortPath;
+use lbctl_api::text::quoted;
 use lbctl_api::{Error, Result};
+use nix::unistd::Group;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::Semaphore;
 
@@ -25,7 +27,19 @@ pub struct Socket {
 
 impl Socket {
     /// Clients that connect before [`Self::serve`] wait in the backlog.
-    pub async fn bind(path: &Path) -> Result<Self> {
+    pub async fn bind(path: &Path, group: Option<&str>) -> Result<Self> {
+        let group = group.map(|name| {
+            let missing = || {
+                Error::invalid("socket_group", format!("there is no group {}", quoted(name)))
+                    .hint("create it with `groupadd --system`")
+            };
+            Group::from_name(name)
+                .ok()
+                .flatten()
+                .map(|group| group.gid.as_raw())
+                .ok_or_else(missing)
+        });
+        let group = group.transpose()?;
         let failed = |error: io::Error| {
             Error::internal(format!("cannot listen on {}: {error}", path.display()))
                 .hint("choose another path with --socket")
@@ -48,6 +62,7 @@ impl Socket {
         // No client can connect before `listen`, so none gets in under the umask's mode.
         let socket = tokio::net::UnixSocket::new_stream().map_err(failed)?;
         socket.bind(&short).map_err(failed)?;
+        std::os::unix::fs::lchown(path, None, group).map_err(failed)?;
         fs::set_permissions(path, Permissions::from_mode(0o660)).map_err(failed)?;
         Ok(Self { listener: socket.listen(1024).map_err(failed)?, path: path.to_owned() })
     }

@@ -41,7 +41,7 @@ impl From<StoreError> for lbctl_api::Error {
         let hint = match &error {
             StoreError::Newer { .. } => "run the newer lbd that wrote it",
             StoreError::Damaged(_) => {
-                "put back a good copy of the state directory's `store`, or move it aside to start \
+                "run `lbd restore` with a backup, or move the state directory's `store` aside to start \
                  empty; running load balancers keep serving either way"
             }
             StoreError::Locked(_) => "stop the other lbd, or give this one its own --state-dir",

@@ -156,6 +156,13 @@ impl Lbd {
         self.command().arg("stop").output().unwrap().into()
     }
 
+    /// Ends everything and deletes the state directory.
+    pub fn wipe(&mut self) {
+        self.kill();
+        self.stop().succeeded();
+        fs::remove_dir_all(&self.state).unwrap();
+    }
+
     pub fn log(&self) -> String {
         fs::read_to_string(self.dir.path().join("lbd.log")).unwrap_or_default()
     }
@@ -166,12 +173,37 @@ impl Lbd {
             .env("LBCTL_SOCKET", &self.socket)
             .env_remove("NO_COLOR")
             .env_remove("CLICOLOR_FORCE")
+            .current_dir(&self.dir)
             .stdin(Stdio::null());
         command
     }
 
     pub fn run_args(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Ran {
         self.lbctl().args(args).output().unwrap().into()
+    }
+
+    /// Writes a file in this test's directory, which is where `lbctl` runs.
+    pub fn write(&self, name: &str, text: &str) {
+        fs::write(self.dir.path().join(name), text).unwrap();
+    }
+
+    /// Starts `lbctl` and leaves it running.
+    pub fn spawn(&self, line: &str) -> Owned {
+        Owned(self.lbctl().args(line.split_whitespace()).stdout(Stdio::null()).spawn().unwrap())
+    }
+
+    /// A program that finds `lbctl` in its PATH, and this daemon by its socket.
+    pub fn program(&self, name: &str) -> Command {
+        let built = std::path::Path::new(LBCTL).parent().unwrap().display();
+        let mut command = Command::new(name);
+        command.env("PATH", format!("{built}:{}:/usr/sbin", std::env::var("PATH").unwrap()));
+        command.env("LBCTL_SOCKET", &self.socket).env("HOME", self.dir.path()).env("no_proxy", "*");
+        command.current_dir(&self.dir).stdin(Stdio::null());
+        command
+    }
+
+    pub fn bash(&self, script: &str) -> Ran {
+        self.program("bash").args(["-euo", "pipefail", "-c", script]).output().unwrap().into()
     }
 
     /// Runs `lbctl` with the words of `line`.

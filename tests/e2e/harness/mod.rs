@@ -41,6 +41,23 @@ pub fn eventually<T: PartialEq<E> + Debug, E: Debug>(expected: E, mut probe: imp
 /// Kills its process when dropped.
 pub struct Owned(pub Child);
 
+impl Owned {
+    pub fn has_exited(&mut self) -> bool {
+        self.0.try_wait().unwrap().is_some()
+    }
+
+    #[track_caller]
+    pub fn exit_code(mut self) -> i32 {
+        eventually(true, || self.has_exited());
+        self.0.wait().unwrap().code().unwrap()
+    }
+}
+
+/// A file of the repository.
+pub fn source(path: &str) -> String {
+    std::fs::read_to_string(format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+}
+
 impl Drop for Owned {
     fn drop(&mut self) {
         let _ = self.0.kill();

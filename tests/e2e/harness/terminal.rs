@@ -16,12 +16,16 @@ pub struct Terminal {
 
 impl Terminal {
     pub fn open(lbd: &Lbd, line: &str) -> Self {
+        Self::run(lbd.program(LBCTL).args(line.split(' ')))
+    }
+
+    pub fn run(program: &std::process::Command) -> Self {
         let (rows, cols) = (30, 120);
         let pty =
             native_pty_system().openpty(PtySize { rows, cols, ..PtySize::default() }).unwrap();
-        let mut command = CommandBuilder::new(LBCTL);
-        command.args(line.split(' '));
-        command.env("LBCTL_SOCKET", &lbd.socket);
+        let mut command = CommandBuilder::new(program.get_program());
+        command.args(program.get_args());
+        program.get_envs().for_each(|(name, value)| command.env(name, value.unwrap()));
         command.env("TERM", "xterm");
         let parser = Arc::new(Mutex::new(vt100::Parser::new(
             rows.try_into().unwrap(),

@@ -1,5 +1,6 @@
 //! Finds HAProxy and checks that it is new enough.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
@@ -12,8 +13,11 @@ const INSTALL: &str = "install HAProxy 2.6 or later with `sudo apt-get install h
                        Ubuntu 24.04 or later; on older ones see https://haproxy.debian.net), or name \
                        it with --haproxy PATH";
 
-/// An absolute path, because the master executes itself again by that name on each reload.
-pub async fn locate(given: Option<&Path>) -> Result<PathBuf> {
+fn failed(problem: String) -> Error {
+    Error::internal(problem).hint(INSTALL)
+}
+
+pub fn locate(given: Option<&Path>) -> Result<PathBuf> {
     let name = given.unwrap_or(Path::new("haproxy"));
     let path = std::env::var_os("PATH").unwrap_or_default();
     // A plain user's PATH often lacks the directories that HAProxy is installed in.
@@ -23,17 +27,63 @@ pub async fn locate(given: Option<&Path>) -> Result<PathBuf> {
         1 => directories.map(|directory| directory.join(name)).find(|path| path.is_file()),
         _ => Some(name.to_owned()).filter(|path| path.is_file()),
     };
-    let failed = |problem: String| Error::internal(problem).hint(INSTALL);
-    let binary = found.and_then(|path| std::path::absolute(path).ok());
-    let binary = binary.ok_or_else(|| failed(format!("cannot find {}", name.display())))?;
-    let asked = Command::new(&binary).arg("-v").stdin(Stdio::null()).kill_on_drop(true).output();
+    found
+        .and_then(|path| std::path::absolute(path).ok())
+        .ok_or_else(|| failed(format!("cannot find {}", name.display())))
+}
+
+/// A master executes itself again by the name that it was started with. With this link as that
+/// name, a reload moves it to whichever HAProxy the daemon now has.
+pub fn link(binary: &Path, root: &Path) -> std::io::Result<PathBuf> {
+    let (link, draft) = (root.join("haproxy"), root.join("haproxy.new"));
+    if std::fs::read_link(&link).ok().as_deref() != Some(binary) {
+        let _ = std::fs::remove_file(&draft);
+        std::os::unix::fs::symlink(binary, &draft)?;
+        std::fs::rename(draft, &link)?;
+    }
+    Ok(link)
+}
+
+/// The version on disk, which is asked for again whenever the file changes.
+pub struct Installed {
+    file: Option<(u64, i64, i64)>,
+    version: Result<String>,
+}
+
+impl Installed {
+    pub async fn new(binary: &Path) -> Result<Self> {
+        let mut installed =
+            Self { file: None, version: Err(failed(format!("cannot find {}", binary.display()))) };
+        installed.version(binary).await.map(|_| installed)
+    }
+
+    pub async fn version(&mut self, binary: &Path) -> Result<String> {
+        let file = tokio::fs::metadata(binary)
+            .await
+            .ok()
+            .map(|file| (file.ino(), file.ctime(), file.ctime_nsec()));
+        if std::mem::replace(&mut self.file, file) != file {
+            self.version = ask_version(binary).await;
+        }
+        self.version.clone()
+    }
+}
+
+async fn ask_version(binary: &Path) -> Result<String> {
+    let asked = Command::new(binary).arg("-v").stdin(Stdio::null()).kill_on_drop(true).output();
     let output = tokio::time::timeout(Duration::from_secs(10), asked)
         .await
         .unwrap_or_else(|late| Err(late.into()));
     let output =
         output.map_err(|error| failed(format!("cannot run {}: {error}", binary.display())))?;
-    match version(&String::from_utf8_lossy(&output.stdout)) {
-        Some(version) if version >= OLDEST => Ok(binary),
+    let banner = String::from_utf8_lossy(&output.stdout);
+    match version(&banner) {
+        Some(version) if version >= OLDEST => Ok(banner
+            .split_whitespace()
+            .skip_while(|word| *word != "version")
+            .nth(1)
+            .unwrap_or_default()
+            .into()),
         Some((major, minor)) => Err(failed(format!(
             "{} is HAProxy {major}.{minor}, which is too old",
             binary.display()

@@ -247,8 +247,13 @@ impl HaproxyDevice {
     async fn launch(&mut self, next: Deployed, starting: &Healths) -> io::Result<()> {
         let host = self.host.clone();
         let _turn = host.starts.acquire().await.map_err(io::Error::other)?;
+        if tokio::fs::symlink_metadata(&host.link).await.is_err() {
+            tokio::fs::symlink(&host.binary, &host.link).await.or_else(|error| {
+                if error.kind() == io::ErrorKind::AlreadyExists { Ok(()) } else { Err(error) }
+            })?;
+        }
         let (log, offset) = self.dir.open_log().await?;
-        let spawned = process::spawn(&host.binary, &self.dir.path, log, host.privileges);
+        let spawned = process::spawn(&host.link, &self.dir.path, log, host.privileges);
         self.master = Some(spawned.map_err(|error| {
             io::Error::other(format!("cannot run {}: {error}", host.binary.display()))
         })?);

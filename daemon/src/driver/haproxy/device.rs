@@ -44,6 +44,8 @@ pub struct Journal {
 pub struct Worker {
     pub identity: Identity,
     pub generation: Option<Uuid>,
+    /// Its version, and the most connections that it can hold.
+    pub build: Option<(String, u64)>,
     /// None for an old worker that can be reached only through the master.
     pub session: Option<Session>,
 }
@@ -170,7 +172,7 @@ impl Device for HaproxyDevice {
         self.finish_interrupted().await;
 
         let good = self.good();
-        let built = Shape::new(desired, self.host.tuning)
+        let built = Shape::new(tree, desired.reloads, self.host.tuning)
             .map(|shape| Proxy::new(shape, tree, resolved, good.as_deref()));
         let (wanted, unplaced) = built.unzip();
         let result = match &wanted {
@@ -209,6 +211,10 @@ impl Device for HaproxyDevice {
 
     async fn observe(&mut self) -> Observation {
         self.look().await
+    }
+
+    async fn cut(&mut self, members: &BTreeSet<MemberId>) {
+        self.cut_connections(members).await;
     }
 
     async fn signal(&mut self) -> Signal {

@@ -4,6 +4,7 @@
 
 mod account;
 mod binary;
+mod checkup;
 mod deploy;
 mod device;
 mod ledger;
@@ -26,7 +27,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
-use lbctl_api::model::{LbId, Provider};
+use lbctl_api::model::{Finding, LbId, Provider};
 use lbctl_api::value::{ListenerProtocol, MonitorType, PoolProtocol, Span};
 use lbctl_api::{Error, Result};
 use tokio::sync::Semaphore;
@@ -34,8 +35,10 @@ use tokio::sync::Semaphore;
 use super::{Device, Driver};
 use crate::sync::lock;
 use account::{Account, Privileges};
+use binary::Installed;
 use device::HaproxyDevice;
 use model::Tuning;
+pub use plan::forecast;
 use process::Found;
 use rundir::RunDir;
 
@@ -68,6 +71,8 @@ pub struct Options {
 /// What all load balancers on this host share.
 struct Host {
     binary: PathBuf,
+    /// What masters are started by, and so what they execute again on a reload.
+    link: PathBuf,
     root: PathBuf,
     privileges: Privileges,
     tuning: Tuning,
@@ -79,15 +84,19 @@ pub struct Haproxy {
     host: Arc<Host>,
     /// What the scan at start found, so that adopting each load balancer needs no scan of its own.
     found: Mutex<HashMap<LbId, Vec<Found>>>,
+    installed: tokio::sync::Mutex<Installed>,
 }
 
 impl Haproxy {
     /// `state_dir` must be canonical: its path is how processes are recognised.
     pub async fn new(state_dir: &Path, options: Options) -> Result<Self> {
-        let binary = binary::locate(options.binary.as_deref()).await?;
+        let binary = binary::locate(options.binary.as_deref())?;
+        let installed = Installed::new(&binary).await?;
         let root = state_dir.join(NAME);
         let account = Account::for_proxies(options.user.as_deref())?;
-        let privileges = Privileges::prepare(account, &root, &binary).map_err(|error| {
+        let prepared = Privileges::prepare(account, &root, &binary)
+            .and_then(|privileges| Ok((privileges, binary::link(&binary, &root)?)));
+        let (privileges, link) = prepared.map_err(|error| {
             Error::internal(format!("cannot prepare {}: {error}", root.display()))
         })?;
         let tuning = Tuning {
@@ -95,8 +104,8 @@ impl Haproxy {
             old_worker_lifetime_ms: options.old_worker_lifetime.millis(),
             account,
         };
-        let host = Host { binary, root, privileges, tuning, starts: Semaphore::new(8) };
-        Ok(Self { host: Arc::new(host), found: Mutex::default() })
+        let host = Host { binary, link, root, privileges, tuning, starts: Semaphore::new(8) };
+        Ok(Self { host: Arc::new(host), found: Mutex::default(), installed: installed.into() })
     }
 }
 
@@ -114,6 +123,11 @@ impl Driver for Haproxy {
         let ids = found.keys().copied().collect();
         *lock(&self.found) = found;
         Ok(ids)
+    }
+
+    async fn checkup(&self) -> (Option<String>, Vec<Finding>) {
+        let version = self.installed.lock().await.version(&self.host.binary).await;
+        (version.clone().ok(), checkup::findings(self.host.clone(), version).await)
     }
 
     async fn open(&self, id: LbId) -> io::Result<Box<dyn Device>> {

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 
-use lbctl_api::link::Desired;
 use lbctl_api::model::*;
 use lbctl_api::rules::check_no_loop;
 use lbctl_api::value::*;
@@ -184,7 +183,7 @@ impl Check {
 
 impl Shape {
     /// None when no listener is enabled, so that nothing should run.
-    pub fn new(Desired { tree, reloads, .. }: &Desired, tuning: Tuning) -> Option<Self> {
+    pub fn new(tree: &Tree, reloads: u64, tuning: Tuning) -> Option<Self> {
         let lb = &tree.loadbalancer.spec;
         let pools = tree.pools.iter().filter(|branch| branch.pool.spec.admin_state_up);
         let backends: BTreeMap<_, _> =
@@ -218,7 +217,7 @@ impl Shape {
             .filter(|listener| lb.admin_state_up && listener.spec.admin_state_up);
         let frontends: BTreeMap<_, _> =
             listeners.map(|listener| (listener.id, frontend(&listener.spec))).collect();
-        (!frontends.is_empty()).then_some(Self { tuning, reloads: *reloads, frontends, backends })
+        (!frontends.is_empty()).then_some(Self { tuning, reloads, frontends, backends })
     }
 
     pub fn binds(&self) -> impl Iterator<Item = SocketAddr> {

@@ -1,6 +1,6 @@
 //! Samples every worker, and turns what they say into health and totals.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 use std::time::Duration;
 
@@ -13,10 +13,12 @@ use super::device::{Condition, HaproxyDevice, Worker};
 use super::ledger::WHOLE;
 use super::model::Check;
 use super::process::Identity;
-use super::rundir::{ADMIN_SOCKET, LEDGER, MASTER_SOCKET};
+use super::rundir::{ADMIN_SOCKET, LEDGER, MASTER_SOCKET, RunDir};
 use super::runtime::{Family, Session, ask_master};
 use super::stats::{self, Row, Subject};
 
+/// Shorter gaps come with every restart.
+const TELLING_SILENCE: Duration = Duration::from_secs(3);
 /// HAProxy before 2.9 can crash deleting a server that a request has only just been given.
 const DELETE_DELAY: Duration = Duration::from_secs(1);
 
@@ -59,7 +61,47 @@ fn condition(
     Condition { health, last_check: described.or_else(|| before?.last_check.clone()) }
 }
 
+impl Worker {
+    async fn ask(&mut self, dir: &RunDir, line: &str) -> io::Result<String> {
+        match &mut self.session {
+            Some(session) => session.ask(line).await,
+            None => {
+                ask_master(
+                    &dir.path.join(MASTER_SOCKET),
+                    &format!("@!{} {line}", self.identity.pid),
+                )
+                .await
+            }
+        }
+    }
+}
+
+/// The handle of each stream in `show sess` that one of `members` serves.
+fn streams_to<'a>(
+    sessions: &'a str,
+    members: &BTreeSet<MemberId>,
+) -> impl Iterator<Item = &'a str> {
+    sessions.lines().filter_map(|line| {
+        let server: Uuid =
+            line.split_whitespace().find_map(|word| word.strip_prefix("srv="))?.parse().ok()?;
+        Some(line.split_once(':')?.0).filter(|_| members.contains(&server.into()))
+    })
+}
+
 impl HaproxyDevice {
+    /// Stream by stream, because an old worker refuses `shutdown sessions server`.
+    pub(super) async fn cut_connections(&mut self, members: &BTreeSet<MemberId>) {
+        let _ = self.connect().await;
+        for worker in self.worker.iter_mut().chain(&mut self.old_workers) {
+            let sessions = worker.ask(&self.dir, "show sess").await.unwrap_or_default();
+            for stream in streams_to(&sessions, members) {
+                if worker.ask(&self.dir, &format!("shutdown session {stream}")).await.is_err() {
+                    break;
+                }
+            }
+        }
+    }
+
     pub(super) fn session(&mut self) -> Option<&mut Session> {
         self.worker.as_mut()?.session.as_mut()
     }
@@ -78,8 +120,12 @@ impl HaproxyDevice {
             let info = session.info().await?;
             let identity = Identity::of(info.pid).await.filter(|_| !info.stopping);
             let identity = identity.ok_or_else(|| io::Error::other("the worker is leaving"))?;
-            self.worker =
-                Some(Worker { identity, generation: info.generation, session: Some(session) });
+            self.worker = Some(Worker {
+                identity,
+                generation: info.generation,
+                build: info.build,
+                session: Some(session),
+            });
         }
         self.session().ok_or_else(|| io::ErrorKind::NotConnected.into())
     }
@@ -91,6 +137,7 @@ impl HaproxyDevice {
             let worker = Identity::of(pid).await.map(|identity| Worker {
                 identity,
                 generation: None,
+                build: None,
                 session: None,
             });
             self.old_workers.extend(worker);
@@ -109,16 +156,7 @@ impl HaproxyDevice {
     async fn sample_old(&mut self) -> Vec<Vec<Row>> {
         let mut samples = Vec::new();
         for mut worker in std::mem::take(&mut self.old_workers) {
-            let reply = match &mut worker.session {
-                Some(session) => session.ask("show stat").await,
-                None => {
-                    ask_master(
-                        &self.dir.path.join(MASTER_SOCKET),
-                        &format!("@!{} show stat", worker.identity.pid),
-                    )
-                    .await
-                }
-            };
+            let reply = worker.ask(&self.dir, "show stat").await;
             let Ok(rows) = reply.and_then(|reply| stats::parse(reply.trim())) else {
                 if worker.identity.is_alive().await {
                     self.old_workers.push(Worker { session: None, ..worker });
@@ -205,13 +243,13 @@ impl HaproxyDevice {
         while self.announcements.try_recv(&mut [0; 1]).is_ok() {}
         let mut current = None;
         if self.is_running() {
+            let asked = Instant::now();
             current = self
                 .sample_current()
                 .await
                 .inspect_err(|error| tracing::debug!(%error, "no sample"))
                 .ok();
-            self.silent_since =
-                current.is_none().then(|| self.silent_since.unwrap_or_else(Instant::now));
+            self.silent_since = current.is_none().then(|| self.silent_since.unwrap_or(asked));
             // Opening the log is what keeps it short.
             let _ = self.dir.open_log().await;
         } else {
@@ -239,9 +277,14 @@ impl HaproxyDevice {
             counters: self.ledger.total(id),
             ..gauges.get(&id).copied().unwrap_or_default()
         };
+        let (proxy_version, capacity) =
+            self.worker.as_ref().and_then(|worker| worker.build.clone()).unzip();
         let mut seen = Observation {
             running: self.is_running(),
+            silent: self.silent_since.is_some_and(|since| since.elapsed() > TELLING_SILENCE),
             old_workers: old.len(),
+            proxy_version,
+            capacity,
             ledger: self.ledger.id,
             total: traffic(WHOLE),
             ..Observation::default()

@@ -1,12 +1,13 @@
 //! Decides how to get from what runs to what should: nothing, runtime commands or a reload.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
-use lbctl_api::link::Health;
-use lbctl_api::model::{MemberId, PoolId};
+use lbctl_api::link::{Effect, Health};
+use lbctl_api::model::{MemberId, PoolId, Tree};
 use lbctl_api::value::{PersistenceType, Weight};
 
-use super::model::{Proxy, Server};
+use super::model::{Proxy, Server, Shape, Tuning};
 use super::render::server_options;
 use super::runtime::Command;
 
@@ -40,6 +41,29 @@ pub fn plan(running: &Proxy, wanted: &Proxy) -> Plan {
         Plan::Runtime
     } else {
         Plan::Nothing
+    }
+}
+
+pub fn forecast(before: Option<&Tree>, after: Option<&Tree>) -> Effect {
+    // Neither the host's settings nor what a name resolves to bears on the kind of plan.
+    let tuning = Tuning { threads: 1, old_worker_lifetime_ms: 0, account: None };
+    let proxy = |tree: &Tree| {
+        let anywhere = Ok(vec![IpAddr::from([192, 0, 2, 1]).into()]);
+        let resolved = tree
+            .members()
+            .map(|member| (member.spec.address.to_string(), anywhere.clone()))
+            .collect();
+        Some(Proxy::new(Shape::new(tree, 0, tuning)?, tree, &resolved, None).0)
+    };
+    match (before.and_then(proxy), after.and_then(proxy)) {
+        (None, None) => Effect::Nothing,
+        (None, Some(_)) => Effect::Start,
+        (Some(_), None) => Effect::Stop,
+        (Some(running), Some(wanted)) => match plan(&running, &wanted) {
+            Plan::Nothing => Effect::Nothing,
+            Plan::Runtime => Effect::Runtime,
+            Plan::Reload => Effect::Reload,
+        },
     }
 }
 

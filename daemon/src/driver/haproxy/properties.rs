@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use lbctl_api::link::{Desired, Health, Ticket};
+use lbctl_api::link::Health;
 use lbctl_api::model::*;
 use lbctl_api::rules::{Check, check_tree};
 use lbctl_api::value::*;
@@ -37,11 +37,9 @@ fn record<S: Spec>(serial: u64, fields: Value) -> Arc<Record<S>> {
 }
 
 fn proxy(tree: Tree) -> Option<Proxy> {
-    let desired =
-        Desired { ticket: Ticket(0), revision: 1, driver: super::NAME.into(), reloads: 0, tree };
     let shape =
-        Shape::new(&desired, Tuning { threads: 2, old_worker_lifetime_ms: 60_000, account: None })?;
-    Some(Proxy::new(shape, &desired.tree, &Resolved::new(), None).0)
+        Shape::new(&tree, 0, Tuning { threads: 2, old_worker_lifetime_ms: 60_000, account: None })?;
+    Some(Proxy::new(shape, &tree, &Resolved::new(), None).0)
 }
 
 /// One HTTP listener, and a monitored pool of two members.
@@ -183,10 +181,7 @@ fn any_proxy() -> impl Strategy<Value = Proxy> {
 
 fn haproxy() -> std::path::PathBuf {
     let given = std::env::var_os("LBCTL_TEST_HAPROXY").map(std::path::PathBuf::from);
-    tokio::runtime::Runtime::new()
-        .unwrap()
-        .block_on(super::binary::locate(given.as_deref()))
-        .unwrap()
+    super::binary::locate(given.as_deref()).unwrap()
 }
 
 proptest! {

@@ -96,6 +96,9 @@ impl Session {
             pid: pid.ok_or_else(|| io::Error::other("`show info` gave no pid"))?,
             generation: field("description:").and_then(|text| text.parse().ok()),
             stopping: field("Stopping:") == Some("1"),
+            build: field("Version:")
+                .map(String::from)
+                .zip(field("Maxconn:").and_then(|most| most.parse().ok())),
         })
     }
 }
@@ -104,6 +107,7 @@ pub struct Info {
     pub pid: i32,
     pub generation: Option<uuid::Uuid>,
     pub stopping: bool,
+    pub build: Option<(String, u64)>,
 }
 
 /// One command to the master, which answers when the sending side closes.

@@ -57,6 +57,8 @@ struct Columns<'a> {
     bout: Option<u64>,
     ereq: Option<u64>,
     econ: Option<u64>,
+    wretr: Option<u64>,
+    wredis: Option<u64>,
     eresp: Option<u64>,
     chkfail: Option<u64>,
     req_tot: Option<u64>,
@@ -88,6 +90,12 @@ fn row(columns: &Columns) -> Option<Row> {
         server => Subject::Member(server.parse::<Uuid>().ok()?.into()),
     };
     let number = |column: Option<u64>| column.unwrap_or(0);
+    // A retry hides a refused connection from the client, but the member still failed it.
+    let retried = if let Subject::Member(_) = subject {
+        number(columns.wretr).saturating_add(number(columns.wredis))
+    } else {
+        0
+    };
     // A star marks a check in progress; the result after it is the previous one.
     let outcome = columns.check_status.trim_start_matches("* ");
     Some(Row {
@@ -109,7 +117,7 @@ fn row(columns: &Columns) -> Option<Row> {
                 bytes_in: number(columns.bin),
                 bytes_out: number(columns.bout),
                 request_errors: number(columns.ereq),
-                connection_errors: number(columns.econ),
+                connection_errors: number(columns.econ).saturating_add(retried),
                 response_errors: number(columns.eresp),
                 failed_checks: number(columns.chkfail),
                 responses_2xx: number(columns.hrsp_2xx),

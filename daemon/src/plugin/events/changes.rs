@@ -2,7 +2,8 @@
 
 use lbctl_api::fields::Fields;
 use lbctl_api::model::*;
-use lbctl_api::text::{count, plain};
+use lbctl_api::rpc::FieldChange;
+use lbctl_api::text::{count, cut, plain};
 use serde_json::Value;
 use uuid::Uuid;
 
@@ -88,6 +89,14 @@ fn monitor_of<S: Stored>(before: &State, after: &State, touched: &Record<S>) -> 
 
 /// `weight 1 → 5, backup false → true`
 pub fn differences<T: serde::Serialize>(states: [&State; 2], specs: [&T; 2]) -> String {
+    let parts: Vec<_> = changed_fields(states, specs).iter().map(FieldChange::to_string).collect();
+    parts.join(", ")
+}
+
+pub fn changed_fields<T: serde::Serialize>(
+    states: [&State; 2],
+    specs: [&T; 2],
+) -> Vec<FieldChange> {
     let [old, new] = specs.map(|spec| Fields::of(spec).unwrap_or_default().0);
     let shown = |state: &State, name: &str, value: &Value| {
         let id = value.as_str().and_then(|text| text.parse::<Uuid>().ok());
@@ -95,12 +104,16 @@ pub fn differences<T: serde::Serialize>(states: [&State; 2], specs: [&T; 2]) -> 
             ("default_pool_id", Some(id), _) => state.label::<Pool>(id.into()),
             ("healthmonitor_id", Some(id), _) => state.label::<Monitor>(id.into()),
             (.., text) if text.is_empty() => "none".to_owned(),
-            (.., text) => text.chars().take(80).collect(),
+            ("delay" | "timeout", _, text) => text + "s",
+            (.., text) if name.starts_with("timeout_") => text + "ms",
+            (.., text) => cut(&text, 200),
         }
     };
     let changed = old.iter().zip(new.values()).filter(|((_, was), is)| was != is);
-    let parts = changed.map(|((name, was), is)| {
-        format!("{name} {} → {}", shown(states[0], name, was), shown(states[1], name, is))
+    let parts = changed.map(|((name, was), is)| FieldChange {
+        field: name.clone(),
+        from: Some(shown(states[0], name, was)),
+        to: shown(states[1], name, is),
     });
-    parts.collect::<Vec<_>>().join(", ")
+    parts.collect()
 }

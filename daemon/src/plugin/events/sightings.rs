@@ -47,6 +47,18 @@ fn news(state: &State, known: &Known, report: &StateReport) -> Vec<Event> {
     let deployed = report.outcome.as_ref().and_then(|outcome| deploy(known, outcome));
     let mut events: Vec<_> =
         deployed.map(|(kind, message)| about(state, lb, kind, message)).into_iter().collect();
+    match (known.observation.as_ref().is_some_and(|was| was.silent), report.observation.silent) {
+        (false, true) => events.push(about(
+            state,
+            lb,
+            EventKind::ProxySilent,
+            "the proxy has stopped answering".into(),
+        )),
+        (true, false) if report.observation.running => {
+            events.push(about(state, lb, EventKind::ProxyBack, "the proxy answers again".into()))
+        }
+        _ => {}
+    }
     let was_held = |id| {
         known
             .observation

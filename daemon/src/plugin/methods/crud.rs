@@ -1,11 +1,12 @@
 //! The methods that every resource has, written once.
 
-use lbctl_api::Result;
 use lbctl_api::fields::Fields;
 use lbctl_api::model::*;
 use lbctl_api::rpc::*;
+use lbctl_api::{ErrorKind, Result};
 
 use super::registry::{Call, Methods, Params, optional_params, params};
+use crate::plugin::Caller;
 use crate::plugin::lookup::{Findable, find};
 use crate::plugin::resources::{self, Resource, locate, monitor};
 use crate::plugin::state::{Row, State};
@@ -13,7 +14,7 @@ use crate::plugin::txn::Txn;
 use crate::plugin::wait::Awaited;
 
 /// The parameters that pick one resource, then `others`.
-fn targeted<S: Spec>(others: &[Params]) -> Vec<Params> {
+pub fn targeted<S: Spec>(others: &[Params]) -> Vec<Params> {
     let scope = (S::KIND == Kind::Member).then(params::<InPool>);
     [params::<Target>()].into_iter().chain(scope).chain(others.iter().copied()).collect()
 }
@@ -31,6 +32,29 @@ pub async fn change<S: Resource>(
     call.change(change, |plugin, state, row| plugin.view(state, &row)).await
 }
 
+fn create<S: Resource>(txn: &mut Txn, mut fields: Fields) -> Result<Row<S>> {
+    let CreateOptions { if_not_exists } = fields.split()?;
+    let create = |txn: &mut Txn, mut fields: Fields| S::create(txn, fields.split()?, fields);
+    let Some(row) = S::existing(txn.state(), &fields).filter(|_| if_not_exists) else {
+        return create(txn, fields);
+    };
+    // A bad value is as bad on the second run of a script as on the first.
+    match create(&mut Txn::new(txn.before, txn.context, Caller::Daemon), fields) {
+        Err(error) if error.kind == ErrorKind::Invalid => return Err(error),
+        _ => S::concern(txn, &row),
+    }
+    Ok(row)
+}
+
+fn delete<S: Resource>(txn: &mut Txn, mut fields: Fields) -> Result<Option<Row<S>>> {
+    let DeleteOptions { cascade, if_exists } = fields.split()?;
+    match target(txn.state(), &mut fields) {
+        Err(error) if if_exists && error.kind == ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(error),
+        Ok(row) => S::delete(txn, &row, cascade).map(|()| Some(row)),
+    }
+}
+
 pub fn register<S: Resource>(methods: &mut Methods) {
     let (noun, kind, options) = (S::KIND.noun(), S::KIND, params::<ChangeOptions>());
 
@@ -39,8 +63,8 @@ pub fn register<S: Resource>(methods: &mut Methods) {
     methods.add(
         format!("{noun}.create"),
         format!("Create a {kind}."),
-        &[fields, params::<S::Extra>(), options],
-        |call| change(call, |txn, mut fields| S::create(txn, fields.split()?, fields)),
+        &[fields, params::<S::Extra>(), params::<CreateOptions>(), options],
+        |call| change(call, create::<S>),
     );
 
     methods.add(
@@ -78,11 +102,7 @@ pub fn register<S: Resource>(methods: &mut Methods) {
 
     let groups = targeted::<S>(&[params::<DeleteOptions>(), options]);
     methods.add(format!("{noun}.delete"), format!("Delete a {kind}."), &groups, |call| {
-        change(call, |txn, mut fields| {
-            let row = target(txn.state(), &mut fields)?;
-            S::delete(txn, &row, fields.parse::<DeleteOptions>()?.cascade)?;
-            Ok(row)
-        })
+        call.change(delete::<S>, |plugin, state, row| row.map(|row| plugin.view(state, &row)))
     });
 }
 

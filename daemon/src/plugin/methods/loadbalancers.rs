@@ -1,9 +1,10 @@
 //! Methods about a load balancer as a whole.
 
 use futures_util::future::join_all;
+use lbctl_api::link::Ask;
 use lbctl_api::model::*;
 use lbctl_api::rpc::*;
-use lbctl_api::{Error, ErrorKind, Result};
+use lbctl_api::{Error, Result};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -61,7 +62,7 @@ pub fn register(methods: &mut Methods) {
         async |call: Call| {
             let (plugin, state, chosen) = (&call.plugin, call.plugin.state(), call.params.parse()?);
             let lbs = select(&state, &chosen)?;
-            let current = join_all(lbs.iter().map(|lb| plugin.refresh(lb.id, false))).await;
+            let current = join_all(lbs.iter().map(|lb| plugin.refresh(lb.id))).await;
             let stats = lbs
                 .iter()
                 .zip(current)
@@ -101,13 +102,7 @@ pub fn register(methods: &mut Methods) {
 
 async fn config(Call { plugin, mut params, .. }: Call) -> Result<RenderedConfig> {
     let lb = target::<LoadBalancer>(&plugin.state(), &mut params)?;
-    if !plugin.refresh(lb.id, true).await {
-        return Err(Error::new(
-            ErrorKind::Timeout,
-            format!("the agent of {} did not answer", lb.title()),
-        )
-        .hint("see `lbctl agent list`"));
-    }
+    plugin.require_fresh(lb.id, Ask { config: true, ..Ask::default() }).await?;
     match plugin.live().known(lb.id).config.as_deref() {
         Some(config) if !config.is_empty() => {
             Ok(RenderedConfig { id: lb.id, config: config.to_owned() })

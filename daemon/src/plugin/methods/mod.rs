@@ -5,6 +5,7 @@ mod crud;
 mod discover;
 mod loadbalancers;
 mod registry;
+mod release;
 mod watching;
 
 use lbctl_api::model::*;
@@ -22,5 +23,6 @@ fn register_all(methods: &mut Methods) {
     crud::register_attachments(methods);
     loadbalancers::register(methods);
     agents::register(methods);
+    release::register(methods);
     watching::register(methods);
 }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use lbctl_api::fields::{Fields, names_of};
-use lbctl_api::rpc::{ChangeOptions, Changed};
+use lbctl_api::rpc::{ChangeOptions, Changed, Plan, Rehearsal};
 use lbctl_api::text::{nearest, quoted};
 use lbctl_api::{Error, ErrorKind, Result};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
@@ -70,7 +70,7 @@ pub struct Call {
 
 impl Call {
     /// Commits `change`, waits if asked to, and shows what the change returned.
-    pub async fn change<T: Serialize + DeserializeOwned, Shown>(
+    pub async fn change<T: Serialize + DeserializeOwned + 'static, Shown>(
         mut self,
         change: impl FnOnce(&mut Txn, Fields) -> Result<T> + Send + 'static,
         show: impl FnOnce(&Plugin, &State, T) -> Shown,
@@ -79,7 +79,8 @@ impl Call {
         let once = options.request_id.map(|id| Once { id, fingerprint: self.fingerprint() });
         let Self { plugin, params, peer, method } = self;
         let caller = &peer.caller;
-        let committed = plugin.commit(caller.clone(), once, |txn| change(txn, params)).await?;
+        let change = guarded(method.clone(), options.if_revision, |txn| change(txn, params));
+        let committed = plugin.commit(caller.clone(), once, change).await?;
         let changed = committed.receipt.changed;
         tracing::info!(%method, ?caller, changed, "accepted");
         let effect = match options.wait {
@@ -90,6 +91,25 @@ impl Call {
         Ok(Changed { resource: show(&plugin, &plugin.state(), value), changed, effect })
     }
 
+    /// A change that replies with its plan, and with `dry_run` does no more than that.
+    pub async fn planned(
+        mut self,
+        change: impl FnOnce(&mut Txn, Fields) -> Result<()> + Send + 'static,
+    ) -> Result<Changed<Plan>> {
+        let change = |txn: &mut Txn, fields| change(txn, fields).and_then(|()| txn.plan());
+        if !self.params.split::<Rehearsal>()?.dry_run {
+            return self.change(change, |_, _, plan| plan).await;
+        }
+        let options: ChangeOptions = self.params.split()?;
+        let Self { plugin, params, peer, method } = self;
+        tokio::task::block_in_place(|| {
+            let state = plugin.state();
+            let mut txn = Txn::new(&state, &plugin.context, peer.caller.clone());
+            let plan = guarded(method, options.if_revision, |txn| change(txn, params))(&mut txn)?;
+            Ok(Changed { resource: plan, changed: txn.seal(Value::Null)?.changed, effect: None })
+        })
+    }
+
     fn fingerprint(&self) -> u64 {
         let mut params = Value::Object(self.params.0.clone());
         params.sort_all_objects();
@@ -97,6 +117,18 @@ impl Call {
         hasher.write(self.method.as_bytes());
         hasher.write(params.to_string().as_bytes());
         hasher.finish()
+    }
+}
+
+fn guarded<T>(
+    method: String,
+    revision: Option<u64>,
+    change: impl FnOnce(&mut Txn) -> Result<T>,
+) -> impl FnOnce(&mut Txn) -> Result<T> {
+    move |txn| {
+        txn.method = method;
+        let value = change(txn)?;
+        revision.map_or(Ok(()), |revision| txn.require_revision(revision)).map(|()| value)
     }
 }
 

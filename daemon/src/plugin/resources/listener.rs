@@ -25,6 +25,10 @@ impl Resource for Listener {
         txn.update(listener, fields.patch(&listener.spec)?)
     }
 
+    fn existing(state: &State, params: &Fields) -> Option<Row<Self>> {
+        namesake_in(state, params, referred(state, params, "loadbalancer_id")?.id)
+    }
+
     fn delete(txn: &mut Txn, listener: &Row<Self>, _: bool) -> Result<()> {
         txn.remove(listener)
     }

@@ -20,8 +20,12 @@ impl Resource for LoadBalancer {
         Ok(lb)
     }
 
+    fn existing(state: &State, params: &Fields) -> Option<Row<Self>> {
+        namesake(state, params).filter(|lb| !state.is_deleting(lb.id))
+    }
+
     fn delete(txn: &mut Txn, lb: &Row<Self>, cascade: bool) -> Result<()> {
-        if txn.state().deployments.get(&lb.id).is_some_and(|deployment| deployment.deleting) {
+        if txn.state().is_deleting(lb.id) {
             txn.concern(lb);
             return Ok(());
         }

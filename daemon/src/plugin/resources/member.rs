@@ -1,4 +1,5 @@
 use lbctl_api::rpc::NoParams;
+use lbctl_api::value::Endpoint;
 
 use super::*;
 
@@ -8,6 +9,18 @@ impl Resource for Member {
     fn create(txn: &mut Txn, _: NoParams, mut fields: Fields) -> Result<Row<Self>> {
         let pool: Row<Pool> = resolve_parent(txn.state(), &mut fields, "pool_id")?;
         txn.insert(pool.project_id.clone(), fields.parse()?)
+    }
+
+    fn existing(state: &State, params: &Fields) -> Option<Row<Self>> {
+        let pool = referred::<Pool>(state, params, "pool_id")?;
+        let endpoint = Endpoint {
+            address: params.get("address").ok()??,
+            port: params.get("protocol_port").ok()??,
+        };
+        state
+            .children::<Self, _>(pool.id)
+            .find(|member| member.spec.endpoint() == endpoint)
+            .cloned()
     }
 
     fn delete(txn: &mut Txn, member: &Row<Self>, _: bool) -> Result<()> {

@@ -16,7 +16,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
 use super::lookup::{Findable, find, find_in};
-use super::state::{Row, State};
+use super::state::{Row, State, Stored};
 use super::status::Shown;
 use super::txn::Txn;
 
@@ -25,6 +25,14 @@ pub trait Resource: Findable + Check + Shown {
     type Extra: DeserializeOwned + JsonSchema + Send + 'static;
 
     fn create(txn: &mut Txn, extra: Self::Extra, fields: Fields) -> Result<Row<Self>>;
+
+    /// What a `create` with these parameters would have made, had it run before.
+    fn existing(state: &State, params: &Fields) -> Option<Row<Self>>;
+
+    /// Waits for all that `create` makes.
+    fn concern(txn: &mut Txn, row: &Row<Self>) {
+        txn.concern(row);
+    }
 
     fn update(txn: &mut Txn, row: &Row<Self>, fields: Fields) -> Result<Row<Self>> {
         txn.update(row, fields.patch(&row.spec)?)
@@ -51,6 +59,20 @@ fn resolve<S: Spec>(
 fn resolve_parent<S: Findable>(state: &State, fields: &mut Fields, field: &str) -> Result<Row<S>> {
     resolve(fields, field, |reference| find(state, reference))?
         .ok_or_else(|| Error::invalid(field, "is required").hint(format!("name the {}", S::KIND)))
+}
+
+fn referred<S: Findable>(state: &State, params: &Fields, field: &str) -> Option<Row<S>> {
+    find(state, &params.get(field).ok()??).ok()
+}
+
+/// The one that has the name in `params`, directly in their project.
+fn namesake<S: Stored>(state: &State, params: &Fields) -> Option<Row<S>> {
+    let project = params.get("project_id").ok()?.unwrap_or_default();
+    state.siblings_named(&params.get("name").ok()??, None, &project).next().cloned()
+}
+
+fn namesake_in<S: Stored>(state: &State, params: &Fields, lb: LbId) -> Option<Row<S>> {
+    S::table(state).named(&params.get("name").ok()??, Some(lb.uuid())).next().cloned()
 }
 
 fn parent<S: Findable>(state: &State, id: Id<S>) -> Result<Row<S>> {

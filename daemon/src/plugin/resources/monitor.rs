@@ -17,7 +17,7 @@ impl Resource for Monitor {
         let pools = extra
             .pools
             .iter()
-            .map(|pool| find::<Pool>(txn.state(), pool))
+            .map(|pool| find::<Pool>(txn.state(), pool).map_err(|error| error.field("pools")))
             .collect::<Result<Vec<_>>>()?;
         if pools.is_empty() {
             let provider = txn.context.providers.get(&Text::default())?;
@@ -31,13 +31,17 @@ impl Resource for Monitor {
 
     fn update(txn: &mut Txn, monitor: &Row<Self>, fields: Fields) -> Result<Row<Self>> {
         let updated = txn.update(monitor, fields.patch(&monitor.spec)?)?;
-        for pool in txn.state().pools_of(monitor) {
-            txn.concern(&pool);
-            if updated != *monitor {
-                txn.put(Record::clone(&pool))?;
-            }
-        }
-        Ok(updated)
+        reach_pools(txn, &updated).map(|()| updated)
+    }
+
+    fn existing(state: &State, params: &Fields) -> Option<Row<Self>> {
+        let mut params = params.clone();
+        let first_pool = params
+            .get::<Vec<Ref>>("pools")
+            .ok()?
+            .and_then(|pools| find::<Pool>(state, pools.first()?).ok());
+        params.set_default("project_id", first_pool.map(|pool| pool.project_id.clone())).ok()?;
+        namesake(state, &params)
     }
 
     fn delete(txn: &mut Txn, monitor: &Row<Self>, _: bool) -> Result<()> {
@@ -48,6 +52,17 @@ impl Resource for Monitor {
     fn concerns_pool(monitor: &Record<Self>, pool: &Record<Pool>) -> bool {
         pool.spec.healthmonitor_id == Some(monitor.id)
     }
+}
+
+/// A monitor is deployed as part of its pools, so a change to it is a change to each.
+pub fn reach_pools(txn: &mut Txn, monitor: &Row<Monitor>) -> Result<()> {
+    for pool in txn.state().pools_of(monitor) {
+        txn.concern(&pool);
+        if txn.before.get(monitor.id) != Some(monitor) {
+            txn.put(Record::clone(&pool))?;
+        }
+    }
+    Ok(())
 }
 
 pub fn check_may_serve(

@@ -68,6 +68,22 @@ impl Resource for Pool {
         txn.update(pool, fields.patch(&pool.spec)?)
     }
 
+    fn existing(state: &State, params: &Fields) -> Option<Row<Self>> {
+        let lb = match referred(state, params, "loadbalancer_id") {
+            Some(lb) => lb.id,
+            None if params.has("listen") => namesake(state, params)?.id,
+            None => referred::<Listener>(state, params, "listener_id")?.spec.loadbalancer_id,
+        };
+        namesake_in(state, params, lb)
+    }
+
+    fn concern(txn: &mut Txn, pool: &Row<Self>) {
+        txn.concern(pool);
+        for listener in txn.before.listeners_of(pool) {
+            txn.concern(listener);
+        }
+    }
+
     fn delete(txn: &mut Txn, pool: &Row<Self>, cascade: bool) -> Result<()> {
         for listener in txn.state().listeners_of(pool).cloned().collect::<Vec<_>>() {
             if cascade {

@@ -7,6 +7,8 @@ use lbctl_api::value::OperatingStatus::{self, *};
 
 use super::{Scene, Verdict};
 
+const SILENT: &str = "the proxy does not answer";
+
 fn because(status: OperatingStatus, reason: impl Into<String>) -> Verdict<OperatingStatus> {
     (status, Some(reason.into()))
 }
@@ -16,6 +18,10 @@ impl Scene<'_> {
         self.sample(id).map_or(Health::Absent, |sample| sample.health)
     }
 
+    fn is_silent(&self) -> bool {
+        self.observation().is_some_and(|seen| seen.silent)
+    }
+
     /// Why nothing in the load balancer runs, or else why one part of it does not.
     fn not_running(&self) -> &'static str {
         let listeners = self.id.into_iter().flat_map(|id| self.state.children::<Listener, _>(id));
@@ -23,6 +29,8 @@ impl Scene<'_> {
             "its load balancer is disabled"
         } else if listeners.filter(|listener| listener.spec.admin_state_up).count() == 0 {
             "no listener is enabled"
+        } else if self.is_silent() {
+            SILENT
         } else {
             "not deployed"
         }
@@ -89,6 +97,7 @@ impl Scene<'_> {
         match (socket, pool) {
             _ if !listener.spec.admin_state_up => because(Offline, "disabled"),
             _ if !self.is_enabled() => because(Offline, self.not_running()),
+            _ if self.is_silent() => because(Error, SILENT),
             (ListenerState::Absent, _) if should_run && !self.lb_awaits_deploy() => {
                 because(Error, "not listening")
             }

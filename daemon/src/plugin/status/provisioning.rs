@@ -45,7 +45,7 @@ impl Scene<'_> {
             self.attempted_revision(),
         );
         if wanted <= attempted && !deployment.deleting {
-            let failure = self.known.outcomes.back().and_then(|last| last.failure.as_ref());
+            let failure = self.known.failure();
             return match failure
                 .filter(|failure| is_whole || failure.stuck.contains(&record.id.uuid()))
             {

@@ -1,0 +1,209 @@
+//! Reads one entry of a file, and carries on past each fault so that all are found at once.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::error::Place;
+use crate::fields::{Fields, names_of, unknown_field};
+use crate::rules::Check;
+use crate::text::{plain, quoted};
+use crate::value::Project;
+use crate::{Error, ErrorKind, shorthand};
+
+pub struct Reader<'a> {
+    pub locate: &'a dyn Fn(&str) -> Option<Place>,
+    pub problems: Vec<Error>,
+    pub manifest: Manifest,
+}
+
+/// Where each name, port or address among some siblings was first seen.
+pub type Seen = HashMap<String, String>;
+
+impl Reader<'_> {
+    pub fn complain(&mut self, path: &str, error: Error) {
+        let error = if path.is_empty() { error } else { error.within(path) };
+        let place = (self.locate)(error.field.as_deref().unwrap_or_default()).map(Box::new);
+        self.problems.push(Error { kind: ErrorKind::Invalid, place, ..error });
+    }
+
+    pub fn refuse(&mut self, path: &str, problem: String, hint: &str) {
+        self.complain(path, Error::new(ErrorKind::Invalid, problem).hint(hint));
+    }
+
+    pub fn object(&mut self, path: &str, value: &Value) -> Option<Fields> {
+        let Value::Object(map) = value else {
+            self.refuse(
+                path,
+                format!("{} is not a set of keys", quoted(&plain(value))),
+                "write it as `key: value` lines",
+            );
+            return None;
+        };
+        let mut fields = Fields::default();
+        for (key, value) in map {
+            let key = shorthand::field_name(key);
+            if fields.0.insert(key.clone(), value.clone()).is_some() {
+                self.refuse(&join(path, &key), "is given twice".into(), "keep one");
+            }
+        }
+        Some(fields)
+    }
+
+    /// Each item of the list under `key`, with its path.
+    pub fn list<'v>(
+        &mut self,
+        path: &str,
+        fields: &'v Fields,
+        key: &str,
+    ) -> Vec<(String, &'v Value)> {
+        let path = join(path, key);
+        match fields.0.get(key) {
+            None => {}
+            Some(Value::Array(items)) => {
+                return items
+                    .iter()
+                    .enumerate()
+                    .map(|(index, item)| (format!("{path}[{index}]"), item))
+                    .collect();
+            }
+            // A template that rendered nothing must not read as a wish to delete everything.
+            Some(Value::Null) => self.refuse(
+                &path,
+                "has no value".into(),
+                &format!("write `{key}: []` if there should be none"),
+            ),
+            Some(_) => self.refuse(&path, "is not a list".into(), "begin each item with `- `"),
+        }
+        Vec::new()
+    }
+
+    pub fn value<T: DeserializeOwned>(
+        &mut self,
+        path: &str,
+        fields: &Fields,
+        key: &str,
+    ) -> Option<T> {
+        fields.get(key).unwrap_or_else(|error| {
+            self.complain(path, error);
+            None
+        })
+    }
+
+    pub fn require_name(&mut self, path: &str, fields: &Fields) {
+        if fields.0.get("name").is_none_or(|name| name.is_null() || name == "") {
+            self.complain(
+                path,
+                Error::invalid("name", "is required").hint("the name is how it is found again"),
+            );
+        }
+    }
+
+    pub fn once(&mut self, seen: &mut Seen, path: &str, what: String) {
+        match seen.get(&what) {
+            None => drop(seen.insert(what, path.to_owned())),
+            Some(first) => {
+                let first =
+                    (self.locate)(first).map_or_else(|| first.clone(), |place| place.to_string());
+                self.refuse(path, format!("{what} is already at {first}"), "keep one of the two");
+            }
+        }
+    }
+
+    pub fn name_once<S: Spec>(&mut self, seen: &mut Seen, path: &str, record: &Record<S>) {
+        if !record.spec.name().as_str().is_empty() {
+            let project = if record.project_id == Project::default() {
+                String::new()
+            } else {
+                format!(" of project {}", record.project_id)
+            };
+            self.once(seen, path, format!("{}{project}", record.title()));
+        }
+    }
+
+    /// Rewrites the short forms that a file may use into the fields' own.
+    fn expand(&mut self, path: &str, key: &str, value: &Value) -> Value {
+        match (key, value) {
+            ("admin_state_up" | "backup" | "draining", _) => {
+                shorthand::switch(&plain(value)).map_or_else(|| value.clone(), Value::from)
+            }
+            ("session_persistence", Value::String(text)) => shorthand::persistence(text),
+            ("session_persistence", Value::Object(_)) => {
+                json!(self.object(&join(path, key), value))
+            }
+            ("insert_headers", Value::Array(names)) => {
+                names.iter().map(|name| (plain(name), true)).collect()
+            }
+            ("expected_codes", Value::Array(_)) => plain(value).into(),
+            _ if key.starts_with("timeout_")
+                && plain(value).parse::<f64>().is_ok_and(|number| number != 0.0) =>
+            {
+                let number = plain(value);
+                self.refuse(
+                    &join(path, key),
+                    format!("{number} has no unit"),
+                    &format!("write {number}s or {number}ms"),
+                );
+                Value::Null
+            }
+            _ => value.clone(),
+        }
+    }
+
+    /// None if a required field is at fault. Any other that is takes its default.
+    pub fn record<S: Check>(
+        &mut self,
+        path: &str,
+        given: &Fields,
+        project: &Project,
+        implied: Value,
+    ) -> Option<Arc<Record<S>>> {
+        let own: Vec<_> =
+            names_of::<S>().iter().copied().filter(|name| !IMPLIED.contains(name)).collect();
+        let (mut fields, before) = (Fields::of(&implied).ok()?, self.problems.len());
+        for (key, value) in &given.0 {
+            if own.contains(&key.as_str()) {
+                fields.0.insert(key.clone(), self.expand(path, key, value));
+            } else if !extra_keys(S::KIND).contains(&key.as_str()) {
+                self.complain(
+                    path,
+                    unknown_field(key, &[own.as_slice(), extra_keys(S::KIND)].concat()),
+                );
+            }
+        }
+        let (stand_ins, mut is_whole) = (stand_ins(S::KIND), true);
+        let spec = loop {
+            let error = match fields.clone().parse::<S>() {
+                Ok(spec) => break spec,
+                Err(error) => error,
+            };
+            let key = error
+                .field
+                .as_deref()
+                .unwrap_or_default()
+                .split(['.', '['])
+                .next()
+                .unwrap_or_default()
+                .to_owned();
+            self.complain(path, error);
+            is_whole &= stand_ins[&key].is_null();
+            if fields.0.insert(key.clone(), stand_ins[&key].clone()).as_ref()
+                == Some(&stand_ins[&key])
+            {
+                return None;
+            }
+        };
+        if self.problems.len() == before
+            && let Err(error) = spec.check()
+        {
+            self.complain(path, error);
+        }
+        let record = Record::draft(project.clone(), spec);
+        let unstated = KEPT_UNLESS_STATED.iter().filter(|key| !given.0.contains_key(**key));
+        self.manifest.unstated.0.extend(unstated.map(|key| (record.id.uuid(), *key)));
+        is_whole.then(|| Arc::new(record))
+    }
+}

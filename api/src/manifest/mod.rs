@@ -1,0 +1,77 @@
+//! The apply file: load balancers as nested documents, with names in place of ids.
+
+mod entry;
+mod read;
+mod schema;
+#[cfg(test)]
+mod tests;
+mod write;
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::Arc;
+
+pub use read::read;
+pub use schema::schema;
+use uuid::Uuid;
+pub use write::{stated, write};
+
+use crate::model::*;
+use crate::value::{Tag, Text};
+
+/// The ids in it are made up, and only tie its parts together.
+#[derive(Debug, Default)]
+pub struct Manifest {
+    /// Those named at the top of a document, whose other load balancers may be pruned.
+    pub owners: BTreeSet<Tag>,
+    pub monitors: Vec<Arc<Record<Monitor>>>,
+    /// Each with its path in the file.
+    pub loadbalancers: Vec<(String, Tree)>,
+    /// For a pool that names a shared monitor: the path of that key, and the name.
+    pub shared_monitors: BTreeMap<PoolId, (String, Text)>,
+    pub unstated: Unstated,
+}
+
+/// The keys that a file leaves out and that therefore keep their present values.
+#[derive(Debug, Default)]
+pub struct Unstated(HashSet<(Uuid, &'static str)>);
+
+impl Unstated {
+    pub fn has(&self, id: Uuid, key: &str) -> bool {
+        KEPT_UNLESS_STATED.iter().any(|kept| *kept == key && self.0.contains(&(id, kept)))
+    }
+}
+
+const KEPT_UNLESS_STATED: &[&str] = &["admin_state_up", "draining", "members", "owner"];
+
+/// Fields that follow from where an entry stands in the file.
+const IMPLIED: &[&str] =
+    &["loadbalancer_id", "pool_id", "default_pool_id", "healthmonitor_id", "owner_pool_id"];
+
+/// The keys that an entry has beside the fields of its resource.
+fn extra_keys(kind: Kind) -> &'static [&'static str] {
+    match kind {
+        Kind::LoadBalancer => &["project", "listeners", "pools"],
+        Kind::Listener => &["default_pool"],
+        Kind::Pool => &["monitor", "shared_monitor", "members"],
+        Kind::Member => &[],
+        Kind::Monitor => &["project"],
+    }
+}
+
+/// A valid value for each required field.
+fn stand_ins(kind: Kind) -> serde_json::Value {
+    use serde_json::json;
+    let id = Uuid::nil();
+    match kind {
+        Kind::LoadBalancer => json!({"vip_address": "192.0.2.1"}),
+        Kind::Listener => json!({"loadbalancer_id": id, "protocol": "TCP", "protocol_port": 1}),
+        Kind::Pool => json!({"loadbalancer_id": id}),
+        Kind::Member => json!({"pool_id": id, "address": "192.0.2.1", "protocol_port": 1}),
+        Kind::Monitor => json!({"type": "HTTP"}),
+    }
+}
+
+/// `parent.key`
+pub fn join(parent: &str, key: &str) -> String {
+    if parent.is_empty() { key.to_owned() } else { format!("{parent}.{key}") }
+}

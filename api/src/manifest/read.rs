@@ -1,0 +1,248 @@
+//! Reads a file's documents into trees, and checks all that can be checked with no daemon.
+
+use serde_json::{Value, json};
+
+use super::entry::{Reader, Seen};
+use super::*;
+use crate::error::Place;
+use crate::fields::{Fields, unknown_field};
+use crate::rules::{MAX_MEMBERS, at_most, check_listener, check_no_loop};
+use crate::text::{nearest, plain, quoted};
+use crate::value::{Address, Endpoint, ListenerProtocol, Project};
+use crate::{Error, Result, shorthand};
+
+const TOP_KEYS: &[&str] = &["$schema", "owner", "project", "monitors", "loadbalancers"];
+
+/// `documents` is one document or a list of them; `locate` finds a path's place in its file.
+pub fn read(documents: &Value, locate: &dyn Fn(&str) -> Option<Place>) -> Result<Manifest> {
+    let mut reader = Reader { locate, problems: Vec::new(), manifest: Manifest::default() };
+    reader.documents("", documents, &mut Seen::new());
+    Error::all(reader.problems).map(|()| reader.manifest)
+}
+
+impl Reader<'_> {
+    fn documents(&mut self, path: &str, value: &Value, seen: &mut Seen) {
+        if let Some(items) = value.as_array().filter(|items| !items.is_empty()) {
+            return items
+                .iter()
+                .enumerate()
+                .for_each(|(index, item)| self.documents(&format!("{path}[{index}]"), item, seen));
+        }
+        let Some(mut fields) = self.object(path, value) else { return };
+        fields.0.shift_remove("$schema");
+        let is_one = ["name", "vip_address", "listeners", "pools"]
+            .iter()
+            .any(|key| fields.0.contains_key(*key));
+        if is_one && !fields.0.contains_key("loadbalancers") {
+            self.manifest.owners.extend(fields.get::<Tag>("owner").ok().flatten());
+            return self.loadbalancer(path, &fields, &Project::default(), seen);
+        }
+        for key in fields
+            .0
+            .keys()
+            .filter(|key| !TOP_KEYS.contains(&key.as_str()) && !key.starts_with("x_"))
+        {
+            self.complain(path, unknown_field(key, TOP_KEYS));
+        }
+        let (owner, project) = (
+            self.value::<Tag>(path, &fields, "owner"),
+            self.value(path, &fields, "project").unwrap_or_default(),
+        );
+        if !fields.0.contains_key("loadbalancers") && (owner.is_some() || !fields.has("monitors")) {
+            self.complain(
+                path,
+                Error::invalid("loadbalancers", "is required")
+                    .hint("write `loadbalancers: []` if there should be none"),
+            );
+        }
+        for (path, item) in self.list(path, &fields, "monitors") {
+            self.shared_monitor(&path, item, &project, seen);
+        }
+        for (path, item) in self.list(path, &fields, "loadbalancers") {
+            let Some(mut fields) = self.object(&path, item) else { continue };
+            if let Some(owner) = &owner {
+                fields.0.entry("owner").or_insert(json!(owner));
+            }
+            self.loadbalancer(&path, &fields, &project, seen);
+        }
+        self.manifest.owners.extend(owner);
+    }
+
+    fn shared_monitor(&mut self, path: &str, value: &Value, project: &Project, seen: &mut Seen) {
+        let Some(fields) = self.object(path, value) else { return };
+        self.require_name(path, &fields);
+        let project = self.value(path, &fields, "project").unwrap_or_else(|| project.clone());
+        if let Some(monitor) = self.record(path, &fields, &project, json!({})) {
+            self.name_once(seen, path, &monitor);
+            self.manifest.monitors.push(monitor);
+        }
+    }
+
+    fn loadbalancer(&mut self, path: &str, fields: &Fields, project: &Project, seen: &mut Seen) {
+        self.require_name(path, fields);
+        let project = self.value(path, fields, "project").unwrap_or_else(|| project.clone());
+        let lb = self.record::<LoadBalancer>(path, fields, &project, json!({}));
+        lb.iter().for_each(|lb| self.name_once(seen, path, lb));
+        let (id, mut seen) = (lb.as_ref().map_or_else(Id::random, |lb| lb.id), Seen::new());
+
+        let listeners = self.list(path, fields, "listeners").into_iter();
+        let listeners: Vec<_> =
+            listeners.filter_map(|(path, item)| Some((self.object(&path, item)?, path))).collect();
+        let (mut pools, mut member_paths) = (Vec::new(), BTreeMap::new());
+        for (path, item) in self.list(path, fields, "pools") {
+            let Some(mut fields) = self.object(&path, item) else { continue };
+            let feeding = listeners.iter().find(|(listener, _)| {
+                listener.0.get("default_pool").map(plain) == fields.0.get("name").map(plain)
+            });
+            if let Some(protocol) = feeding
+                .and_then(|(listener, _)| listener.get::<ListenerProtocol>("protocol").ok()?)
+            {
+                fields.0.entry("protocol").or_insert(json!(protocol.natural_pool()));
+            }
+            let Some(branch) = self.pool(&path, &fields, id, &project, &mut member_paths) else {
+                continue;
+            };
+            self.name_once(&mut seen, &path, &branch.pool);
+            pools.push(branch);
+        }
+
+        let (mut records, mut paths) = (Vec::new(), Vec::new());
+        for (fields, path) in listeners {
+            let implied = json!({"loadbalancer_id": id, "default_pool_id": self.default_pool(&path, &fields, &pools)});
+            let Some(listener) = self.record::<Listener>(&path, &fields, &project, implied) else {
+                continue;
+            };
+            self.name_once(&mut seen, &path, &listener);
+            self.once(
+                &mut seen,
+                &join(&path, "protocol_port"),
+                format!("port {}", listener.spec.protocol_port),
+            );
+            records.push(listener);
+            paths.push(path);
+        }
+
+        let Some(loadbalancer) = lb else { return };
+        let tree = Tree { loadbalancer, listeners: records, pools };
+        for (listener, path) in tree.listeners.iter().zip(paths) {
+            check_listener(&tree, listener).unwrap_or_else(|error| self.complain(&path, error));
+        }
+        for member in tree.members() {
+            if let (Address::Ip(ip), Some(path)) =
+                (&member.spec.address, member_paths.get(&member.id))
+            {
+                check_no_loop(&tree, &member.spec, *ip)
+                    .unwrap_or_else(|error| self.complain(path, error));
+            }
+        }
+        self.manifest.loadbalancers.push((path.to_owned(), tree));
+    }
+
+    fn default_pool(
+        &mut self,
+        path: &str,
+        listener: &Fields,
+        pools: &[PoolTree],
+    ) -> Option<PoolId> {
+        let name: Text = self.value(path, listener, "default_pool")?;
+        let found = pools.iter().find(|branch| branch.pool.spec.name == name);
+        if found.is_none() {
+            let near =
+                nearest(name.as_str(), pools.iter().map(|branch| branch.pool.spec.name.as_str()));
+            let hint = near.map_or("name one of this load balancer's pools".into(), |near| {
+                format!("did you mean {near}?")
+            });
+            self.refuse(
+                &join(path, "default_pool"),
+                format!("no pool {}", quoted(name.as_str())),
+                &hint,
+            );
+        }
+        found.map(|branch| branch.pool.id)
+    }
+
+    fn pool(
+        &mut self,
+        path: &str,
+        fields: &Fields,
+        lb: LbId,
+        project: &Project,
+        member_paths: &mut BTreeMap<MemberId, String>,
+    ) -> Option<PoolTree> {
+        self.require_name(path, fields);
+        let pool = self.record::<Pool>(path, fields, project, json!({"loadbalancer_id": lb}))?;
+        let monitor = fields.0.get("monitor").filter(|value| !value.is_null());
+        let monitor =
+            monitor.and_then(|value| self.own_monitor(&join(path, "monitor"), value, &pool));
+        if let Some(name) = self.value(path, fields, "shared_monitor") {
+            let path = join(path, "shared_monitor");
+            if fields.has("monitor") {
+                self.refuse(
+                    &path,
+                    "the pool has a monitor of its own".into(),
+                    "keep one of the two",
+                );
+            }
+            self.manifest.shared_monitors.insert(pool.id, (path, name));
+        }
+        let (items, mut members, mut seen) =
+            (self.list(path, fields, "members"), Vec::new(), Seen::new());
+        at_most("members", items.len(), MAX_MEMBERS)
+            .unwrap_or_else(|error| self.complain(path, error));
+        for (path, item) in items.into_iter().take(MAX_MEMBERS) {
+            let Some(member) = self.member(&path, item, &pool) else { continue };
+            self.once(&mut seen, &path, member.spec.endpoint().to_string());
+            self.name_once(&mut seen, &path, &member);
+            member_paths.insert(member.id, path);
+            members.push(member);
+        }
+        Some(PoolTree { pool, monitor, members })
+    }
+
+    fn own_monitor(
+        &mut self,
+        path: &str,
+        value: &Value,
+        pool: &Record<Pool>,
+    ) -> Option<Arc<Record<Monitor>>> {
+        let mut fields =
+            self.object(path, &value.as_str().map_or_else(|| value.clone(), shorthand::monitor))?;
+        if fields.has("project") {
+            self.refuse(
+                &join(path, "project"),
+                "a pool's monitor is in the pool's project".into(),
+                "leave it out",
+            );
+        }
+        fields.0.entry("name").or_insert(json!(pool.spec.name));
+        self.record(path, &fields, &pool.project_id, json!({"owner_pool_id": pool.id}))
+    }
+
+    fn member(
+        &mut self,
+        path: &str,
+        value: &Value,
+        pool: &Record<Pool>,
+    ) -> Option<Arc<Record<Member>>> {
+        let mut fields = match value.as_str().map(shorthand::member) {
+            Some(Ok(fields)) => fields,
+            Some(Err(error)) => {
+                self.complain(
+                    path,
+                    Error { message: error.problem().into(), field: None, ..error },
+                );
+                return None;
+            }
+            None => self.object(path, value)?,
+        };
+        if let (Ok(Some(Endpoint { address, port })), false) =
+            (fields.get("address"), fields.has("protocol_port"))
+        {
+            fields.0.extend([
+                ("address".into(), json!(address)),
+                ("protocol_port".into(), json!(port)),
+            ]);
+        }
+        self.record(path, &fields, &pool.project_id, json!({"pool_id": pool.id}))
+    }
+}

@@ -1,0 +1,81 @@
+//! The JSON Schema of an apply file, made from the resources' own types.
+
+use schemars::SchemaGenerator;
+use schemars::generate::SchemaSettings;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::value::Project;
+
+fn to(name: &str) -> Value {
+    json!({"$ref": format!("#/definitions/{name}")})
+}
+
+fn list_of(name: &str) -> Value {
+    json!({"type": "array", "items": to(name)})
+}
+
+/// A resource's schema, less what its place in the file implies, with `keys` laid over it.
+fn entry<S: Spec>(generator: &mut SchemaGenerator, keys: Value, required: &[&str]) -> Value {
+    let mut schema = S::json_schema(generator).to_value();
+    if let Some(properties) = schema["properties"].as_object_mut() {
+        properties.retain(|key, _| !IMPLIED.contains(&key.as_str()));
+        properties.extend(keys.as_object().cloned().unwrap_or_default());
+    }
+    (schema["required"], schema["additionalProperties"]) = (json!(required), json!(false));
+    schema
+}
+
+/// Adds the command line's spelling to each enumeration.
+fn widen(definition: &mut Value) {
+    if let Some(words) = definition.get_mut("enum").and_then(Value::as_array_mut) {
+        let typed = words
+            .iter()
+            .filter_map(|word| Some(json!(word.as_str()?.to_lowercase().replace('_', "-"))));
+        let typed: Vec<_> = typed.filter(|word| !words.contains(word)).collect();
+        words.extend(typed);
+    }
+}
+
+pub fn schema() -> Value {
+    let generator = &mut SchemaSettings::draft07().into_generator();
+    let project = generator.subschema_for::<Project>();
+    let short = |example: &str, long: &str| json!({"anyOf": [{"type": "string", "examples": [example]}, to(long)]});
+    let headers = json!({"anyOf": [{"type": "array", "items": {"type": "string"}}, {"type": "object", "additionalProperties": {"type": "boolean"}}]});
+    let timeout = json!({"anyOf": [{"type": "string", "examples": ["50s"]}, {"const": 0}]});
+    let mut listener = json!({"default_pool": to("Text"), "insert_headers": headers});
+    for key in ["client_data", "member_data", "member_connect", "tcp_inspect"] {
+        listener[format!("timeout_{key}")] = timeout.clone();
+    }
+    let pool = json!({
+        "session_persistence": short("app-cookie:JSESSIONID", "Persistence"),
+        "monitor": short("http:/healthz", "Monitor"),
+        "shared_monitor": to("Text"),
+        "members": {"description": "Left out, the pool keeps its members.", "type": "array", "items": short("10.0.0.1:80", "Member")},
+    });
+    let lb =
+        json!({"project": project, "listeners": list_of("Listener"), "pools": list_of("Pool")});
+    let monitor = json!({"project": project, "http_version": {"enum": ["1.0", "1.1", 1, 1.1]}});
+    let entries = json!({
+        "LoadBalancer": entry::<LoadBalancer>(generator, lb, &["name", "vip_address"]),
+        "Listener": entry::<Listener>(generator, listener, &["protocol", "protocol_port"]),
+        "Pool": entry::<Pool>(generator, pool, &["name"]),
+        "Member": entry::<Member>(generator, json!({}), &["address"]),
+        "Monitor": entry::<Monitor>(generator, monitor, &["type"]),
+    });
+    let mut definitions = generator.take_definitions(true);
+    definitions.values_mut().for_each(widen);
+    definitions.extend(entries.as_object().cloned().unwrap_or_default());
+    let many = json!({
+        "type": "object",
+        "properties": {"$schema": {"type": "string"}, "owner": to("Tag"), "project": project, "monitors": list_of("Monitor"), "loadbalancers": list_of("LoadBalancer")},
+        "patternProperties": {"^x-": {"description": "Ignored; a place for YAML anchors."}},
+        "additionalProperties": false,
+    });
+    json!({
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "lbctl apply file",
+        "anyOf": [many, to("LoadBalancer"), list_of("LoadBalancer")],
+        "definitions": definitions,
+    })
+}

@@ -1,0 +1,91 @@
+//! Writes trees as an apply file, leaving out what is at its default.
+
+use serde_json::{Value, json};
+
+use super::*;
+use crate::Result;
+use crate::fields::Fields;
+use crate::value::{Interval, Project, Timeout};
+
+/// The fields of `spec` that a file must state, with units on its durations.
+pub fn stated<S: Spec>(spec: &S) -> Result<Fields> {
+    let required = Fields::of(&stand_ins(S::KIND))?;
+    let defaults = Fields::of(&required.clone().parse::<S>()?)?;
+    let all = Fields::of(spec)?;
+    let mut fields = Fields::default();
+    for (key, value) in all.0.iter().filter(|(key, _)| !IMPLIED.contains(&key.as_str())) {
+        // A pool's protocol has no one default: it follows the listener's.
+        if defaults.0.get(key) == Some(value) && !required.has(key) && key != "protocol" {
+            continue;
+        }
+        match key.as_str() {
+            "delay" | "timeout" => {
+                fields.set(key, all.get::<Interval>(key)?.map(|time| time.to_string()))?
+            }
+            _ if key.starts_with("timeout_") => {
+                fields.set(key, all.get::<Timeout>(key)?.map(|time| time.to_string()))?
+            }
+            _ => fields.set(key, value)?,
+        }
+    }
+    Ok(fields)
+}
+
+/// An entry that is found again by its name, so that one with none goes by its label.
+fn named<S: Spec>(record: &Record<S>) -> Result<Fields> {
+    let mut fields = Fields::of(&json!({"name": record.label()}))?;
+    if record.spec.parent().is_none() && record.project_id != Project::default() {
+        fields.set("project", &record.project_id)?;
+    }
+    fields.0.extend(stated(&record.spec)?.0);
+    Ok(fields)
+}
+
+fn member(member: &Member) -> Result<Value> {
+    let fields = stated(member)?;
+    Ok(if fields.0.len() == 2 { json!(member.endpoint()) } else { json!(fields) })
+}
+
+fn pool(PoolTree { pool, monitor, members }: &PoolTree) -> Result<Fields> {
+    let mut fields = named(pool)?;
+    match monitor {
+        Some(own) if own.spec.owner_pool_id.is_some() => {
+            let mut inline = stated(&own.spec)?;
+            inline.set("name", &own.spec.name)?;
+            inline.0.retain(|key, name| key != "name" || *name != pool.label());
+            fields.set("monitor", inline)?;
+        }
+        Some(shared) => fields.set("shared_monitor", shared.label())?,
+        None => {}
+    }
+    fields
+        .set("members", members.iter().map(|it| member(&it.spec)).collect::<Result<Vec<_>>>()?)?;
+    Ok(fields)
+}
+
+fn loadbalancer(tree: &Tree) -> Result<Fields> {
+    let listener = |listener: &Arc<Record<Listener>>| {
+        let mut fields = stated(&listener.spec)?;
+        if let Some(branch) = listener.spec.default_pool_id.and_then(|id| tree.pool(id)) {
+            fields.set("default_pool", branch.pool.label())?;
+        }
+        Ok(fields)
+    };
+    let mut fields = named(&tree.loadbalancer)?;
+    fields.set("listeners", tree.listeners.iter().map(listener).collect::<Result<Vec<_>>>()?)?;
+    fields.set("pools", tree.pools.iter().map(pool).collect::<Result<Vec<_>>>()?)?;
+    Ok(fields)
+}
+
+/// Owners stay inside their load balancers, so that pruning by a part of an export is refused.
+pub fn write(trees: &[Tree], shared_monitors: &[Arc<Record<Monitor>>]) -> Result<Value> {
+    let mut file = Fields::default();
+    if !shared_monitors.is_empty() {
+        file.set(
+            "monitors",
+            shared_monitors.iter().map(|monitor| named(monitor)).collect::<Result<Vec<_>>>()?,
+        )?;
+    }
+    file.set("loadbalancers", trees.iter().map(loadbalancer).collect::<Result<Vec<_>>>()?)?;
+    Ok(json!(file))
+}

@@ -1,0 +1,197 @@
+//! Parameters and replies of the methods that scripts deploy with.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use uuid::Uuid;
+
+use crate::fields::Fields;
+use crate::link::Effect;
+use crate::model::*;
+use crate::value::*;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Rehearsal {
+    /// Reply with the plan, and change nothing.
+    pub dry_run: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Apply {
+    /// An apply file as JSON, or an array of them.
+    pub manifest: Value,
+    /// Also delete the other load balancers of the manifest's owner.
+    #[serde(default)]
+    pub prune: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct SyncMembers {
+    pub pool_id: Ref,
+    /// Each with the fields of `member.create`. One that is there already keeps those left out.
+    pub members: Vec<Fields>,
+    #[serde(default)]
+    pub allow_empty: bool,
+}
+
+/// The members at one address, in every pool.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct SwitchAddress {
+    pub address: Address,
+    #[serde(default)]
+    pub protocol_port: Option<Port>,
+    #[serde(default)]
+    pub draining: Option<bool>,
+    #[serde(default)]
+    pub admin_state_up: Option<bool>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Members {
+    pub members: Vec<View<Member>>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct RollbackTo {
+    /// Left out, the last good revision that differs from the present one.
+    pub to: Option<u64>,
+}
+
+/// What a change does, or would do.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Plan {
+    pub steps: Vec<Step>,
+    /// Every load balancer concerned, changed or not.
+    pub loadbalancers: Vec<Prospect>,
+}
+
+words!(Action, "an action" {
+    Create = "create",
+    Update = "update",
+    Delete = "delete",
+});
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Step {
+    pub action: Action,
+    pub resource_type: Kind,
+    /// From the load balancer down, such as `shop/web/10.0.0.1:80`.
+    pub name: String,
+    pub fields: Vec<FieldChange>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct FieldChange {
+    pub field: String,
+    /// Null in a create.
+    pub from: Option<String>,
+    pub to: String,
+}
+
+impl std::fmt::Display for FieldChange {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let from = self.from.as_ref().map(|from| format!("{from} → ")).unwrap_or_default();
+        write!(out, "{} {from}{}", self.field, self.to)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Prospect {
+    pub id: LbId,
+    pub name: String,
+    /// The revision that the plan starts from, as `if_revision` takes it.
+    pub from_revision: u64,
+    pub effect: Effect,
+}
+
+words!(RevisionStatus, "a revision's status" {
+    Live = "live",
+    Pending = "pending",
+    Failed = "failed",
+    /// It ran, and was replaced.
+    Good = "good",
+    /// It was replaced before it ran.
+    Skipped = "skipped",
+    /// It was a step within a rollout.
+    Rollout = "rollout",
+});
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Revision {
+    pub revision: u64,
+    pub time: Timestamp,
+    pub user: Option<String>,
+    /// The RPC method that made it.
+    pub method: String,
+    pub summary: String,
+    pub status: RevisionStatus,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct BeginRollout {
+    pub pool_id: Ref,
+    /// The members that the pool ends with, each with the fields of `member.create`.
+    pub to: Vec<Fields>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct OfRollout {
+    pub pool_id: Ref,
+    /// Fail with a conflict if another rollout has taken this one's place.
+    #[serde(default)]
+    #[schemars(with = "Option<String>")]
+    pub rollout_id: Option<Uuid>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Shift {
+    /// How much of the traffic follows the new membership, 0 to 100.
+    pub percent: u8,
+}
+
+words!(Stage, "a stage of a rollout" {
+    Shifting = "shifting",
+    /// The old members are disabled, and finish what they hold.
+    Retiring = "retiring",
+    /// The old members are as they were, and the new ones finish what they hold.
+    Reverting = "reverting",
+    Done = "done",
+    Reverted = "reverted",
+});
+
+words!(Role, "a part in a rollout" {
+    New = "new",
+    Kept = "kept",
+    Old = "old",
+});
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct RolloutView {
+    #[schemars(with = "String")]
+    pub rollout_id: Uuid,
+    pub pool_id: PoolId,
+    pub pool_name: String,
+    pub stage: Stage,
+    pub percent: u8,
+    pub monitored: bool,
+    pub members: Vec<RolloutMember>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct RolloutMember {
+    pub id: MemberId,
+    pub name: String,
+    pub role: Role,
+    /// Whether ending the rollout now would remove it.
+    pub leaving: bool,
+    /// Checked and up, or unmonitored.
+    pub healthy: bool,
+    /// Whether its checks have failed, as opposed to not having passed yet.
+    pub down: bool,
+    pub last_check: Option<String>,
+    pub connections: u64,
+    pub requests: u64,
+    pub errors: u64,
+}

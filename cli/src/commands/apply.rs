@@ -1,0 +1,130 @@
+//! The commands that take or give an apply file.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use lbctl_api::manifest::{self, Manifest};
+use lbctl_api::rpc::{Changed, Plan};
+use lbctl_api::text::count;
+use lbctl_api::{Error, ErrorKind, Result};
+use serde_json::{Value, json};
+
+use crate::import;
+use crate::input::{Documents, Source};
+use crate::output::typed;
+use crate::session::Session;
+
+#[derive(Args)]
+pub struct Files {
+    /// YAML or JSON, or - for standard input; repeat for more
+    #[arg(short, long, value_name = "FILE", required = true)]
+    file: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Wanted {
+    #[command(flatten)]
+    files: Files,
+    /// Also delete the load balancers that have the file's `owner:` and are not in it
+    #[arg(long)]
+    prune: bool,
+}
+
+#[derive(Args)]
+pub struct DryRun {
+    /// Show the plan, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+impl DryRun {
+    /// Calls a method that replies with a plan, prints that, and says whether it changes anything.
+    pub fn run(&self, session: &mut Session, method: &str, mut params: Value) -> Result<bool> {
+        params["dry_run"] = self.dry_run.into();
+        let reply = session.change(method, params)?;
+        let plan: Changed<Plan> = typed(&reply)?;
+        session.out.plan(&reply, &plan, self.dry_run).map(|()| plan.changed)
+    }
+}
+
+impl Files {
+    fn read(&self) -> Result<(Documents, Manifest)> {
+        let mut documents = Documents::default();
+        self.file.iter().try_for_each(|path| documents.add(&Source::read(path)?))?;
+        let manifest = manifest::read(&documents.all(), &|path| documents.locate(path));
+        let manifest = manifest.map_err(|error| documents.explain(error))?;
+        Ok((documents, manifest))
+    }
+
+    pub fn validate(&self, session: &Session) -> Result<()> {
+        let (_, Manifest { loadbalancers, .. }) = self.read()?;
+        let members = loadbalancers.iter().flat_map(|(_, tree)| tree.members()).count();
+        let reply =
+            json!({"valid": true, "loadbalancers": loadbalancers.len(), "members": members});
+        session.out.data(&reply, || {
+            Ok(format!(
+                "valid: {}, {}\n",
+                count(loadbalancers.len(), "load balancer"),
+                count(members, "member")
+            ))
+        })
+    }
+}
+
+impl Wanted {
+    pub fn apply(&self, session: &mut Session, dry_run: &DryRun) -> Result<bool> {
+        let (documents, _) = self.files.read()?;
+        let params = json!({"manifest": documents.all(), "prune": self.prune});
+        dry_run.run(session, "apply", params).map_err(|error| documents.explain(error))
+    }
+
+    pub fn diff(&self, session: &mut Session) -> Result<()> {
+        session.has_found = self.apply(session, &DryRun { dry_run: true })?;
+        Ok(())
+    }
+}
+
+pub fn export(session: &mut Session, lb: Option<String>) -> Result<()> {
+    let file = session.call("export", json!({"id": lb}))?;
+    session.out.document(&file)
+}
+
+#[derive(clap::Subcommand)]
+pub enum Import {
+    /// Print an apply file that does what a haproxy.cfg does, and list what it cannot
+    Haproxy {
+        /// The config, or - for standard input
+        #[arg(value_name = "FILE")]
+        file: PathBuf,
+        /// Print the file even though some directives are lost
+        #[arg(long)]
+        allow_partial: bool,
+    },
+}
+
+impl Import {
+    pub fn run(self, session: &Session) -> Result<()> {
+        let Self::Haproxy { file, allow_partial } = self;
+        let import::Imported { file, lost, replaced } = import::haproxy(&Source::read(&file)?)?;
+        replaced.iter().for_each(|note| session.out.warn("note", note));
+        let is_empty = file["loadbalancers"].as_array().is_none_or(Vec::is_empty);
+        if is_empty || !(lost.is_empty() || allow_partial) {
+            let (problem, hint) = match is_empty {
+                true => (
+                    "no frontend or listen section could be carried over".into(),
+                    "each needs a plain TCP `bind` and a default backend",
+                ),
+                false => (
+                    format!("{} could not be carried over", count(lost.len(), "directive")),
+                    "add --allow-partial to go without them",
+                ),
+            };
+            return Err(Error {
+                details: lost,
+                ..Error::new(ErrorKind::Unsupported, problem).hint(hint)
+            });
+        }
+        lost.iter().for_each(|loss| session.out.warn("lost", loss));
+        session.out.document(&file)
+    }
+}

@@ -1,0 +1,87 @@
+//! Draining: one member or one address, and waiting until its connections have ended.
+
+use std::time::{Duration, Instant};
+
+use clap::Args;
+use lbctl_api::model::MemberId;
+use lbctl_api::value::Span;
+use lbctl_api::{Error, ErrorKind, Result};
+use serde_json::{Value, json};
+
+use crate::session::Session;
+
+pub const DRAIN_TIMEOUT: Span = Span::from_millis(300_000);
+/// Persistence, or an idle client of an old worker, can bring a member more after a cut.
+const BETWEEN_CUTS: Duration = Duration::from_millis(200);
+
+#[derive(Args)]
+pub struct Force {
+    /// Close the connections that are still open after this long
+    #[arg(long, value_name = "DURATION")]
+    pub force_after: Option<Span>,
+}
+
+/// The clock of one drain, however many members it has.
+pub struct Drain {
+    force_at: Option<Instant>,
+    pub patience: Span,
+    pub deadline: Instant,
+}
+
+impl Force {
+    pub fn begin(&self, session: &Session) -> Result<Drain> {
+        let (now, force_after) = (Instant::now(), self.force_after.map(Span::get));
+        let patience = session.timeout_or(
+            force_after.map_or(DRAIN_TIMEOUT, |time| (time + Duration::from_secs(30)).into()),
+        );
+        if let Some(time) = self.force_after.filter(|time| *time >= patience || !session.waits()) {
+            return Err(Error::invalid(
+                "force_after",
+                format!("the command would end before {time} has passed"),
+            )
+            .hint("leave out --no-wait, and give a longer --timeout or none"));
+        }
+        Ok(Drain {
+            force_at: force_after.map(|time| now + time),
+            patience,
+            deadline: now + patience.get(),
+        })
+    }
+}
+
+impl Drain {
+    pub fn cut_if_due(&self, session: &mut Session, member: MemberId) -> Result<()> {
+        if self.force_at.is_some_and(|at| Instant::now() >= at) {
+            session.call("member.cut", json!({"id": member}))?;
+        }
+        Ok(())
+    }
+
+    /// Gives the member as it is once drained.
+    pub fn wait_for(&self, session: &mut Session, member: MemberId) -> Result<Value> {
+        loop {
+            self.cut_if_due(session, member)?;
+            let until = self.force_at.map_or(self.deadline, |at| {
+                at.max(Instant::now() + BETWEEN_CUTS).min(self.deadline)
+            });
+            let timeout = Span::from(until.saturating_duration_since(Instant::now()));
+            match session.call_within(
+                "member.wait",
+                json!({"id": member, "for": "drained", "timeout": timeout}),
+                timeout,
+            ) {
+                Err(error) if error.kind == ErrorKind::Timeout && until < self.deadline => {}
+                Err(error) if error.kind == ErrorKind::Timeout => {
+                    let message = error.message.replace(
+                        &format!("after {timeout}:"),
+                        &format!("after {}:", self.patience),
+                    );
+                    return Err(Error { message, ..error }.hint(
+                        "it keeps draining; run this again, or add --force-after to cut the rest",
+                    ));
+                }
+                result => return result,
+            }
+        }
+    }
+}

@@ -1,0 +1,318 @@
+//! `pool rollout`: paces the daemon's steps, and judges the new members at each.
+
+use std::time::{Duration, Instant};
+
+use clap::Args;
+use lbctl_api::rpc::{Role, RolloutMember, RolloutView, Stage};
+use lbctl_api::text::{count, quoted, shell_word};
+use lbctl_api::value::Span;
+use lbctl_api::{Error, ErrorKind, Result, shorthand};
+use serde_json::{Value, json};
+
+use super::drain::Force;
+use crate::output::{Progress, typed};
+use crate::session::Session;
+
+const POLL: Duration = Duration::from_millis(100);
+const DEFAULT_PAUSE: Duration = Duration::from_secs(10);
+/// So many errors end a step early; fewer could still be a fair share by its end.
+const TELLING_ERRORS: u64 = 10;
+
+#[derive(Args)]
+pub struct Rollout {
+    pool: String,
+    /// The members that the pool ends with, as ADDRESS:PORT[,weight=N][,name=NAME]
+    #[arg(long, value_name = "ADDRESS:PORT", num_args = 1.., required_unless_present = "abort")]
+    to: Vec<String>,
+    /// The percentages of traffic to stop at, such as 10,50,100 [default: all at once]
+    #[arg(long, value_name = "PERCENT,...", value_delimiter = ',', value_parser = percent)]
+    steps: Vec<u8>,
+    /// How long to watch each step [default: 10s with --steps or --max-error-rate, else 0]
+    #[arg(long, value_name = "DURATION")]
+    pause: Option<Span>,
+    /// Roll back if more of the new members' requests fail in a step, such as 2% or 0.02
+    #[arg(long, value_name = "RATE", value_parser = rate)]
+    max_error_rate: Option<f64>,
+    #[command(flatten)]
+    force: Force,
+    /// Roll back a rollout that was interrupted
+    #[arg(long, conflicts_with_all = ["to", "steps", "pause", "max_error_rate"])]
+    abort: bool,
+}
+
+fn percent(text: &str) -> Result<u8, &'static str> {
+    text.trim()
+        .trim_end_matches('%')
+        .parse()
+        .ok()
+        .filter(|number| (1..=100).contains(number))
+        .ok_or("use whole numbers from 1 to 100")
+}
+
+fn rate(text: &str) -> Result<f64, &'static str> {
+    let rate = text.strip_suffix('%').map_or_else(
+        || text.parse(),
+        |percent| percent.parse().map(|percent: f64| percent / 100.0),
+    );
+    rate.ok()
+        .filter(|rate| (0.0..1.0).contains(rate))
+        .ok_or("use a percentage below 100 such as 2%, or a fraction below 1 such as 0.02")
+}
+
+fn newcomers(view: &RolloutView) -> impl Iterator<Item = &RolloutMember> {
+    view.members.iter().filter(|member| member.role == Role::New)
+}
+
+/// The new members' requests and errors so far.
+fn tally(view: &RolloutView) -> (u64, u64) {
+    newcomers(view).fold((0, 0), |(requests, errors), member| {
+        (requests + member.requests, errors + member.errors)
+    })
+}
+
+fn rejection<'a>(problem: String, culprits: impl Iterator<Item = &'a RolloutMember>) -> Error {
+    let detail = |member: &RolloutMember| {
+        Error::new(
+            ErrorKind::RolledBack,
+            format!("{}: {}", member.name, member.last_check.as_deref().unwrap_or("no result yet")),
+        )
+    };
+    Error { details: culprits.map(detail).collect(), ..Error::new(ErrorKind::RolledBack, problem) }
+}
+
+struct Run<'a> {
+    session: &'a mut Session,
+    flags: &'a Rollout,
+    which: Value,
+    view: RolloutView,
+    /// The tally when this step began.
+    baseline: (u64, u64),
+}
+
+impl Rollout {
+    pub fn run(mut self, session: &mut Session) -> Result<()> {
+        if !session.waits() {
+            return Err(Error::invalid("no_wait", "a rollout is paced by this command")
+                .hint("leave out --no-wait"));
+        }
+        if !self.steps.is_sorted_by(|a, b| a < b) {
+            return Err(Error::invalid(
+                "steps",
+                format!("{} do not rise", quoted(&format!("{:?}", self.steps))),
+            )
+            .hint("use ones such as 10,50,100"));
+        }
+        self.force.begin(session)?;
+        self.pause.get_or_insert(
+            if self.steps.is_empty() && self.max_error_rate.is_none() {
+                Duration::ZERO
+            } else {
+                DEFAULT_PAUSE
+            }
+            .into(),
+        );
+        self.steps.extend((self.steps.last() != Some(&100)).then_some(100));
+
+        let to = self.to.iter().map(|text| shorthand::member(text)).collect::<Result<Vec<_>>>()?;
+        let (reply, refusal) = match (!self.abort)
+            .then(|| session.change("rollout.begin", json!({"pool_id": self.pool, "to": to})))
+        {
+            Some(Err(error)) if error.kind != ErrorKind::DeployFailed => return Err(error),
+            Some(Ok(reply)) => (reply, None),
+            other => (
+                session.call("rollout.get", json!({"pool_id": self.pool}))?,
+                other.and_then(Result::err),
+            ),
+        };
+        let view: RolloutView = typed(&reply)?;
+        if view.stage == Stage::Done {
+            session
+                .out
+                .note(&format!("pool {} already has these members: no change", view.pool_name));
+            return session.out.data(&reply, || Ok(String::new()));
+        }
+        let which = json!({"pool_id": view.pool_id, "rollout_id": view.rollout_id});
+        let mut run = Run { session, flags: &self, which, baseline: tally(&view), view };
+        let result = match refusal {
+            _ if self.abort => run.back(),
+            Some(error) => Err(Error::new(ErrorKind::RolledBack, error.message)),
+            None => run.forward(),
+        };
+        let reply = result.or_else(|error| run.fail(error))?;
+        let outcome = if self.abort { "is back as it was" } else { "is rolled out" };
+        run.session.out.note(&format!("pool {} {outcome}", run.view.pool_name));
+        run.session.out.data(&reply, || Ok(String::new()))
+    }
+}
+
+impl Run<'_> {
+    fn step(&mut self, verb: &str, percent: Option<u8>) -> Result<Value> {
+        let mut params = self.which.clone();
+        percent.into_iter().for_each(|percent| params["percent"] = percent.into());
+        let reply = self.session.change(&format!("rollout.{verb}"), params)?;
+        self.view = typed(&reply)?;
+        Ok(reply)
+    }
+
+    fn look(&mut self) -> Result<()> {
+        self.view = typed(&self.session.call("rollout.get", &self.which)?)?;
+        Ok(())
+    }
+
+    fn forward(&mut self) -> Result<Value> {
+        if !self.view.monitored {
+            self.session
+                .out
+                .note("the pool has no monitor, so its new members count as healthy unchecked");
+        }
+        self.await_health()?;
+        let resumed_at = self.view.percent;
+        self.flags
+            .steps
+            .iter()
+            .filter(|percent| **percent >= resumed_at)
+            .try_for_each(|percent| self.hold_at(*percent))?;
+        self.step("retire", None)?;
+        self.await_leavers("old")?;
+        self.step("end", None)
+    }
+
+    fn back(&mut self) -> Result<Value> {
+        self.step("revert", None)?;
+        self.await_leavers("new")?;
+        self.step("end", None)
+    }
+
+    fn fail(&mut self, error: Error) -> Result<Value> {
+        let pool = shell_word(&self.flags.pool);
+        let unfinished = |error: Error| {
+            match error.kind {
+            ErrorKind::Conflict => error,
+            _ => error.hint(format!("the pool keeps serving; run this again to finish, or `lbctl pool rollout {pool} --abort`")),
+        }
+        };
+        if error.kind != ErrorKind::RolledBack {
+            return Err(unfinished(error));
+        }
+        self.session.out.note(&format!("rolling back: {error}"));
+        self.back().map_err(unfinished)?;
+        Err(Error { message: format!("rolled back: {error}"), ..error }
+            .hint("the old members serve as before"))
+    }
+
+    fn await_health(&mut self) -> Result<()> {
+        let (patience, all) = (self.session.timeout(), newcomers(&self.view).count());
+        let (deadline, bar) = (
+            Instant::now() + patience.get(),
+            self.progress(format!("checking {}", count(all, "new member")), all as u64),
+        );
+        loop {
+            self.look()?;
+            let healthy = newcomers(&self.view).filter(|member| member.healthy).count();
+            bar.show(healthy as u64, format!("{healthy} healthy"));
+            if healthy == newcomers(&self.view).count() {
+                bar.finish();
+                return Ok(());
+            }
+            if self.view.percent > 0 {
+                self.judge(false)?;
+            }
+            if Instant::now() >= deadline {
+                return Err(rejection(
+                    format!("{} not healthy after {patience}", count(all - healthy, "new member")),
+                    newcomers(&self.view).filter(|member| !member.healthy),
+                ));
+            }
+            std::thread::sleep(POLL);
+        }
+    }
+
+    fn hold_at(&mut self, percent: u8) -> Result<()> {
+        self.baseline = tally(&self.view);
+        self.step("shift", Some(percent))?;
+        let (pause, began) = (self.flags.pause.map_or(Duration::ZERO, Span::get), Instant::now());
+        let bar = self.progress(format!("{percent}% of traffic"), Span::from(pause).millis());
+        loop {
+            let is_over = began.elapsed() >= pause;
+            self.look()?;
+            let (requests, errors) = self.since_baseline();
+            bar.show(
+                Span::from(began.elapsed()).millis(),
+                format!("{requests} requests to the new, {errors} failed"),
+            );
+            self.judge(is_over)?;
+            if is_over {
+                bar.finish();
+                return Ok(());
+            }
+            std::thread::sleep(POLL);
+        }
+    }
+
+    fn since_baseline(&self) -> (u64, u64) {
+        let (requests, errors) = tally(&self.view);
+        (requests.saturating_sub(self.baseline.0), errors.saturating_sub(self.baseline.1))
+    }
+
+    fn judge(&self, is_step_over: bool) -> Result<()> {
+        let (percent, down) =
+            (self.view.percent, || newcomers(&self.view).filter(|member| member.down));
+        if down().next().is_some() {
+            return Err(rejection(
+                format!("{} failed checks at {percent}%", count(down().count(), "new member")),
+                down(),
+            ));
+        }
+        let (requests, errors) = self.since_baseline();
+        match self.flags.max_error_rate.filter(|_| is_step_over || errors >= TELLING_ERRORS) {
+            Some(most) if errors as f64 > most * requests as f64 => Err(Error::new(
+                ErrorKind::RolledBack,
+                format!(
+                    "{errors} of {requests} requests to the new members failed at {percent}%, which passes --max-error-rate"
+                ),
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    fn await_leavers(&mut self, which: &str) -> Result<()> {
+        let leaving = |view: &RolloutView| {
+            view.members.iter().filter(|member| member.leaving).cloned().collect::<Vec<_>>()
+        };
+        let (drain, all) = (self.flags.force.begin(self.session)?, leaving(&self.view).len());
+        let bar = self
+            .progress(format!("draining {}", count(all, &format!("{which} member"))), all as u64);
+        loop {
+            self.look()?;
+            let is_going_back = self.view.stage == Stage::Reverting;
+            if !is_going_back {
+                self.judge(false)?;
+            }
+            let mut busy = leaving(&self.view);
+            busy.retain(|member| member.connections > 0);
+            let open =
+                count(busy.iter().map(|member| member.connections as usize).sum(), "connection");
+            bar.show(all.saturating_sub(busy.len()) as u64, format!("{open} open"));
+            // Removal cuts nothing, so a rollback need not wait for ever on a version that failed.
+            if busy.is_empty() || is_going_back && Instant::now() >= drain.deadline {
+                bar.finish();
+                return Ok(());
+            }
+            if Instant::now() >= drain.deadline {
+                return Err(Error::new(
+                    ErrorKind::Timeout,
+                    format!(
+                        "the old members still hold {open} after {}; --force-after cuts them",
+                        drain.patience
+                    ),
+                ));
+            }
+            busy.iter().try_for_each(|member| drain.cut_if_due(self.session, member.id))?;
+            std::thread::sleep(POLL);
+        }
+    }
+
+    fn progress(&self, title: String, length: u64) -> Progress {
+        self.session.out.progress(title, length)
+    }
+}

@@ -1,0 +1,83 @@
+//! `doctor` and `backup`.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::Path;
+
+use lbctl_api::model::{AgentView, Finding};
+use lbctl_api::text::{count, shell_word};
+use lbctl_api::{Error, Result};
+use serde_json::json;
+
+use crate::output::{findings_text, typed};
+use crate::session::Session;
+
+fn check_socket(path: &Path) -> Finding {
+    let shown = shell_word(&path.to_string_lossy());
+    match fs::metadata(path).map(|socket| socket.mode() & 0o002) {
+        Ok(0) | Err(_) => Finding::fine("socket", format!("lbd answers on {shown}")),
+        Ok(_) => Finding::wrong(
+            "socket",
+            format!("every user can change everything through {shown}"),
+            format!("chmod 660 {shown}"),
+        ),
+    }
+}
+
+fn examine(session: &mut Session) -> Result<Vec<Finding>> {
+    let mut findings = vec![check_socket(session.connected_to()?)];
+    let (agents, own): (Vec<AgentView>, _) =
+        (typed(&session.call("agent.list", json!({}))?)?, env!("CARGO_PKG_VERSION"));
+    for AgentView { host, state, .. } in
+        agents.iter().filter(|agent| agent.alive && agent.state.version != own)
+    {
+        findings.push(Finding::wrong(
+            "version",
+            format!("{host} runs lbd {}, and this is lbctl {own}", state.version),
+            "upgrade the older one; restarting lbd leaves traffic flowing",
+        ));
+    }
+    findings.extend(typed::<Vec<_>>(&session.call("doctor", json!({}))?)?);
+    Ok(findings)
+}
+
+pub fn doctor(session: &mut Session) -> Result<()> {
+    let findings =
+        examine(session).unwrap_or_else(|error| vec![Finding::of_error("socket", error)]);
+    session.has_found = findings.iter().any(|finding| !finding.ok);
+    session.out.data(&json!(findings), || Ok(findings_text(&findings)))
+}
+
+/// Never leaves half a backup in the place of a whole one.
+fn replace(path: &Path, text: &str) -> io::Result<()> {
+    if fs::metadata(path).is_ok_and(|found| !found.is_file()) {
+        return fs::write(path, text);
+    }
+    let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+    let draft = path.with_added_extension(format!("{}.part", std::process::id()));
+    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
+    let written = file
+        .write_all(text.as_bytes())
+        .and_then(|()| file.sync_all())
+        .and_then(|()| fs::rename(&draft, &path));
+    written.inspect_err(|_| drop(fs::remove_file(&draft)))?;
+    path.parent().map_or(Ok(()), |dir| File::open(dir)?.sync_all())
+}
+
+pub fn backup(session: &mut Session, file: &Path) -> Result<()> {
+    let backup = session.call("backup", json!({}))?;
+    let text = format!("{backup:#}\n");
+    let written = if file == Path::new("-") {
+        io::stdout().write_all(text.as_bytes())
+    } else {
+        replace(file, &text)
+    };
+    written.map_err(|error| {
+        Error::internal(format!("cannot write {}: {error}", file.display()))
+            .hint("choose a place that you can write to")
+    })?;
+    let saved = count(backup["loadbalancers"].as_array().map_or(0, Vec::len), "load balancer");
+    session.out.note(&format!("saved {saved}; `lbd restore` reads the file"));
+    Ok(())
+}

@@ -1,0 +1,116 @@
+//! `server` and `default-server` lines.
+
+use lbctl_api::rules::check_target;
+use lbctl_api::value::*;
+use serde_json::{Map, Value, json};
+
+use super::Report;
+use super::words::{checked, host_and_port, time};
+
+/// What HAProxy sets for each server, and lbd for the whole pool.
+#[derive(Clone, Default, PartialEq)]
+pub struct Shared {
+    pub is_checked: bool,
+    pub check_tls: bool,
+    pub monitor: Map<String, Value>,
+    pub protocol: Option<PoolProtocol>,
+}
+
+#[derive(Clone, Default)]
+pub struct Options {
+    pub member: Map<String, Value>,
+    pub shared: Shared,
+    encrypts: bool,
+}
+
+#[derive(Clone)]
+pub struct Server {
+    pub line: u64,
+    pub address: Address,
+    /// Without one, HAProxy uses the port that the client came in on.
+    pub port: Option<Port>,
+    pub options: Options,
+}
+
+impl Options {
+    pub fn take(&mut self, line: u64, words: &[&str], report: &mut Report) {
+        let (mut words, mut left_out) = (words.iter().copied(), Vec::new());
+        while let Some(word) = words.next() {
+            match self.option(word, &mut || words.next().unwrap_or_default()) {
+                Ok(true) => {}
+                Ok(false) => left_out.push(word),
+                Err(reason) => report.lose(line, format!("{word}: {reason}")),
+            }
+        }
+        if !left_out.is_empty() {
+            report.lose(line, format!("`{}` is left out", left_out.join(" ")));
+        }
+    }
+
+    /// Whether it is one that carries over.
+    fn option<'a>(
+        &mut self,
+        word: &str,
+        value: &mut dyn FnMut() -> &'a str,
+    ) -> Result<bool, String> {
+        let (member, shared) = (&mut self.member, &mut self.shared);
+        match word {
+            "weight" => drop(member.insert(word.into(), json!(checked::<Weight>(value())?))),
+            "backup" | "no-backup" => drop(member.insert("backup".into(), json!(word == "backup"))),
+            "disabled" | "enabled" => {
+                drop(member.insert("admin_state_up".into(), json!(word == "enabled")))
+            }
+            "port" => drop(member.insert("monitor_port".into(), json!(checked::<Port>(value())?))),
+            "addr" => drop(member.insert("monitor_address".into(), json!(checked::<Ip>(value())?))),
+            "check" | "no-check" => shared.is_checked = word == "check",
+            "check-ssl" | "no-check-ssl" => shared.check_tls = word == "check-ssl",
+            "inter" => {
+                drop(shared.monitor.insert("delay".into(), json!(time::<Interval>(value())?)))
+            }
+            "rise" => drop(
+                shared.monitor.insert("max_retries".into(), json!(checked::<Retries>(value())?)),
+            ),
+            "fall" => drop(
+                shared
+                    .monitor
+                    .insert("max_retries_down".into(), json!(checked::<Retries>(value())?)),
+            ),
+            "send-proxy" => shared.protocol = Some(PoolProtocol::Proxy),
+            "send-proxy-v2" => shared.protocol = Some(PoolProtocol::ProxyV2),
+            "no-send-proxy" | "no-send-proxy-v2" => shared.protocol = None,
+            "ssl" | "no-ssl" => self.encrypts = word == "ssl",
+            "verify" if value() != "none" => return Err("checks do not verify certificates".into()),
+            "verify" | "check-send-proxy" => {}
+            // lbd numbers servers and makes their cookies itself.
+            "id" | "cookie" => drop(value()),
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+}
+
+impl Server {
+    pub fn new(
+        line: u64,
+        name: &str,
+        address: &str,
+        mut options: Options,
+        words: &[&str],
+        report: &mut Report,
+    ) -> Result<Self, String> {
+        options.take(line, words, report);
+        if options.encrypts {
+            return Err("`ssl` has no equivalent, so this server is left out".into());
+        }
+        let (host, port) = host_and_port(address);
+        if port.is_some_and(|port| port.starts_with(['+', '-'])) {
+            return Err("a port offset has no equivalent, so this server is left out".into());
+        }
+        let address = checked(host)?;
+        if let Address::Ip(ip) = address {
+            check_target("address", ip).map_err(|error| error.problem().to_owned())?;
+        }
+        options.member.insert("name".into(), json!(checked::<Text>(name)?));
+        Ok(Self { line, address, port: port.map(checked).transpose()?, options })
+    }
+}

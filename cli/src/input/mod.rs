@@ -1,0 +1,31 @@
+//! The files that users hand to `lbctl`.
+
+mod documents;
+pub mod members;
+
+use std::path::Path;
+
+pub use documents::Documents;
+use lbctl_api::rpc::MAX_REQUEST_BYTES;
+use lbctl_api::{Error, ErrorKind, Result, files};
+
+pub struct Source {
+    pub name: String,
+    pub text: String,
+}
+
+impl Source {
+    /// `-` is standard input.
+    pub fn read(path: &Path) -> Result<Self> {
+        let (name, text) = match path.to_str() {
+            Some("-") => {
+                ("stdin".to_owned(), files::read_from(std::io::stdin(), MAX_REQUEST_BYTES))
+            }
+            _ => (path.display().to_string(), files::read_text(path, MAX_REQUEST_BYTES)),
+        };
+        let text = text.map_err(|problem| {
+            Error::new(ErrorKind::Invalid, format!("cannot read {name}: {problem}"))
+        })?;
+        Ok(Self { name, text })
+    }
+}

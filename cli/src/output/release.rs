@@ -1,0 +1,145 @@
+//! What the commands that deploy print: plans, history, progress and findings.
+
+use std::cell::RefCell;
+use std::io::{IsTerminal, Write};
+
+use indicatif::{ProgressBar, ProgressStyle};
+use lbctl_api::Result;
+use lbctl_api::link::Effect;
+use lbctl_api::model::Finding;
+use lbctl_api::rpc::*;
+use lbctl_api::text::{count, printable};
+use serde_json::Value;
+
+use super::table::{Cell, Table};
+use super::{Format, Output, style, what_it_took};
+
+fn step_line(Step { action, resource_type, name, fields }: &Step) -> String {
+    let (sign, tone) = match action {
+        Action::Create => ('+', style::GOOD),
+        Action::Update => ('~', style::WARN),
+        Action::Delete => ('-', style::BAD),
+    };
+    let fields: String = fields
+        .iter()
+        .enumerate()
+        .map(|(index, field)| format!("{} {field}", if index == 0 { ':' } else { ',' }))
+        .collect();
+    format!("{tone}{sign} {resource_type} {}{tone:#}{}\n", printable(name), printable(&fields))
+}
+
+fn prospect_line(Prospect { name, effect, .. }: &Prospect) -> String {
+    let what = match effect {
+        Effect::Nothing => return String::new(),
+        Effect::Runtime => "no reload",
+        Effect::Reload => "reloads, dropping no request",
+        Effect::Start => "its proxy starts",
+        Effect::Stop => "its proxy stops",
+    };
+    format!("{}: {what}\n", printable(name))
+}
+
+impl Output {
+    pub fn plan(
+        &self,
+        reply: &Value,
+        Changed { resource: plan, changed, effect }: &Changed<Plan>,
+        is_dry: bool,
+    ) -> Result<()> {
+        let reply = if self.quiet { &reply["loadbalancers"] } else { reply };
+        self.data(reply, || {
+            if !changed {
+                return Ok("no change\n".into());
+            }
+            let prospects: String = plan.loadbalancers.iter().map(prospect_line).collect();
+            let prospects = if prospects.is_empty() { "no reload\n".into() } else { prospects };
+            Ok(plan.steps.iter().map(step_line).chain(is_dry.then_some(prospects)).collect())
+        })?;
+        if *changed && !is_dry {
+            self.note(&format!(
+                "{} made ({})",
+                count(plan.steps.len(), "change"),
+                what_it_took(*effect)
+            ));
+        }
+        Ok(())
+    }
+
+    /// A bar in a terminal; elsewhere a line when it begins and one when it ends.
+    pub fn progress(&self, title: String, length: u64) -> Progress {
+        let is_wanted = self.format == Format::Table && !self.quiet;
+        let look = ProgressStyle::with_template("{prefix:26} {bar:20} {wide_msg}")
+            .ok()
+            .filter(|_| is_wanted && std::io::stderr().is_terminal());
+        let bar = look.map(|look| {
+            ProgressBar::new(length.max(1)).with_style(look).with_prefix(title.clone())
+        });
+        if bar.is_none() {
+            self.note(&title);
+        }
+        Progress { last: (is_wanted && bar.is_none()).then(RefCell::default), bar }
+    }
+}
+
+pub struct Progress {
+    bar: Option<ProgressBar>,
+    last: Option<RefCell<String>>,
+}
+
+impl Progress {
+    pub fn show(&self, position: u64, message: String) {
+        if let Some(bar) = &self.bar {
+            bar.set_position(position);
+            bar.set_message(message);
+        } else if let Some(last) = &self.last {
+            last.replace(message);
+        }
+    }
+
+    pub fn finish(self) {
+        self.bar.iter().for_each(ProgressBar::finish);
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.bar.iter().filter(|bar| !bar.is_finished()).for_each(ProgressBar::abandon);
+        if let Some(last) = self.last.take() {
+            let _ = writeln!(std::io::stderr(), "  {}", last.into_inner());
+        }
+    }
+}
+
+pub fn history_table(revisions: &[Revision]) -> Table {
+    let mut table = Table::new(&["REVISION", "TIME", "USER", "STATUS", "CHANGE"]);
+    for Revision { revision, time, user, method, summary, status } in revisions {
+        let tone = match status {
+            RevisionStatus::Live => style::GOOD,
+            RevisionStatus::Failed => style::BAD,
+            RevisionStatus::Good => style::PLAIN,
+            _ => style::FAINT,
+        };
+        let change =
+            if summary.is_empty() { method.clone() } else { format!("{method}: {summary}") };
+        table.push(vec![
+            Cell::number(revision),
+            Cell::plain(time.local()),
+            Cell::joined(user),
+            Cell::new(status, tone),
+            Cell::plain(change),
+        ]);
+    }
+    table
+}
+
+pub fn findings_text(findings: &[Finding]) -> String {
+    let line = |Finding { check, ok, message, fix }: &Finding| {
+        let (word, tone) = if *ok { ("ok", style::GOOD) } else { ("FAIL", style::BAD) };
+        let fix = fix
+            .as_ref()
+            .map(|fix| format!("{:19}fix: {}\n", "", printable(fix)))
+            .unwrap_or_default();
+        format!("{tone}{word:4}{tone:#}  {:11}  {}\n{fix}", printable(check), printable(message))
+    };
+    findings.iter().map(line).collect()
+}

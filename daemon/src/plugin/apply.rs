@@ -1,0 +1,128 @@
+//! `apply` and `export`.
+
+use std::collections::BTreeSet;
+
+use lbctl_api::manifest::{self, Manifest};
+use lbctl_api::model::*;
+use lbctl_api::rpc::{Apply, ListFilter};
+use lbctl_api::rules::check_tree;
+use lbctl_api::text::{quoted, shell_word};
+use lbctl_api::value::{Project, Ref, Text};
+use lbctl_api::{Error, Result};
+use serde_json::Value;
+
+use super::conform::{conform, put_monitor};
+use super::lookup::find;
+use super::resources::{self, Resource};
+use super::state::{Row, State, Stored};
+use super::txn::Txn;
+
+/// The record, directly in a project, that a file means by `name`.
+pub fn known_as<S: Stored>(state: &State, project: &Project, name: &Text) -> Option<Row<S>> {
+    let is_nameless_twin = |row: &&Row<S>| {
+        row.spec.parent().is_none() && row.project_id == *project && row.label() == name.as_str()
+    };
+    let by_prefix = || {
+        let first = format!("{name:0<32}").parse().ok()?;
+        S::table(state).starting_at(first).next().filter(is_nameless_twin)
+    };
+    state.siblings_named(name, None, project).next().or_else(by_prefix).cloned()
+}
+
+pub fn apply(txn: &mut Txn, Apply { manifest, prune }: Apply) -> Result<()> {
+    let manifest = manifest::read(&manifest, &|_| None)?;
+    if prune && manifest.owners.is_empty() {
+        return Err(Error::invalid("prune", "the file names no owner")
+            .hint("add `owner: NAME` at its top; only that owner's load balancers are pruned"));
+    }
+    for wanted in &manifest.monitors {
+        let stored = known_as(txn.state(), &wanted.project_id, &wanted.spec.name);
+        put_monitor(txn, stored.map_or(wanted.id, |row| row.id), wanted, None, &manifest.unstated)?;
+    }
+    let (mut kept, mut problems) = (BTreeSet::new(), Vec::new());
+    for (path, tree) in &manifest.loadbalancers {
+        match apply_one(txn, path, tree.clone(), &manifest) {
+            Ok(id) => drop(kept.insert(id)),
+            Err(error) => problems.push(error),
+        }
+    }
+    let kind = problems.first().map(|first| first.kind);
+    Error::all(problems).map_err(|error| Error { kind: kind.unwrap_or(error.kind), ..error })?;
+    let is_pruned = |lb: &&Row<LoadBalancer>| {
+        prune
+            && !kept.contains(&lb.id)
+            && lb.spec.owner.as_ref().is_some_and(|owner| manifest.owners.contains(owner))
+    };
+    txn.before
+        .loadbalancers
+        .iter()
+        .filter(is_pruned)
+        .try_for_each(|lb| LoadBalancer::delete(txn, lb, true))
+}
+
+fn apply_one(txn: &mut Txn, path: &str, mut tree: Tree, manifest: &Manifest) -> Result<LbId> {
+    let here = |error: Error| if path.is_empty() { error } else { error.within(path) };
+    let mut lb = Record::clone(&tree.loadbalancer);
+    let stored = known_as::<LoadBalancer>(txn.state(), &lb.project_id, &lb.spec.name);
+    let provider = txn.context.providers.get(&lb.spec.provider).map_err(here)?;
+    lb.spec.provider = provider.name.parse()?;
+    if let Some(stored) = &stored {
+        check_may_replace(stored, &lb.spec).map_err(here)?;
+    }
+    for branch in &mut tree.pools {
+        if let Some((path, name)) = manifest.shared_monitors.get(&branch.pool.id) {
+            let missing = || {
+                Error::not_found(format!("no monitor {}", quoted(name.as_str())))
+                    .within(path)
+                    .hint("describe it under `monitors:`, or run `lbctl monitor create`")
+            };
+            branch.monitor = Some(known_as(txn.state(), &lb.project_id, name).ok_or_else(missing)?);
+        }
+    }
+    let id = stored.map_or(lb.id, |stored| stored.id);
+    tree.loadbalancer = lb.into();
+    check_tree(&tree, provider)
+        .and_then(|()| conform(txn, id, &tree, &manifest.unstated))
+        .map_err(here)?;
+    Ok(id)
+}
+
+fn check_may_replace(stored: &Record<LoadBalancer>, wanted: &LoadBalancer) -> Result<()> {
+    if stored.spec.provider != wanted.provider {
+        return Err(Error::invalid(
+            "provider",
+            format!("cannot change from {} to {}", stored.spec.provider, wanted.provider),
+        )
+        .hint("give the new load balancer another name"));
+    }
+    match (&stored.spec.owner, &wanted.owner) {
+        (Some(holder), Some(claimant)) if holder != claimant => {
+            let hand_over = format!(
+                "lbctl lb update {} --owner {}",
+                shell_word(&stored.label()),
+                shell_word(claimant.as_str())
+            );
+            Err(Error::conflict(format!("{} belongs to {holder}", stored.title()))
+                .within("owner")
+                .hint(format!("choose another name, or hand it over with `{hand_over}`")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// One load balancer with the shared monitors that it uses, or everything.
+pub fn export(state: &State, only: Option<&Ref>) -> Result<Value> {
+    let filter = ListFilter { loadbalancer_id: only.cloned(), ..ListFilter::default() };
+    let lbs = match only {
+        Some(reference) => vec![find(state, reference)?],
+        None => resources::list::<LoadBalancer>(state, &filter)?,
+    };
+    let trees: Vec<_> = lbs
+        .iter()
+        .filter(|lb| !state.is_deleting(lb.id))
+        .filter_map(|lb| state.tree(lb.id))
+        .collect();
+    let mut monitors = resources::list::<Monitor>(state, &filter)?;
+    monitors.retain(|monitor| monitor.spec.owner_pool_id.is_none());
+    manifest::write(&trees, &monitors)
+}

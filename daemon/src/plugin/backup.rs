@@ -1,0 +1,170 @@
+//! The backup format, which `docs/installing.md` describes. It is independent of any store's files.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use lbctl_api::model::*;
+use lbctl_api::rpc::{AgentSettings, ListFilter};
+use lbctl_api::rules::Check;
+use lbctl_api::value::{HostName, Timestamp};
+use lbctl_api::{Error, ErrorKind, Result};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::live::Live;
+use super::records::{AgentRecord, Deployment};
+use super::resources;
+use super::state::{Row, State, Stored};
+use super::txn::{Context, Txn};
+use super::{Caller, LeastLoaded, Providers};
+use crate::store::Writes;
+
+const FORMAT: &str = "lbctl-backup";
+/// Raise it when an older `lbd` would drop or misread anything in a backup.
+const VERSION: u64 = 1;
+
+#[derive(Serialize, Deserialize)]
+pub struct Backup {
+    format: String,
+    version: u64,
+    pub created_at: Timestamp,
+    pub loadbalancers: Vec<Row<LoadBalancer>>,
+    listeners: Vec<Row<Listener>>,
+    pools: Vec<Row<Pool>>,
+    members: Vec<Row<Member>>,
+    monitors: Vec<Row<Monitor>>,
+    deployments: BTreeMap<LbId, Deployment>,
+    agents: BTreeMap<HostName, AgentSettings>,
+}
+
+fn damaged(problem: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Invalid, format!("it is not a whole backup: {problem}"))
+        .hint("use a file that `lbctl backup` wrote; `lbctl apply -f` takes an export")
+}
+
+fn restore_all<S: Stored + Check>(
+    txn: &mut Txn,
+    rows: &[Row<S>],
+    has_its_references: impl Fn(&State, &S) -> bool,
+) -> Result<()> {
+    for row in rows {
+        if txn.state().get(row.id).is_some() || !has_its_references(txn.state(), &row.spec) {
+            return Err(damaged(format!(
+                "{} is there twice, or refers to something that is missing",
+                row.title()
+            )));
+        }
+        row.spec.check().map_err(|error| damaged(format!("{}: {error}", row.title())))?;
+        txn.state.last_serial = txn.state.last_serial.max(row.serial);
+        txn.put(Record::clone(row))?;
+    }
+    Ok(())
+}
+
+impl Backup {
+    pub(super) fn of(state: &State) -> Result<Self> {
+        let all = &ListFilter::default();
+        let mut loadbalancers = resources::list::<LoadBalancer>(state, all)?;
+        loadbalancers.retain(|lb| !state.is_deleting(lb.id));
+        Ok(Self {
+            format: FORMAT.into(),
+            version: VERSION,
+            created_at: Timestamp::now(),
+            loadbalancers,
+            listeners: resources::list(state, all)?,
+            pools: resources::list(state, all)?,
+            members: resources::list(state, all)?,
+            monitors: resources::list(state, all)?,
+            deployments: state
+                .deployments
+                .iter()
+                .filter(|(_, it)| !it.deleting)
+                .map(|(id, it)| (*id, it.clone()))
+                .collect(),
+            agents: state
+                .agents
+                .values()
+                .map(|agent| (agent.host.clone(), agent.settings.clone()))
+                .collect(),
+        })
+    }
+
+    pub fn parse(text: &str) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Header {
+            format: String,
+            version: u64,
+        }
+        match serde_json::from_str(text).map_err(damaged)? {
+            Header { format, .. } if format != FORMAT => {
+                Err(damaged(format!("its format is not {FORMAT}")))
+            }
+            Header { version, .. } if version > VERSION => Err(Error::new(
+                ErrorKind::Unsupported,
+                format!("it has version {version}, and this lbd reads up to {VERSION}"),
+            )
+            .hint("restore it with the newer lbd that wrote it")),
+            _ => serde_json::from_str(text).map_err(damaged),
+        }
+    }
+
+    /// The one agent of a single-host deployment.
+    pub fn only_host(&self) -> Option<HostName> {
+        let mut hosts: BTreeSet<_> =
+            self.deployments.values().flat_map(|deployment| &deployment.agents).collect();
+        hosts.pop_first().filter(|_| hosts.is_empty() && self.agents.len() <= 1).cloned()
+    }
+
+    /// Moves a single-host deployment to `host`.
+    pub fn rehome(&mut self, host: &HostName) {
+        self.deployments
+            .values_mut()
+            .flat_map(|deployment| &mut deployment.agents)
+            .for_each(|agent| *agent = host.clone());
+        self.agents = std::mem::take(&mut self.agents)
+            .into_values()
+            .map(|settings| (host.clone(), settings))
+            .collect();
+    }
+
+    /// The records of a new store, once they have passed every check that a change must.
+    pub fn records(&self, providers: Providers) -> Result<Writes> {
+        let before = State { deployments: self.deployments.clone().into(), ..State::default() };
+        let context = Context {
+            live: Live::new(&before),
+            providers,
+            scheduler: Box::new(LeastLoaded),
+            telemetry: Default::default(),
+        };
+        let mut txn = Txn::new(&before, &context, Caller::Daemon);
+        txn.method = "restore".into();
+        let owns = |pool: PoolId| self.pools.iter().any(|row| row.id == pool);
+        restore_all(&mut txn, &self.loadbalancers, |_, _| true)?;
+        restore_all(&mut txn, &self.monitors, |_, monitor| monitor.owner_pool_id.is_none_or(owns))?;
+        restore_all(&mut txn, &self.pools, |state, pool| {
+            state.get(pool.loadbalancer_id).is_some()
+                && pool.healthmonitor_id.is_none_or(|id| state.get(id).is_some())
+        })?;
+        restore_all(&mut txn, &self.listeners, |state, listener| {
+            state.get(listener.loadbalancer_id).is_some()
+        })?;
+        restore_all(&mut txn, &self.members, |state, member| state.get(member.pool_id).is_some())?;
+        txn.next_serial()?;
+        for (host, settings) in self.agents.clone() {
+            txn.put_agent(AgentRecord {
+                host,
+                settings,
+                created_at: txn.now,
+                started_at: txn.now,
+                lost: false,
+            })?;
+        }
+        // One event says it better than one for each record.
+        txn.touched.clear();
+        txn.log(Event::new(
+            EventKind::Created,
+            format!("the store was restored from a backup of {}", self.created_at),
+        ))?;
+        txn.seal(Value::Null).map_err(damaged)?;
+        Ok(txn.finish().1)
+    }
+}

@@ -1,0 +1,86 @@
+//! Says what a transaction does, record by record, and what its proxies will have to do.
+
+use lbctl_api::Result;
+use lbctl_api::link::Effect;
+use lbctl_api::manifest::stated;
+use lbctl_api::model::*;
+use lbctl_api::rpc::{Action, FieldChange, Plan, Prospect, Step};
+use lbctl_api::text::plain;
+
+use super::events::changes::changed_fields;
+use super::state::{Row, State, Stored};
+use super::txn::Txn;
+
+fn living<S: Stored>(state: &State, id: Id<S>) -> Option<&Row<S>> {
+    state.get(id).filter(|_| !state.is_deleting(id.uuid().into()))
+}
+
+/// From the load balancer down.
+fn full_name<S: Stored>(state: &State, record: &Record<S>) -> String {
+    let parent = record.spec.parent().map(|id| match state.get::<Pool>(id.into()) {
+        Some(pool) => full_name(state, pool) + "/",
+        None => state.label::<LoadBalancer>(id.into()) + "/",
+    });
+    parent.unwrap_or_default() + &record.label()
+}
+
+fn step<S: Stored>(before: &State, after: &State, id: Id<S>) -> Result<Option<Step>> {
+    let (action, name, fields) = match (living(before, id), living(after, id)) {
+        (None, Some(new)) => {
+            let is_nameless = new.spec.name().as_str().is_empty();
+            let is_in_name = |field: &str| {
+                field == "name"
+                    || is_nameless
+                        && S::KIND == Kind::Member
+                        && matches!(field, "address" | "protocol_port")
+            };
+            let fields = stated(&new.spec)?.0.into_iter().filter(|(field, _)| !is_in_name(field));
+            (
+                Action::Create,
+                full_name(after, new),
+                fields
+                    .map(|(field, to)| FieldChange { field, from: None, to: plain(&to) })
+                    .collect(),
+            )
+        }
+        (Some(old), None) => (Action::Delete, full_name(before, old), Vec::new()),
+        (Some(old), Some(new)) if old.spec != new.spec => (
+            Action::Update,
+            full_name(after, new),
+            changed_fields([before, after], [&old.spec, &new.spec]),
+        ),
+        _ => return Ok(None),
+    };
+    Ok(Some(Step { action, resource_type: S::KIND, name, fields }))
+}
+
+impl Txn<'_> {
+    pub fn plan(&self) -> Result<Plan> {
+        let (before, after) = (self.before, self.state());
+        let steps = self.touched.iter().map(|(kind, id)| match kind {
+            Kind::LoadBalancer => step::<LoadBalancer>(before, after, (*id).into()),
+            Kind::Listener => step::<Listener>(before, after, (*id).into()),
+            Kind::Pool => step::<Pool>(before, after, (*id).into()),
+            Kind::Member => step::<Member>(before, after, (*id).into()),
+            Kind::Monitor => step::<Monitor>(before, after, (*id).into()),
+        });
+        let prospect = |id: &LbId| Prospect {
+            id: *id,
+            name: after.get(*id).map_or_else(|| before.label(*id), |lb| lb.label()),
+            from_revision: before.revision(*id),
+            effect: match after.get(*id).is_none() || self.changed.contains(id) {
+                true => self
+                    .context
+                    .providers
+                    .forecast(before.tree(*id).as_ref(), after.tree(*id).as_ref()),
+                false => Effect::Nothing,
+            },
+        };
+        let mut loadbalancers: Vec<_> = self.concerned.iter().map(prospect).collect();
+        loadbalancers.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(Plan {
+            steps: steps.filter_map(Result::transpose).collect::<Result<_>>()?,
+            loadbalancers,
+        })
+    }
+}

@@ -1,0 +1,119 @@
+//! The commands in the README and the docs, and the scripts in `examples/`.
+
+use crate::harness::*;
+
+const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples");
+
+/// The first block of code after `heading`.
+fn block(file: &str, heading: &str) -> String {
+    let text = source(file);
+    let fenced = text.split_once(heading).unwrap().1.split("```").nth(1).unwrap();
+    fenced.split_once('\n').unwrap().1.to_owned()
+}
+
+#[test]
+fn the_readme_works_as_written() {
+    let ([a, b], lbd) = (backends(), Lbd::prepare());
+    let script = block("README.md", "## Use")
+        .replace("127.0.0.1:8080", &lbd.front().to_string())
+        .replace("127.0.0.1:9001", &a.address.to_string())
+        .replace("127.0.0.1:9002", &b.address.to_string());
+    let own_state = r#"lbd() { command lbd --state-dir "$STATE" "$@" &>>lbd.log; }"#;
+    let ran = lbd
+        .program("bash")
+        .env("STATE", &lbd.state)
+        .args(["-ec", &format!("{own_state}\n{script}")])
+        .output();
+    let shown = Ran::from(ran.unwrap()).failed(0, "is rolled out").out;
+    assert!(
+        ["GET / HTTP/1.1", "DRAINING", "no change"].iter().all(|words| shown.contains(words)),
+        "{shown}"
+    );
+    assert_eq!(who(lbd.front()), "refused");
+}
+
+#[test]
+fn the_manuals_apply_file_is_valid() {
+    let lbd = Lbd::prepare();
+    lbd.write("f", &block("docs/deploying.md", "## Apply files"));
+    assert_eq!(lbd.ok("validate -f f").out, "valid: 1 load balancer, 2 members\n");
+}
+
+#[test]
+fn the_ci_job_and_the_canary_release_under_load() {
+    let ([a, b, c], lbd) = (backends(), Lbd::new());
+    let file = source("examples/shop.yaml").replace("127.0.0.1", &lbd.ip.to_string());
+    lbd.write("shop.yaml", &file.replace("8080", &lbd.front().port().to_string()));
+    let job = |to: &Backend| {
+        lbd.bash(&format!("{EXAMPLES}/ci-job.sh shop.yaml web {}", to.address)).succeeded()
+    };
+    job(&a);
+    let load = Load::on(lbd.front());
+    job(&b);
+    job(&b);
+    assert_eq!(answering(lbd.front()), "b");
+    lbd.bash(&format!("PAUSE=200ms {EXAMPLES}/canary.sh web {}", c.address)).succeeded();
+    load.finish();
+    assert_eq!(answering(lbd.front()), "c");
+}
+
+#[test]
+fn the_rolling_deploy_restarts_each_member_under_load() {
+    let mut all: [_; 2] = backends();
+    let lbd = Lbd::serving(&[&all[0], &all[1]], "--monitor http:/healthz --delay 200ms");
+    let load = Load::on(lbd.front());
+    lbd.bash("mkfifo go").succeeded();
+    let mut deploy = lbd.program(&format!("{EXAMPLES}/rolling-deploy.sh"));
+    let deploy = Owned(
+        deploy
+            .args(["web", "sh", "-c", "touch $0:$1; cat go"])
+            .stdout(std::process::Stdio::null())
+            .spawn()
+            .unwrap(),
+    );
+    for backend in &mut all {
+        eventually(true, || lbd.dir.path().join(backend.address.to_string()).exists());
+        backend.stop();
+        load.flows();
+        backend.start();
+        lbd.write("go", "");
+    }
+    assert_eq!(deploy.exit_code(), 0);
+    load.finish();
+    assert_eq!(answering(lbd.front()), "a b");
+}
+
+#[test]
+fn a_running_haproxy_hands_over_and_takes_back_its_traffic() {
+    let ([a, b], lbd) = (backends(), Lbd::new());
+    let (front, first, second) = (lbd.front(), a.address, b.address);
+    lbd.write("haproxy.cfg", &format!(
+        "global\n  maxconn 100\ndefaults\n  mode http\n  timeout client 5s\n  timeout server 5s\n  timeout connect 1s\n\
+         frontend site\n  bind {front}\n  http-response set-header Via old\n  default_backend app\n\
+         backend app\n  option httpchk GET /healthz\n  server a {first} check weight 3\n  server b {second} check\n"
+    ));
+    let service = || Owned(lbd.program("haproxy").args(["-f", "haproxy.cfg"]).spawn().unwrap());
+    let run = |heading: &str, systemctl: &str| {
+        let script = block("docs/importing.md", heading).replace("/etc/haproxy/", "");
+        lbd.bash(&format!("systemctl() {{ {systemctl}; }}\n{script}")).succeeded()
+    };
+    let service_is = |via: Option<&str>| {
+        eventually("a b", || answering(front));
+        assert_eq!((get(front, "/", "").header("via"), tally(front, 40)["a"]), (via, 30));
+    };
+    let old = service();
+    service_is(Some("old"));
+    assert_eq!(
+        lbd.run("import haproxy haproxy.cfg").failed(2, "haproxy.cfg:10: `http-response").out,
+        ""
+    );
+
+    let stop =
+        format!("kill {0}; until grep -q zombie /proc/{0}/status; do sleep 0.01; done", old.0.id());
+    assert!(run("## Cutover", &stop).err.contains("lost: haproxy.cfg:10"));
+    service_is(None);
+
+    run("## The way back", "true");
+    let _old = service();
+    service_is(Some("old"));
+}

@@ -1,5 +1,7 @@
 //! The commands in the README and the docs, and the scripts in `examples/`.
 
+use std::process::Stdio;
+
 use crate::harness::*;
 
 const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples");
@@ -64,13 +66,8 @@ fn the_rolling_deploy_restarts_each_member_under_load() {
     let load = Load::on(lbd.front());
     lbd.bash("mkfifo go").succeeded();
     let mut deploy = lbd.program(&format!("{EXAMPLES}/rolling-deploy.sh"));
-    let deploy = Owned(
-        deploy
-            .args(["web", "sh", "-c", "touch $0:$1; cat go"])
-            .stdout(std::process::Stdio::null())
-            .spawn()
-            .unwrap(),
-    );
+    deploy.args(["web", "sh", "-c", "touch $0:$1; cat go"]).stdout(Stdio::null()).stderr(Stdio::null());
+let deploy = Owned(deploy.spawn().unwrap());
     for backend in &mut all {
         eventually(true, || lbd.dir.path().join(backend.address.to_string()).exists());
         backend.stop();

@@ -45,7 +45,7 @@ fn an_older_backup_rolls_running_load_balancers_back_and_stops_none() {
     lbd.ok("wait lb web");
     assert_eq!(answering(lbd.front()), "a");
     assert!(lbd.run("doctor").failed(9, "").out.contains("lbctl agent prune one"));
-    loads.into_iter().for_each(|load| drop(load.finish()));
+    let _answered = loads.map(Load::finish);
 }
 
 #[test]

@@ -117,17 +117,17 @@ impl Section {
                         .collect::<Result<Vec<_>, _>>()?,
                 );
             }
-            ("option", ["forwardfor"]) => drop(self.headers.insert(ForwardedHeader::For)),
-            ("no", ["option", "forwardfor"]) => drop(self.headers.remove(&ForwardedHeader::For)),
+            ("option", ["forwardfor"]) => self.headers.extend([ForwardedHeader::For]),
+            ("no", ["option", "forwardfor"]) => self.headers.retain(|header| *header != ForwardedHeader::For),
             ("http-request", ["set-header", name, "%[dst_port]"])
                 if name.parse() == Ok(ForwardedHeader::Port) =>
             {
-                drop(self.headers.insert(ForwardedHeader::Port))
+                self.headers.extend([ForwardedHeader::Port])
             }
             ("http-request", ["set-header", name, "http"])
                 if name.parse() == Ok(ForwardedHeader::Proto) =>
             {
-                drop(self.headers.insert(ForwardedHeader::Proto))
+                self.headers.extend([ForwardedHeader::Proto])
             }
             ("default_backend", [name]) => self.default_backend = Some((line, (*name).into())),
             ("use_backend", [name]) if self.chosen_backend.is_none() => {

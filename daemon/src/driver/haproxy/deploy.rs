@@ -217,7 +217,7 @@ impl HaproxyDevice {
     }
 
     async fn take_over(&mut self, next: Deployed, starting: &Healths) {
-        let presumed = Condition { health: Health::Presumed, last_check: None };
+        let presumed = Condition { health: Health::Presumed, ..Condition::default() };
         self.conditions
             .iter_mut()
             .filter(|(id, _)| !starting.contains_key(id))

@@ -42,9 +42,9 @@ fn condition(
     let passed = row.check.as_ref().map(|result| result.passed());
     let health = match (row.status.as_str(), check) {
         (status, _) if status.starts_with("MAINT") => {
-            return Condition { health: Health::Disabled, last_check: None };
+            return Condition { health: Health::Disabled, ..Condition::default() };
         }
-        (_, None) => return Condition { health: Health::Unmonitored, last_check: None },
+        (_, None) => return Condition { health: Health::Unmonitored, ..Condition::default() },
         (status, _) if status.starts_with("DOWN") && is_held && passed != Some(false) => {
             Health::Held
         }
@@ -56,9 +56,12 @@ fn condition(
         }
         _ => Health::Presumed,
     };
-    // A new worker has no result until its first check.
-    let described = row.check.as_ref().zip(check).map(|(result, check)| result.describe(check));
-    Condition { health, last_check: described.or_else(|| before?.last_check.clone()) }
+    // A new worker has no result until its first check, and a partial one adds nothing to its like.
+    let before = before.cloned().unwrap_or_default();
+    match row.check.as_ref().filter(|result| !result.is_partial || result.outcome != before.outcome).zip(check) {
+        Some((result, check)) => Condition { health, last_check: Some(result.describe(check)), outcome: result.outcome.clone() },
+        None => Condition { health, ..before },
+    }
 }
 
 impl Worker {
@@ -326,7 +329,7 @@ impl HaproxyDevice {
                     seen.pools.entry(id).and_modify(|sample| sample.present = true);
                 }
                 Subject::Member(id) => {
-                    let Condition { health, last_check } =
+                    let Condition { health, last_check, .. } =
                         self.conditions.get(&id).cloned().unwrap_or_default();
                     seen.members.entry(id).and_modify(|sample| {
                         (sample.health, sample.last_check) = (health, last_check)

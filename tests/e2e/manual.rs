@@ -66,8 +66,11 @@ fn the_rolling_deploy_restarts_each_member_under_load() {
     let load = Load::on(lbd.front());
     lbd.bash("mkfifo go").succeeded();
     let mut deploy = lbd.program(&format!("{EXAMPLES}/rolling-deploy.sh"));
-    deploy.args(["web", "sh", "-c", "touch $0:$1; cat go"]).stdout(Stdio::null()).stderr(Stdio::null());
-let deploy = Owned(deploy.spawn().unwrap());
+    deploy
+        .args(["web", "sh", "-c", "touch $0:$1; cat go"])
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
+    let deploy = Owned(deploy.spawn().unwrap());
     for backend in &mut all {
         eventually(true, || lbd.dir.path().join(backend.address.to_string()).exists());
         backend.stop();

@@ -118,7 +118,9 @@ impl Section {
                 );
             }
             ("option", ["forwardfor"]) => self.headers.extend([ForwardedHeader::For]),
-            ("no", ["option", "forwardfor"]) => self.headers.retain(|header| *header != ForwardedHeader::For),
+            ("no", ["option", "forwardfor"]) => {
+                self.headers.retain(|header| *header != ForwardedHeader::For)
+            }
             ("http-request", ["set-header", name, "%[dst_port]"])
                 if name.parse() == Ok(ForwardedHeader::Port) =>
             {

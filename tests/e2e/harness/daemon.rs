@@ -189,7 +189,14 @@ impl Lbd {
 
     /// Starts `lbctl` and leaves it running.
     pub fn spawn(&self, line: &str) -> Owned {
-        Owned(self.lbctl().args(line.split_whitespace()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap())
+        Owned(
+            self.lbctl()
+                .args(line.split_whitespace())
+                .stdout(Stdio::null())
+                .stderr(Stdio::null())
+                .spawn()
+                .unwrap(),
+        )
     }
 
     /// A program that finds `lbctl` in its PATH, and this daemon by its socket.

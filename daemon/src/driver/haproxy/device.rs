@@ -54,8 +54,8 @@ pub struct Worker {
 pub struct Condition {
     pub health: Health,
     pub last_check: Option<String>,
-/// HAProxy's name for that result.
-pub outcome: String,
+    /// HAProxy's name for that result.
+    pub outcome: String,
 }
 
 /// The resources that totals are kept and reported for, enabled or not.

@@ -58,8 +58,17 @@ fn condition(
     };
     // A new worker has no result until its first check, and a partial one adds nothing to its like.
     let before = before.cloned().unwrap_or_default();
-    match row.check.as_ref().filter(|result| !result.is_partial || result.outcome != before.outcome).zip(check) {
-        Some((result, check)) => Condition { health, last_check: Some(result.describe(check)), outcome: result.outcome.clone() },
+    match row
+        .check
+        .as_ref()
+        .filter(|result| !result.is_partial || result.outcome != before.outcome)
+        .zip(check)
+    {
+        Some((result, check)) => Condition {
+            health,
+            last_check: Some(result.describe(check)),
+            outcome: result.outcome.clone(),
+        },
         None => Condition { health, ..before },
     }
 }

@@ -35,9 +35,9 @@ pub struct Row {
 #[derive(Clone, Debug, PartialEq)]
 pub struct CheckResult {
     pub outcome: String,
-/// A check is under way, and has wiped the last one's code and detail.
-pub is_partial: bool,
-code: Option<u64>,
+    /// A check is under way, and has wiped the last one's code and detail.
+    pub is_partial: bool,
+    code: Option<u64>,
     detail: String,
 }
 
@@ -105,7 +105,8 @@ fn row(columns: &Columns) -> Option<Row> {
         proxy_name: columns.pxname.to_owned(),
         status: columns.status.to_owned(),
         check: (!matches!(outcome, "" | "INI" | "UNK")).then(|| CheckResult {
-            outcome: outcome.to_owned(), is_partial: outcome != columns.check_status,
+            outcome: outcome.to_owned(),
+            is_partial: outcome != columns.check_status,
             code: columns.check_code,
             detail: columns.last_chk.to_owned(),
         }),
@@ -138,7 +139,8 @@ impl CheckResult {
 
     /// In our own words: HAProxy's detail can quote whatever the member sent.
     pub fn describe(&self, check: &Check) -> String {
-        let code = self.code.filter(|code| *code > 0).map_or("a response".into(), |code| code.to_string());
+        let code =
+            self.code.filter(|code| *code > 0).map_or("a response".into(), |code| code.to_string());
         match (self.outcome.as_str(), &check.http) {
             ("L7OK" | "L7OKC", _) => format!("got {code}"),
             ("L7STS", Some(http)) => format!("got {code}, expected {}", http.expected),

@@ -99,6 +99,10 @@ impl Session {
         Ok(&self.client()?.socket)
     }
 
+    pub fn drop_request_id(&mut self) {
+        self.globals.request_id = None;
+    }
+
     pub fn disconnect(&mut self) {
         self.client = None;
     }

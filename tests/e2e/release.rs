@@ -122,6 +122,33 @@ fn a_version_that_fails_later_is_rolled_back() {
 }
 
 #[test]
+fn members_that_were_there_already_are_judged_too() {
+    let [a, b] = backends();
+    let lbd = Lbd::serving(&[&a, &b], CHECKED);
+    b.set_health(503);
+    eventually("ERROR", || lbd.status("member show web b"));
+    lbd.run(&format!("pool rollout web --to {} --timeout 2s", b.address)).failed(10, "got 503");
+    assert_eq!(answering(lbd.front()), "a");
+}
+
+#[test]
+fn a_version_that_hangs_or_hangs_up_is_rolled_back_even_behind_persistence() {
+    let [a, b, c] = backends();
+    let lbd = Lbd::serving(&[&a], &format!("{CHECKED} --persistence source-ip"));
+    b.behaviour.hangs.store(true, SeqCst);
+    c.behaviour.status.store(0, SeqCst);
+    for broken in [&b, &c] {
+        assert_eq!(who(lbd.front()), "a");
+        let flags = "--pause 2s --timeout 2s --max-error-rate 1%";
+        let rollout = lbd.spawn(&format!("pool rollout web --to {} {flags}", broken.address));
+        eventually(false, || lbd.json("member show web a")["admin_state_up"].take());
+        let mut client = Connection::open(lbd.front()).unwrap();
+        client.send("/", "").unwrap();
+        assert_eq!(rollout.exit_code(), 10);
+    }
+}
+
+#[test]
 fn an_interrupted_rollout_keeps_serving_and_can_be_finished_or_undone() {
     let [a, b] = backends();
     let mut lbd = Lbd::serving(&[&a], CHECKED);
@@ -134,7 +161,9 @@ fn an_interrupted_rollout_keeps_serving_and_can_be_finished_or_undone() {
         lbd.restart();
         assert_eq!(weights(&lbd), [256, 85]);
         assert!(lbd.run("doctor").failed(9, "").out.contains("stands at 25%"));
+        assert_eq!(lbd.bash("lbctl export | lbctl apply -f -").out, "no change\n");
         lbd.ok(sequel);
+        lbd.run(sequel).failed(0, "no change");
         load.finish();
         assert_eq!((answering(lbd.front()), weights(&lbd)), (left.into(), vec![1]));
     }

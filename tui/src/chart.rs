@@ -35,8 +35,10 @@ pub fn peak(values: &[Option<f32>]) -> f32 {
 /// Bars, top line first. Any traffic at all shows as at least a sliver.
 pub fn bars(values: &[Option<f32>], height: usize) -> Vec<String> {
     let top = peak(values);
+    // The top stays clear, so that the bars of adjacent rows do not merge.
+    let tallest = (height * 8).saturating_sub(2) as f32;
     let eighths = |value: f32| {
-        if value > 0.0 { ((value / top * (height * 8) as f32).round() as usize).max(1) } else { 0 }
+        if value > 0.0 { ((value / top * tallest).round() as usize).max(1) } else { 0 }
     };
     let line = |level: usize| {
         values
@@ -62,6 +64,6 @@ mod tests {
         let values =
             resample(&points, Timestamp::from_unix_millis(8000), 8, 8, |rate| rate.requests);
         assert_eq!(values[0], None);
-        assert_eq!(bars(&values, 1), [" ▄▄   ██"]);
+        assert_eq!(bars(&values, 1), [" ▃▃   ▆▆"]);
     }
 }

@@ -92,7 +92,7 @@ impl Link {
                 let replies = effects
                     .iter()
                     .filter_map(|effect| perform(socket.as_deref(), next(effect, &effects)));
-                replies.map(|msg| messages.send(msg)).all(|sent| sent.is_ok())
+                replies.into_iter().all(|msg| messages.send(msg).is_ok())
             });
             queue
         };

@@ -176,6 +176,8 @@ pub struct RolloutView {
     pub stage: Stage,
     pub percent: u8,
     pub monitored: bool,
+    /// Whether persistence keeps clients on the old members until those are retired.
+    pub sticky: bool,
     pub members: Vec<RolloutMember>,
 }
 
@@ -193,5 +195,8 @@ pub struct RolloutMember {
     pub last_check: Option<String>,
     pub connections: u64,
     pub requests: u64,
+    /// Requests that ended in a 5xx or with no response, and failed connections.
     pub errors: u64,
+    /// HTTP requests that it has yet to answer.
+    pub awaiting: u64,
 }

@@ -59,14 +59,29 @@ fn rate(text: &str) -> Result<f64, &'static str> {
         .ok_or("use a percentage below 100 such as 2%, or a fraction below 1 such as 0.02")
 }
 
+/// The members that the pool ends with, new or not.
 fn newcomers(view: &RolloutView) -> impl Iterator<Item = &RolloutMember> {
-    view.members.iter().filter(|member| member.role == Role::New)
+    view.members.iter().filter(|member| member.role != Role::Old)
 }
 
-/// The new members' requests and errors so far.
-fn tally(view: &RolloutView) -> (u64, u64) {
-    newcomers(view).fold((0, 0), |(requests, errors), member| {
-        (requests + member.requests, errors + member.errors)
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    requests: u64,
+    errors: u64,
+    awaiting: u64,
+}
+
+/// Apart for the added members and the kept ones, so that neither can hide the other's errors.
+fn tally(view: &RolloutView, since: [Tally; 2]) -> [Tally; 2] {
+    [(Role::New, since[0]), (Role::Kept, since[1])].map(|(role, since)| {
+        let sum = |figure: fn(&RolloutMember) -> u64| {
+            view.members.iter().filter(|member| member.role == role).map(figure).sum::<u64>()
+        };
+        Tally {
+            requests: sum(|member| member.requests).saturating_sub(since.requests),
+            errors: sum(|member| member.errors).saturating_sub(since.errors),
+            awaiting: sum(|member| member.awaiting),
+        }
     })
 }
 
@@ -86,7 +101,7 @@ struct Run<'a> {
     which: Value,
     view: RolloutView,
     /// The tally when this step began.
-    baseline: (u64, u64),
+    baseline: [Tally; 2],
 }
 
 impl Rollout {
@@ -103,6 +118,8 @@ impl Rollout {
             .hint("use ones such as 10,50,100"));
         }
         self.force.begin(session)?;
+        // A rollout is safe to repeat as it is, and a replayed first step would be out of date.
+        session.drop_request_id();
         self.pause.get_or_insert(
             if self.steps.is_empty() && self.max_error_rate.is_none() {
                 Duration::ZERO
@@ -119,20 +136,30 @@ impl Rollout {
         {
             Some(Err(error)) if error.kind != ErrorKind::DeployFailed => return Err(error),
             Some(Ok(reply)) => (reply, None),
-            other => (
-                session.call("rollout.get", json!({"pool_id": self.pool}))?,
-                other.and_then(Result::err),
-            ),
+            other => match session.call("rollout.get", json!({"pool_id": self.pool})) {
+                Err(error) if self.abort && error.field.as_deref() == Some("rollout_id") => {
+                    session.out.note(&format!("{error}: no change"));
+                    return session.out.data(&json!({"changed": false}), || Ok(String::new()));
+                }
+                reply => (reply?, other.and_then(Result::err)),
+            },
         };
         let view: RolloutView = typed(&reply)?;
         if view.stage == Stage::Done {
+            for member in newcomers(&view).filter(|member| !member.healthy) {
+                session.call(
+                    "member.wait",
+                    json!({"id": member.id, "for": "online", "timeout": session.timeout()}),
+                )?;
+            }
             session
                 .out
                 .note(&format!("pool {} already has these members: no change", view.pool_name));
             return session.out.data(&reply, || Ok(String::new()));
         }
         let which = json!({"pool_id": view.pool_id, "rollout_id": view.rollout_id});
-        let mut run = Run { session, flags: &self, which, baseline: tally(&view), view };
+        let mut run =
+            Run { session, flags: &self, which, baseline: tally(&view, Default::default()), view };
         let result = match refusal {
             _ if self.abort => run.back(),
             Some(error) => Err(Error::new(ErrorKind::RolledBack, error.message)),
@@ -172,7 +199,11 @@ impl Run<'_> {
             .iter()
             .filter(|percent| **percent >= resumed_at)
             .try_for_each(|percent| self.hold_at(*percent))?;
+        self.baseline = tally(&self.view, Default::default());
         self.step("retire", None)?;
+        if self.view.sticky {
+            self.watch("clients held by persistence".into())?;
+        }
         self.await_leavers("old")?;
         self.step("end", None)
     }
@@ -228,30 +259,47 @@ impl Run<'_> {
     }
 
     fn hold_at(&mut self, percent: u8) -> Result<()> {
-        self.baseline = tally(&self.view);
+        self.baseline = tally(&self.view, Default::default());
         self.step("shift", Some(percent))?;
+        self.watch(format!("{percent}% of traffic"))
+    }
+
+    fn watch(&mut self, title: String) -> Result<()> {
         let (pause, began) = (self.flags.pause.map_or(Duration::ZERO, Span::get), Instant::now());
-        let bar = self.progress(format!("{percent}% of traffic"), Span::from(pause).millis());
+        let (bar, is_judged) =
+            (self.progress(title, Span::from(pause).millis()), self.flags.max_error_rate.is_some());
         loop {
             let is_over = began.elapsed() >= pause;
             self.look()?;
-            let (requests, errors) = self.since_baseline();
+            let tallies @ [new, kept] = tally(&self.view, self.baseline);
+            let (requests, errors) = (new.requests + kept.requests, new.errors + kept.errors);
             bar.show(
                 Span::from(began.elapsed()).millis(),
                 format!("{requests} requests to the new, {errors} failed"),
             );
             self.judge(is_over)?;
-            if is_over {
-                bar.finish();
-                return Ok(());
+            // A version that hangs has failed no request yet, but has not passed either.
+            let hung = tallies
+                .into_iter()
+                .find(|it| is_judged && it.awaiting > 0 && it.requests <= it.awaiting + it.errors);
+            match hung {
+                Some(Tally { awaiting, .. })
+                    if began.elapsed() > pause + self.session.timeout().get() =>
+                {
+                    let problem =
+                        format!("the new members have answered nothing, with {awaiting} waiting");
+                    return Err(Error::new(ErrorKind::RolledBack, problem));
+                }
+                None if is_over => {
+                    bar.finish();
+                    if is_judged && requests == 0 {
+                        self.session.out.warn("warning", &Error::internal("no request reached the new members, so this step says nothing of their errors"));
+                    }
+                    return Ok(());
+                }
+                _ => std::thread::sleep(POLL),
             }
-            std::thread::sleep(POLL);
         }
-    }
-
-    fn since_baseline(&self) -> (u64, u64) {
-        let (requests, errors) = tally(&self.view);
-        (requests.saturating_sub(self.baseline.0), errors.saturating_sub(self.baseline.1))
     }
 
     fn judge(&self, is_step_over: bool) -> Result<()> {
@@ -263,15 +311,19 @@ impl Run<'_> {
                 down(),
             ));
         }
-        let (requests, errors) = self.since_baseline();
-        match self.flags.max_error_rate.filter(|_| is_step_over || errors >= TELLING_ERRORS) {
-            Some(most) if errors as f64 > most * requests as f64 => Err(Error::new(
+        let is_failing = |Tally { requests, errors, .. }: &Tally| {
+            let most =
+                self.flags.max_error_rate.filter(|_| is_step_over || *errors >= TELLING_ERRORS);
+            most.is_some_and(|most| *errors as f64 > most * *requests as f64)
+        };
+        match tally(&self.view, self.baseline).into_iter().find(is_failing) {
+            Some(Tally { requests, errors, .. }) => Err(Error::new(
                 ErrorKind::RolledBack,
                 format!(
                     "{errors} of {requests} requests to the new members failed at {percent}%, which passes --max-error-rate"
                 ),
             )),
-            _ => Ok(()),
+            None => Ok(()),
         }
     }
 

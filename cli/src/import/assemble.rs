@@ -70,7 +70,12 @@ pub fn file(proxies: &[Section], global_limit: Option<&Value>, report: &mut Repo
             .chain(others)
             .map(|back| (back.line, back))
             .collect();
-        used.extend(backs.keys().copied());
+        for line in backs.keys().filter(|line| !used.insert(**line)) {
+            report.replace(
+                *line,
+                "each load balancer that uses it gets a pool of its own, with its own persistence",
+            );
+        }
         let ips = Vec::from_iter(ips);
         loadbalancers.push(json!({
             "name": if twins == 1 { first.name.clone() } else { format!("{}-{twins}", first.name) },
@@ -80,8 +85,10 @@ pub fn file(proxies: &[Section], global_limit: Option<&Value>, report: &mut Repo
             "pools": backs.values().map(|back| pool(back, routes, report)).collect::<Vec<_>>(),
         }));
     }
-    for back in proxies.iter().filter(|proxy| !proxy.is_front && !used.contains(&proxy.line)) {
-        report.lose(back.line, "no imported frontend leads here, so this backend is left out");
+    for back in proxies.iter().filter(|proxy| {
+        (!proxy.is_front || !proxy.servers.is_empty()) && !used.contains(&proxy.line)
+    }) {
+        report.lose(back.line, "no imported frontend leads here, so its servers are left out");
     }
     json!({"loadbalancers": loadbalancers})
 }

@@ -30,6 +30,8 @@ pub struct Section {
     pub pool: Map<String, Value>,
     /// A monitor's fields, but for those that HAProxy sets on each server.
     pub probe: Map<String, Value>,
+    /// HAProxy drops all of the defaults' check once a section says anything of its own.
+    pub inherits_probe: bool,
     pub check_timeout: Option<(u64, Interval)>,
     pub all_backups: bool,
     pub server_defaults: Options,
@@ -247,7 +249,7 @@ impl Section {
         set(&mut self.pool, "session_persistence", kind);
         if keyword == "cookie" {
             report
-                .replace(line, "cookies take other values, so each client is balanced afresh once");
+                .replace(line, "an inserted cookie is called SRV and has other values; each client is balanced afresh once");
             if let Some(option) = rest
                 .iter()
                 .skip(2)
@@ -261,6 +263,7 @@ impl Section {
 
     fn check(&mut self, rest: &[&str]) -> Result<(), String> {
         let mut probe = self.probe.clone();
+        probe.retain(|key, _| !self.inherits_probe || key == "type");
         let mut request = |key: &str, word: &str| {
             match key {
                 "meth" => set(&mut probe, "http_method", checked::<HttpMethod>(word)?),
@@ -309,7 +312,7 @@ impl Section {
             _ => return Err("a check can only expect a status".into()),
         };
         probe.extend(kind.map(|kind| ("type".into(), kind.into())));
-        self.probe = probe;
+        (self.probe, self.inherits_probe) = (probe, false);
         Ok(())
     }
 }

@@ -117,7 +117,7 @@ impl Config {
         if extra || parent.is_some() && inherited.is_none() {
             self.report.lose(line, "only a name, and `from` a defaults section above, may follow");
         }
-        (section.name, section.line) = (name.to_owned(), line);
+        (section.name, section.line, section.inherits_probe) = (name.to_owned(), line, true);
         (section.is_front, section.is_back) =
             (matches!(keyword, "frontend" | "listen"), matches!(keyword, "backend" | "listen"));
         match keyword {
@@ -134,7 +134,8 @@ impl Config {
     fn global(&mut self, line: u64, keyword: &str, rest: &[&str]) -> Result<(), String> {
         match (keyword, rest) {
             ("maxconn", [limit]) => {
-                self.connection_limit = Some(directives::connection_limit(limit)?)
+                self.connection_limit = Some(directives::connection_limit(limit)?);
+                self.report.replace(line, "each listener with no limit of its own gets this one");
             }
             _ if PROCESS_SETTINGS.contains(&keyword) => {
                 self.report.replace(line, "lbd runs the process")
@@ -216,10 +217,12 @@ pub fn haproxy(source: &Source) -> Result<Imported> {
                 .into_iter()
                 .flat_map(|text| text.split_whitespace())
                 .collect();
-            // The rest of such a line is a password, and this list ends up in CI logs.
+            // The rest of such a line may be a password, and this list ends up in CI logs.
             let shown = words
                 .iter()
-                .position(|word| word.ends_with("password") || *word == "auth")
+                .position(|word| {
+                    word.ends_with("password") || word.ends_with("-header") || *word == "auth"
+                })
                 .map_or(words.len(), |at| at + 1);
             let message = format!(
                 "`{}`: {}",

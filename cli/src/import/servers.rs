@@ -21,6 +21,7 @@ pub struct Options {
     pub member: Map<String, Value>,
     pub shared: Shared,
     encrypts: bool,
+    checks_with_header: bool,
 }
 
 #[derive(Clone)]
@@ -80,7 +81,8 @@ impl Options {
             "no-send-proxy" | "no-send-proxy-v2" => shared.protocol = None,
             "ssl" | "no-ssl" => self.encrypts = word == "ssl",
             "verify" if value() != "none" => return Err("checks do not verify certificates".into()),
-            "verify" | "check-send-proxy" => {}
+            "verify" => {}
+            "check-send-proxy" => self.checks_with_header = true,
             // lbd numbers servers and makes their cookies itself.
             "id" | "cookie" => drop(value()),
             _ => return Ok(false),
@@ -101,6 +103,14 @@ impl Server {
         options.take(line, words, report);
         if options.encrypts {
             return Err("`ssl` has no equivalent, so this server is left out".into());
+        }
+        let is_probed_elsewhere =
+            ["monitor_port", "monitor_address"].iter().any(|key| options.member.contains_key(*key));
+        let has_header = options.shared.protocol.is_some();
+        if options.shared.is_checked
+            && has_header != (options.checks_with_header || has_header && !is_probed_elsewhere)
+        {
+            report.lose(line, "its checks will send a PROXY header exactly when its traffic does, which may fail them");
         }
         let (host, port) = host_and_port(address);
         if port.is_some_and(|port| port.starts_with(['+', '-'])) {

@@ -100,3 +100,17 @@ userlist people # lost
             .contains("hunter2")
     );
 }
+
+#[test]
+fn a_check_that_would_behave_otherwise_is_never_carried_over_in_silence() {
+    let (found, lost) = import(
+        "defaults\n option httpchk GET /a\n http-check expect status 200\n\
+         listen a\n bind :80\n option httpchk GET /b\n server s 10.0.0.1:80 send-proxy check port 81\n\
+         listen b\n bind :81\n server s 10.0.0.1:80 check check-send-proxy\n\
+         listen c\n bind :82\n default_backend a\n server s 10.0.0.2:80",
+    );
+    assert_eq!(
+        (&found[0]["pools"][0]["monitor"]["expected_codes"], lost),
+        (&json!("200-399"), vec![7, 10, 11])
+    );
+}

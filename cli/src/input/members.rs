@@ -149,7 +149,9 @@ pub fn read(source: &Source, port: Option<Port>) -> Result<Vec<Fields>> {
     let rows = rows(&source.text)
         .map_err(|error| invalid(format!("{}: {error}", source.name), "check its quotes"))?;
     let mut rows = rows.into_iter().peekable();
-    let header = rows.next_if(|(_, cells)| cells.iter().any(|cell| column(cell) == "address"));
+    let header = rows.next_if(|(_, cells)| {
+        cells.iter().any(|cell| matches!(column(cell).as_str(), "address" | "protocol_port"))
+    });
     let header = header.map(|(line, cells)| {
         let header: Vec<_> = cells.iter().map(|cell| column(cell)).collect();
         check_header(&header).map(|()| header).map_err(|error| error.at(&source.name, line))

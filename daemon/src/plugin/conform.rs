@@ -169,5 +169,8 @@ fn conform_pool(
     {
         put(txn, member, wanted, Member { pool_id: id, ..wanted.spec.clone() }, unstated)?;
     }
+    if txn.before.children::<Member, _>(id).eq(txn.state().children(id)) {
+        return Ok(());
+    }
     txn.put_rollout(&pool, None)
 }

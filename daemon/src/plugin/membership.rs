@@ -39,7 +39,16 @@ pub fn read_list(
             .hint("give each member once"));
         }
         Ok(match stored.get(&spec.endpoint()) {
-            Some(row) => (Some(Row::clone(row)), fields.patch(&row.spec)?),
+            Some(row) => {
+                let own = state.get(pool).and_then(|pool| state.rollout(pool)?.own_weight(row.id));
+                (
+                    Some(Row::clone(row)),
+                    fields.patch(&Member {
+                        weight: own.unwrap_or(row.spec.weight),
+                        ..row.spec.clone()
+                    })?,
+                )
+            }
             None => (None, spec),
         })
     };

@@ -49,7 +49,21 @@ fn step<S: Stored>(before: &State, after: &State, id: Id<S>) -> Result<Option<St
             full_name(after, new),
             changed_fields([before, after], [&old.spec, &new.spec]),
         ),
-        _ => return Ok(None),
+        (Some(_), Some(new)) => {
+            let pool = after.get::<Pool>(id.uuid().into());
+            let Some(ended) = pool
+                .and_then(|pool| before.rollout(pool).filter(|_| after.rollout(pool).is_none()))
+            else {
+                return Ok(None);
+            };
+            let change = FieldChange {
+                field: "rollout".into(),
+                from: Some(format!("at {}%", ended.percent)),
+                to: "ended".into(),
+            };
+            (Action::Update, full_name(after, new), vec![change])
+        }
+        (None, None) => return Ok(None),
     };
     Ok(Some(Step { action, resource_type: S::KIND, name, fields }))
 }

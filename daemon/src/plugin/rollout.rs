@@ -17,6 +17,7 @@ use super::membership::read_list;
 use super::records::{Rollout, Setting};
 use super::state::{Row, State};
 use super::txn::Txn;
+use lbctl_api::model::Traffic;
 
 pub type Progress = (Row<Pool>, Rollout);
 
@@ -41,6 +42,11 @@ impl Rollout {
             (_, true) => Some(Role::New),
             (was, false) => was.map(|_| Role::Old),
         }
+    }
+
+    /// The weights that it stores meanwhile are passing ones.
+    pub fn own_weight(&self, id: MemberId) -> Option<Weight> {
+        self.target.get(&id).copied().or(self.before.get(&id).map(|was| was.weight))
     }
 
     fn is_leaving(&self, id: MemberId) -> bool {
@@ -97,6 +103,7 @@ pub fn locate(state: &State, OfRollout { pool_id, rollout_id }: &OfRollout) -> R
             shell_word(&state.label(pool.spec.loadbalancer_id))
         ))),
         _ => Err(Error::not_found(format!("{} has no rollout under way", pool.title()))
+            .field("rollout_id")
             .hint("begin one with --to")),
     }
 }
@@ -133,12 +140,8 @@ pub fn begin(txn: &mut Txn, BeginRollout { pool_id, to }: BeginRollout) -> Resul
         read_list(txn.state(), pool.id, "to", to)?.into_iter().zip(has_weight)
     {
         let id = stored.as_ref().map_or_else(Id::random, |row| row.id);
-        // The weights of an unfinished rollout are passing ones, not the members' own.
-        let own = earlier.and_then(|earlier| {
-            earlier.target.get(&id).copied().or(earlier.before.get(&id).map(|was| was.weight))
-        });
-        let weight = own.filter(|_| !has_weight).unwrap_or(spec.weight);
-        target.insert(id, if has_weight { weight } else { weight.max(Weight::default()) });
+        target
+            .insert(id, if has_weight { spec.weight } else { spec.weight.max(Weight::default()) });
         let now = stored.map_or(Weight::ZERO, |row| row.spec.weight);
         let row = txn.set(id, &pool.project_id, Member { weight: now, ..spec })?;
         txn.check_name(&row)?;
@@ -250,9 +253,21 @@ pub fn end(txn: &mut Txn, (pool, mut rollout): Progress) -> Result<Progress> {
 impl Plugin {
     pub(super) fn rollout_view(&self, state: &State, (pool, rollout): Progress) -> RolloutView {
         let scene = self.scene(state, &pool);
+        let is_http = state
+            .listeners_of(&pool)
+            .all(|listener| pool.spec.is_http_behind(Some(listener.spec.protocol)));
         let member = |member: &Row<Member>| {
             let sample = scene.sample(member.id).cloned().unwrap_or_default();
+            let Traffic { counters, active_connections, .. } = sample.traffic;
+            // HAProxy counts a member's request when it is answered, and no error if a reused connection just closes.
+            let unanswered = if is_http {
+                counters.total_connections.saturating_sub(counters.total_requests)
+            } else {
+                0
+            };
+            let awaiting = unanswered.min(active_connections);
             Some(RolloutMember {
+                awaiting,
                 id: member.id,
                 name: member.label(),
                 role: rollout.role(member.id)?,
@@ -260,8 +275,8 @@ impl Plugin {
                 healthy: matches!(sample.health, Health::Up | Health::Unmonitored),
                 down: sample.health == Health::Down,
                 connections: sample.held(),
-                requests: sample.traffic.counters.attempts(),
-                errors: sample.traffic.counters.failures(),
+                requests: counters.attempts(),
+                errors: counters.failures().max(counters.responses_5xx + unanswered - awaiting),
                 last_check: sample.last_check.or_else(|| {
                     scene.view(member).status_reason.filter(|_| !sample.health.is_usable())
                 }),
@@ -274,6 +289,7 @@ impl Plugin {
             pool_name: pool.label(),
             stage: rollout.stage,
             percent: rollout.percent,
+            sticky: pool.spec.session_persistence.is_some(),
             monitored: monitor.is_some_and(|monitor| monitor.spec.admin_state_up),
             members: state.children(pool.id).filter_map(member).collect(),
         }

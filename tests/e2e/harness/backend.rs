@@ -12,8 +12,10 @@ use super::own_ip;
 pub struct Behaviour {
     /// The status of `/healthz`.
     pub health: AtomicU16,
-    /// The status of every other path.
+    /// The status of every other path; 0 closes the connection with no response.
     pub status: AtomicU16,
+    /// Treats every request but a check as `/hold`.
+    pub hangs: AtomicBool,
     /// Requests other than checks.
     pub requests: AtomicUsize,
     /// The head of the last check.
@@ -122,9 +124,12 @@ fn serve(mut stream: &TcpStream, name: &str, behaviour: &Behaviour) -> io::Resul
         } else {
             behaviour.requests.fetch_add(1, SeqCst);
         }
-        if head.contains(" /hold ") {
+        if head.contains(" /hold ") || behaviour.hangs.load(SeqCst) && !head.contains(" /healthz") {
             let (released, changed) = &behaviour.released;
             drop(changed.wait_while(released.lock().unwrap(), |released| !*released));
+        }
+        if status == 0 {
+            return Ok(());
         }
         let cookie = if head.contains(" /login ") {
             format!("Set-Cookie: SID={}-{name}\r\n", "s".repeat(100))

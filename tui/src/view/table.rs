@@ -76,9 +76,15 @@ pub fn draw(canvas: &mut Canvas, model: &Model, area: Rect) {
     }
     let selected = line(area.inner(Margin::new(1, 1)), page.index.saturating_sub(page.top) + 1);
     canvas.put(selected, "›", PLAIN);
-    // The status keeps its colour; the rest of the row shows the selection.
-    let status = columns.first().map_or(0, |(_, width)| width + 1).min(selected.width);
-    canvas.highlight(Rect { x: selected.x + status, width: selected.width - status, ..selected });
+    // The status keeps its colour, and a chart would turn inside out; the rest shows the selection.
+    let mut x = selected.x + 1;
+    for (column, width) in &columns {
+        if !matches!(column, Column::Status | Column::Trend) {
+            canvas
+                .highlight(Rect { x: x - 1, width: width + 1, ..selected }.intersection(selected));
+        }
+        x = x.saturating_add(width + 1);
+    }
 }
 
 fn text(model: &Model, item: &Item, column: Column, width: u16) -> String {

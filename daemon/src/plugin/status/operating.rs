@@ -81,7 +81,12 @@ impl Scene<'_> {
         let tally = || format!("{down} of {} down", count(all, "member"));
         match down {
             0 if all == 0 => because(Online, "no member is enabled"),
-            0 => (Online, None),
+            0 => (
+                Online,
+                self.state
+                    .rollout(pool)
+                    .map(|rollout| format!("a rollout stands at {}%", rollout.percent)),
+            ),
             _ if down == all => because(Error, tally()),
             _ => because(Degraded, tally()),
         }

@@ -54,12 +54,16 @@ impl Fields {
         read(Value::Object(self.0))
     }
 
-    /// `spec` with these fields changed and every other one kept.
-    pub fn patch<S: Spec>(self, spec: &S) -> Result<S> {
-        let before = Self::of(spec)?;
-        let mut merged = before.clone();
+    /// `base` with these fields changed and every other one kept.
+    pub fn over<T: Serialize + DeserializeOwned>(self, base: &T) -> Result<T> {
+        let mut merged = Self::of(base)?;
         merged.0.extend(self.0);
-        let patched: S = merged.parse()?;
+        merged.parse()
+    }
+
+    /// Like [`Self::over`], but refuses to change what is fixed.
+    pub fn patch<S: Spec>(self, spec: &S) -> Result<S> {
+        let (before, patched) = (Self::of(spec)?, self.over(spec)?);
         // Compared after parsing, so that restating a value in another spelling is no change.
         let after = Self::of(&patched)?;
         match S::FIXED.iter().find(|name| before.0.get(**name) != after.0.get(**name)) {

@@ -9,6 +9,7 @@ pub mod manifest;
 pub mod mirror;
 pub mod model;
 pub mod paths;
+pub mod remote;
 pub mod rpc;
 pub mod rules;
 pub mod shorthand;

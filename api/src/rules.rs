@@ -56,6 +56,14 @@ pub fn check_target(field: &str, ip: Ip) -> Result<()> {
 impl Check for LoadBalancer {
     fn check_own_fields(&self) -> Result<()> {
         at_most("additional_vips", self.additional_vips.len(), MAX_VIPS)?;
+        at_most("agent_labels", self.agent_labels.len(), MAX_TAGS)?;
+        if self.seats() > 1 && self.network.is_none() {
+            return Err(Error::invalid(
+                "topology",
+                format!("{} needs an address that can move", self.topology),
+            )
+            .hint("add a network; see `lbctl network list`"));
+        }
         for (index, vip) in self.vips().enumerate() {
             let field = if index == 0 { "vip_address" } else { "additional_vips" };
             if is_group_address(vip) {
@@ -204,7 +212,9 @@ pub fn check_listener(tree: &Tree, listener: &Record<Listener>) -> Result<()> {
 }
 
 fn check_cidrs(listener: &Listener, lb: &LoadBalancer) -> Result<()> {
-    let reachable = |cidr: &&Cidr| lb.vips().any(|vip| vip.get().is_ipv4() == cidr.is_ipv4());
+    let reachable = |cidr: &&Cidr| {
+        lb.awaits_vip() || lb.vips().any(|vip| vip.get().is_ipv4() == cidr.is_ipv4())
+    };
     match listener.allowed_cidrs.iter().find(|cidr| !reachable(cidr)) {
         Some(cidr) => {
             let problem = format!("{cidr} is not of the same IP version as {}", lb.vip_address);
@@ -260,6 +270,15 @@ fn check_members(tree: &Tree, branch: &PoolTree) -> Result<()> {
 
 /// Refuses a member, found at `ip`, that is a listener feeding the member's own pool.
 pub fn check_no_loop(tree: &Tree, member: &Member, ip: Ip) -> Result<()> {
+    if let Some(network) =
+        tree.loadbalancer.spec.network.as_ref().filter(|_| ip.get().is_loopback())
+    {
+        return Err(Error::invalid(
+            "address",
+            format!("{ip} would be the load balancer's own namespace"),
+        )
+        .hint(format!("give an address that network {network} can reach")));
+    }
     let is_own = |vip: Ip| vip == ip || (ip.get().is_loopback() && vip.overlaps(ip));
     let mut feeding = tree.listeners_of(member.pool_id);
     match feeding.find(|listener| listener.spec.protocol_port == member.protocol_port) {

@@ -1,8 +1,8 @@
 //! Shell completion. The shell asks this program, which asks the daemon for live names.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::FromArgMatches;
 use clap::{Command, ValueEnum};
 use clap_complete::{ArgValueCandidates, CompleteEnv, CompletionCandidate};
 use lbctl_api::client::Client;
@@ -37,7 +37,7 @@ pub fn answer_the_shell() {
 
 /// `noun` is the nearest one among the commands above.
 fn with_names(command: Command, noun: &'static str) -> Command {
-    let own = ["lb", "listener", "pool", "member", "monitor", "agent"]
+    let own = ["lb", "listener", "pool", "member", "monitor", "agent", "network", "token"]
         .into_iter()
         .find(|name| *name == command.get_name());
     let noun = own.unwrap_or(noun);
@@ -55,6 +55,8 @@ fn with_names(command: Command, noun: &'static str) -> Command {
             Some("member") => "member",
             Some("monitor") => "monitor",
             Some("host") => "agent",
+            Some("network") => "network",
+            Some("token") => "token",
             _ => return argument,
         };
         argument.add(ArgValueCandidates::new(move || names(kind).unwrap_or_default()))
@@ -67,21 +69,14 @@ fn names(kind: &str) -> Option<Vec<CompletionCandidate>> {
     let matches = crate::definition().ignore_errors(true).try_get_matches_from(typed).ok()?;
     let leaf =
         std::iter::successors(Some(&matches), |matches| Some(matches.subcommand()?.1)).last()?;
-    let socket = leaf
-        .try_get_one::<PathBuf>("socket")
-        .ok()
-        .flatten()
-        .cloned()
-        .or_else(|| std::env::var_os("LBCTL_SOCKET").map(PathBuf::from));
+    let destination = crate::session::Globals::from_arg_matches(leaf).ok()?.destination().ok()?;
     let filter = if kind == "member" {
         json!({"pool_id": leaf.try_get_one::<String>("pool_id").ok().flatten()})
     } else {
         json!({})
     };
-    let listed: Vec<Value> = Client::connect(socket.as_deref())
-        .ok()?
-        .call(&format!("{kind}.list"), filter, PATIENCE)
-        .ok()?;
+    let listed: Vec<Value> =
+        Client::open(&destination).ok()?.call(&format!("{kind}.list"), filter, PATIENCE).ok()?;
     // A shell pastes a candidate in as it is, so a name that needs quotes gives way to the id.
     let word = |item: &Value| {
         let endpoint = item

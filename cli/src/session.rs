@@ -13,6 +13,11 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::output::{Format, Output};
+use lbctl_api::Error;
+use lbctl_api::client::Destination;
+use lbctl_api::remote::Remote;
+use lbctl_api::remote::Server;
+use lbctl_api::remote::read_token;
 
 const DEFAULT_TIMEOUT: Span = Span::from_millis(30_000);
 /// Lets the daemon's own, more telling, timeout arrive first.
@@ -46,12 +51,49 @@ pub struct Globals {
     /// Make the change only if its load balancer is at this revision; else exit 4
     #[arg(long, global = true, value_name = "N")]
     if_revision: Option<u64>,
-    /// lbd's socket [default: your own daemon's, then the system's]
-    #[arg(long, global = true, env = "LBCTL_SOCKET", value_name = "PATH")]
+    /// lbd's socket [default: your own daemon's, then the system's] [env: LBCTL_SOCKET]
+    #[arg(long, global = true, value_name = "PATH")]
     socket: Option<PathBuf>,
+    /// A plugin's TLS listener instead, with the token in LBCTL_TOKEN [env: LBCTL_SERVER]
+    #[arg(
+        long,
+        global = true,
+        value_name = "URL",
+        value_delimiter = ',',
+        conflicts_with = "socket"
+    )]
+    server: Vec<Server>,
+    /// A file that holds the token
+    #[arg(long, global = true, env = "LBCTL_TOKEN_FILE", value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// The authority to trust [default: the one that the token pins]
+    #[arg(long, global = true, env = "LBCTL_CA_FILE", value_name = "FILE")]
+    ca_file: Option<PathBuf>,
     /// When to use colour
     #[arg(long, global = true, value_name = "WHEN", default_value = "auto")]
     color: ColorChoice,
+}
+
+impl Globals {
+    /// A flag wins over the environment, and there a server over a socket. None falls back.
+    pub fn destination(&self) -> Result<Destination> {
+        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+        let servers = match variable("LBCTL_SERVER") {
+            Some(list) if self.server.is_empty() && self.socket.is_none() => list
+                .split(',')
+                .map(|text| text.trim().parse())
+                .collect::<Result<_, _>>()
+                .map_err(|bad| Error::from(bad).within("LBCTL_SERVER"))?,
+            _ => self.server.clone(),
+        };
+        if servers.is_empty() {
+            return Ok(Destination::Socket(self.socket.clone().or(
+                std::env::var_os("LBCTL_SOCKET").filter(|path| !path.is_empty()).map(PathBuf::from),
+            )));
+        }
+        let token = read_token(variable("LBCTL_TOKEN"), self.token_file.as_deref())?;
+        Remote::new(servers, token, self.ca_file.as_deref()).map(Destination::Server)
+    }
 }
 
 pub struct Session {
@@ -84,19 +126,19 @@ impl Session {
         self.globals.timeout.unwrap_or(default)
     }
 
-    pub fn socket(&self) -> Option<PathBuf> {
-        self.globals.socket.clone()
+    pub fn destination(&self) -> Result<Destination> {
+        self.globals.destination()
     }
 
     fn client(&mut self) -> Result<&mut Client> {
         Ok(match &mut self.client {
             Some(client) => client,
-            none => none.insert(Client::connect(self.globals.socket.as_deref())?),
+            none => none.insert(Client::open(&self.globals.destination()?)?),
         })
     }
 
-    pub fn connected_to(&mut self) -> Result<&Path> {
-        Ok(&self.client()?.socket)
+    pub fn connected_to(&mut self) -> Result<Option<&Path>> {
+        Ok(self.client()?.socket())
     }
 
     pub fn drop_request_id(&mut self) {
@@ -126,11 +168,20 @@ impl Session {
 
     /// Calls a method that changes something, and waits until the change is live.
     pub fn change(&mut self, method: &str, params: impl Serialize) -> Result<Value> {
+        self.change_within(method, params, self.timeout())
+    }
+
+    pub fn change_within(
+        &mut self,
+        method: &str,
+        params: impl Serialize,
+        timeout: Span,
+    ) -> Result<Value> {
         let mut params = Fields::of(&params)?;
-        params.set("wait", self.waits().then(|| self.timeout()))?;
+        params.set("wait", self.waits().then_some(timeout))?;
         // Both speak of a command's first change; its later ones follow from that.
         params.set("request_id", self.globals.request_id.take())?;
         params.set("if_revision", self.globals.if_revision.take())?;
-        self.call(method, params)
+        self.call_within(method, params, timeout)
     }
 }

@@ -11,7 +11,14 @@ use serde::{Deserialize, Serialize};
 use tracing::level_filters::LevelFilter;
 
 use crate::driver::haproxy;
+use crate::plugin;
 use crate::webhook;
+use lbctl_api::remote::Server;
+use lbctl_api::value::Address;
+use lbctl_api::value::Interval;
+use lbctl_api::value::Label;
+use lbctl_api::value::Name;
+use std::time::Duration;
 
 const LARGEST_FILE: usize = 1 << 20;
 
@@ -39,6 +46,11 @@ pub struct Arguments {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Run only an agent, for a plugin on another host or in another process
+    #[command(
+        after_help = "Examples:\n  lbd agent --server https://10.0.0.1:7443 --token TOKEN --network lan=br0\n  lbd agent --host second --state-dir ./second --socket /run/lbd/lbd.sock"
+    )]
+    Agent,
     /// End this host's daemon and all its proxies; keep the store
     #[command(after_help = "Examples:\n  lbd stop\n  lbd stop --state-dir ./state")]
     Stop,
@@ -61,7 +73,7 @@ pub struct Settings {
     /// Where the store and proxies live [default: /var/lib/lbd for root, else ~/.local/state/lbd]
     #[arg(long, global = true, value_name = "DIR")]
     pub state_dir: Option<PathBuf>,
-    /// Where to listen [default: /run/lbd/lbd.sock for root, else ~/.local/state/lbd/lbd.sock]
+    /// The plugin's socket [default: /run/lbd/lbd.sock for root, else ~/.local/state/lbd/lbd.sock]
     #[arg(long, global = true, env = "LBCTL_SOCKET", value_name = "PATH")]
     pub socket: Option<PathBuf>,
     /// The group whose members may use the socket [default: lbd's own]
@@ -74,17 +86,54 @@ pub struct Settings {
     #[arg(long)]
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub no_agent: bool,
+    /// Also listen here, with TLS, for agents and for clients with tokens [default: off]
+    #[arg(long, alias = "tls-listen", value_name = "IP:PORT")]
+    pub listen: Option<Listen>,
+    /// A name for its certificate, beside the host's own and its addresses; repeat for more
+    #[arg(long, value_name = "NAME")]
+    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "one_or_many")]
+    pub tls_name: Vec<Address>,
+    /// How to choose among the agents that are fit [default: least-loaded]
+    #[arg(long, value_name = "NAME", ignore_case = true)]
+    pub scheduler: Option<Scheduling>,
+    /// How long an agent may be silent before its load balancers move [default: 5s]
+    #[arg(long, value_name = "DURATION")]
+    pub agent_down_time: Option<Span>,
+    /// Run only an agent, for the plugin at this URL [default: the one joined before]
+    #[arg(long, global = true, value_name = "URL", value_delimiter = ',')]
+    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "one_or_many")]
+    pub server: Vec<Server>,
+    /// From `lbctl agent token`; needed only to join
+    #[arg(long, global = true, env = "LBCTL_TOKEN", hide_env_values = true, value_name = "TOKEN")]
+    pub token: Option<String>,
+    /// A file that holds that token
+    #[arg(long, global = true, value_name = "FILE")]
+    pub token_file: Option<PathBuf>,
+    /// The time between the agent's heartbeats [default: 1s]
+    #[arg(long, global = true, value_name = "DURATION")]
+    pub report_interval: Option<Interval>,
+    /// Offer this network, through this bridge; repeat for more
+    #[arg(long, global = true, value_name = "NAME=BRIDGE")]
+    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "one_or_many")]
+    pub network: Vec<String>,
+    /// The agent's availability zone
+    #[arg(long, global = true, value_name = "NAME")]
+    pub zone: Option<Name>,
+    /// Something that load balancers can ask of their agent; repeat for more
+    #[arg(long, global = true, value_name = "KEY=VALUE")]
+    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "one_or_many")]
+    pub label: Vec<Label>,
     /// HAProxy 2.6 or later [default: haproxy, in PATH or /usr/sbin]
-    #[arg(long, value_name = "PATH")]
+    #[arg(long, global = true, value_name = "PATH")]
     pub haproxy: Option<PathBuf>,
     /// The user that HAProxy runs as when lbd is root [default: haproxy, else nobody]
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, global = true, value_name = "NAME")]
     pub haproxy_user: Option<String>,
     /// Threads for each load balancer, 1 to 64 [default: one per core, up to 4]
-    #[arg(long, value_name = "N")]
+    #[arg(long, global = true, value_name = "N")]
     pub haproxy_threads: Option<u16>,
     /// How long connections from before a reload may stay open [default: 24h]
-    #[arg(long, value_name = "DURATION")]
+    #[arg(long, global = true, value_name = "DURATION")]
     pub old_worker_lifetime: Option<Span>,
     /// Serve Prometheus metrics at http://IP:PORT/metrics [default: off]
     #[arg(long, value_name = "IP:PORT")]
@@ -101,11 +150,20 @@ pub struct Settings {
     #[arg(long, value_name = "FILE")]
     pub webhook_secret_file: Option<PathBuf>,
     /// [default: text]
-    #[arg(long, value_name = "FORMAT", ignore_case = true)]
+    #[arg(long, global = true, value_name = "FORMAT", ignore_case = true)]
     pub log_format: Option<LogFormat>,
     /// [default: info]
-    #[arg(long, value_name = "LEVEL", ignore_case = true)]
+    #[arg(long, global = true, value_name = "LEVEL", ignore_case = true)]
     pub log_level: Option<LogLevel>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Scheduling {
+    #[default]
+    #[serde(alias = "least_loaded")]
+    LeastLoaded,
+    Chance,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum, Serialize, Deserialize)]
@@ -162,7 +220,9 @@ impl Settings {
         let mut fields = Fields::default();
         for (key, mut value) in table {
             let key = key.to_lowercase().replace('-', "_");
-            if let (true, toml::Value::String(word)) = (key.starts_with("log_"), &mut value) {
+            if let (true, toml::Value::String(word)) =
+                (key.starts_with("log_") || key == "scheduler", &mut value)
+            {
                 word.make_ascii_lowercase();
             }
             if fields.has(&key) {
@@ -181,6 +241,34 @@ impl Settings {
 
     pub fn socket(&self) -> PathBuf {
         self.socket.clone().unwrap_or_else(paths::default_socket)
+    }
+
+    pub fn report_interval(&self) -> Duration {
+        self.report_interval.map_or(Duration::from_secs(1), Interval::get)
+    }
+
+    /// `server` is where the TLS listener can be reached.
+    pub fn plugin(&self, server: Option<String>) -> Result<plugin::Options> {
+        let down_time = self.agent_down_time.unwrap_or(Span::from_millis(5000));
+        let least =
+            Span::from(2 * self.report_interval.map_or(Duration::from_millis(100), Interval::get));
+        if down_time < least {
+            return Err(Error::invalid(
+                "agent_down_time",
+                format!("{down_time} is under two report intervals"),
+            )
+            .hint(format!("use {least} or more")));
+        }
+        let scheduler: Box<dyn plugin::Scheduler> = match self.scheduler.unwrap_or_default() {
+            Scheduling::LeastLoaded => Box::new(plugin::LeastLoaded),
+            Scheduling::Chance => Box::new(plugin::Chance),
+        };
+        Ok(plugin::Options {
+            providers: plugin::Providers::new(crate::driver::providers()),
+            scheduler,
+            down_time: down_time.get(),
+            server,
+        })
     }
 
     pub fn webhooks(&self) -> webhook::Options {

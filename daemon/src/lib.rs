@@ -4,7 +4,10 @@ mod agent;
 mod config;
 mod daemon;
 mod driver;
+mod enrolment;
+mod network;
 mod plugin;
+mod process;
 mod restore;
 mod server;
 mod state_dir;
@@ -36,7 +39,8 @@ fn run(arguments: Arguments) -> Result<()> {
     let runtime = tokio::runtime::Runtime::new().map_err(Error::internal)?;
     let result = runtime.block_on(async {
         match arguments.command {
-            None => daemon::run(&settings).await,
+            None if settings.server.is_empty() => daemon::run(&settings).await,
+            None | Some(Command::Agent) => daemon::run_agent(&settings).await,
             Some(Command::Stop) => stop::run(&settings).await,
             Some(Command::Restore { file }) => restore::run(&settings, &file).await,
             Some(Command::Man { dir }) => {

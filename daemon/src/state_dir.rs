@@ -10,6 +10,7 @@ use lbctl_api::value::HostName;
 use lbctl_api::{Error, Result};
 use rustix::fs::{FlockOperation, fcntl_lock};
 use rustix::process::{Flock, FlockType, Pid, fcntl_getlk};
+use uuid::Uuid;
 
 const LOCK: &str = "lbd.lock";
 const HOST: &str = "host";
@@ -65,6 +66,18 @@ impl StateDir {
         Ok(())
     }
 
+    /// Tells a restart of an agent from another one under the same name.
+    pub fn instance(&self) -> Uuid {
+        let file = self.path.join("instance");
+        fs::read_to_string(&file).ok().and_then(|text| text.trim().parse().ok()).unwrap_or_else(
+            || {
+                let instance = Uuid::new_v4();
+                let _costs_a_wait_at_the_next_start = fs::write(file, format!("{instance}\n"));
+                instance
+            },
+        )
+    }
+
     pub fn remembered_host(&self) -> Option<HostName> {
         fs::read_to_string(self.path.join(HOST)).ok()?.trim().parse().ok()
     }
@@ -88,4 +101,15 @@ impl StateDir {
         }
         Ok(host)
     }
+}
+
+/// Replaces a file whole, for its owner alone, and so that it survives a power cut. Blocks.
+pub fn write_private(path: &Path, content: &[u8]) -> io::Result<()> {
+    use std::io::Write;
+    let (dir, draft) = (path.parent().unwrap_or(path), path.with_extension("new"));
+    DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
+    let mut file =
+        OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+    file.write_all(content).and_then(|()| file.sync_all())?;
+    fs::rename(draft, path).and_then(|()| File::open(dir)?.sync_all())
 }

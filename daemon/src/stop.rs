@@ -26,6 +26,7 @@ pub async fn run(settings: &Settings) -> Result<()> {
         // Proxies outlive their directory too.
         (std::path::absolute(&given).map_err(Error::internal)?, false, None)
     };
+    crate::network::stop_all(&path).await.map_err(Error::internal)?;
     let proxies = haproxy::stop_all(&path, settings.haproxy_user.as_deref()).await?;
     let summary = match (daemon, proxies) {
         (false, 0) => format!("nothing was running from {}", path.display()),

@@ -15,6 +15,9 @@ use reqwest::{Client, StatusCode, Url};
 use ring::hmac;
 
 use crate::plugin::Plugin;
+use lbctl_api::remote::crypto;
+use lbctl_api::text::hex;
+use lbctl_api::text::root_cause;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// The pauses between attempts.
@@ -76,7 +79,7 @@ fn read_secret(given: Option<&Path>, state_dir: &Path) -> Result<Vec<u8>> {
 
 fn signature(key: &hmac::Key, timestamp: i64, body: &str) -> String {
     let tag = hmac::sign(key, format!("{timestamp}.{body}").as_bytes());
-    tag.as_ref().iter().fold("sha256=".to_owned(), |text, byte| text + &format!("{byte:02x}"))
+    format!("sha256={}", hex(tag.as_ref()))
 }
 
 impl Webhook {
@@ -94,11 +97,7 @@ impl Webhook {
         }
         let key =
             hmac::Key::new(hmac::HMAC_SHA256, &read_secret(secret_file.as_deref(), state_dir)?);
-        #[allow(
-            deprecated,
-            reason = "the other provider adds post-quantum ciphers, and a large C build"
-        )]
-        let _already_installed = rustls::crypto::ring::default_provider().install_default();
+        let _already_installed = crypto().install_default();
         let webhook = |(text, position): (&String, usize)| {
             let url = parse_url(text, position)?;
             // A redirect or a proxy would send signed events somewhere that nobody configured.
@@ -168,10 +167,6 @@ impl Webhook {
             }
         }
     }
-}
-
-fn root_cause(error: &dyn std::error::Error) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
 }
 
 #[cfg(test)]

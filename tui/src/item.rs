@@ -47,6 +47,7 @@ impl Status {
     fn of<S: Spec>(view: &View<S>) -> Self {
         use OperatingStatus::*;
         match (view.provisioning_status, view.operating_status) {
+            _ if view.stale => Self(Tone::Bad, "? STALE"),
             (ProvisioningStatus::Error, _) => Self(Tone::Bad, "✗ FAILED"),
             (_, Error) => Self(Tone::Bad, "✗ DOWN"),
             (_, Degraded) => Self(Tone::Warn, "▲ DEGRADED"),

@@ -1,6 +1,5 @@
 //! The threads that talk to `lbd`, so that the screen never waits for it.
 
-use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread;
 use std::time::Duration;
@@ -14,6 +13,7 @@ use serde_json::json;
 use crate::actions::Request;
 use crate::model::EVENTS_KEPT;
 use crate::update::{Effect, Msg};
+use lbctl_api::client::Destination;
 
 /// Updates come every second, so this much silence means that the daemon is stuck.
 const SILENCE: Duration = Duration::from_secs(4);
@@ -21,18 +21,18 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const RETRY: Duration = Duration::from_millis(250);
 const QUEUE: usize = 32;
 
-pub fn subscribe(socket: Option<&Path>, patience: Duration) -> Result<(Client, Box<Update>)> {
-    let mut client = Client::connect(socket)?;
+pub fn subscribe(daemon: &Destination, patience: Duration) -> Result<(Client, Box<Update>)> {
+    let mut client = Client::open(daemon)?;
     let first = client.call("subscribe", json!({"limit": EVENTS_KEPT}), patience)?;
     Ok((client, first))
 }
 
-fn keep_following(client: Client, socket: Option<&Path>, messages: &SyncSender<Msg>) {
+fn keep_following(client: Client, daemon: &Destination, messages: &SyncSender<Msg>) {
     let mut connected = Some(client);
     loop {
         let next = match &mut connected {
             Some(client) => client.next_update(SILENCE).map(|update| Msg::Updated(update.into())),
-            None => subscribe(socket, SILENCE).map(|(client, first)| {
+            None => subscribe(daemon, SILENCE).map(|(client, first)| {
                 connected = Some(client);
                 Msg::Connected(first)
             }),
@@ -50,26 +50,26 @@ fn keep_following(client: Client, socket: Option<&Path>, messages: &SyncSender<M
     }
 }
 
-fn send(socket: Option<&Path>, Request { method, mut params, command }: Request) -> Msg {
+fn send(daemon: &Destination, Request { method, mut params, command }: Request) -> Msg {
     params.insert("wait".into(), PATIENCE.as_secs().into());
-    let reply = Client::connect(socket).and_then(|mut client| {
+    let reply = Client::open(daemon).and_then(|mut client| {
         client.call::<Changed<NoParams>>(&method, params, PATIENCE + SILENCE)
     });
     Msg::Done { command, result: reply.map(|reply| reply.effect.unwrap_or_default()) }
 }
 
-fn perform(socket: Option<&Path>, effect: Effect) -> Option<Msg> {
+fn perform(daemon: &Destination, effect: Effect) -> Option<Msg> {
     match effect {
-        Effect::Send(request) => Some(send(socket, request)),
+        Effect::Send(request) => Some(send(daemon, request)),
         Effect::FetchRates(lb, id) => {
             let params = json!({"loadbalancer_id": lb, "resource_id": id});
             Some(Msg::Rates(
                 id,
-                Client::connect(socket).ok()?.call("loadbalancer.rates", params, SILENCE).ok()?,
+                Client::open(daemon).ok()?.call("loadbalancer.rates", params, SILENCE).ok()?,
             ))
         }
         Effect::FetchConfig(lb) => {
-            let reply = Client::connect(socket).and_then(|mut client| {
+            let reply = Client::open(daemon).and_then(|mut client| {
                 client.call("loadbalancer.config", json!({"id": lb}), SILENCE)
             });
             Some(Msg::Config(lb, reply.map(|reply: RenderedConfig| reply.config)))
@@ -84,14 +84,13 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn start(client: Client, socket: Option<PathBuf>, messages: &SyncSender<Msg>) -> Self {
+    pub fn start(client: Client, daemon: Destination, messages: &SyncSender<Msg>) -> Self {
         let worker = |next: fn(Effect, &Receiver<Effect>) -> Effect| {
-            let ((queue, effects), socket, messages) =
-                (sync_channel(QUEUE), socket.clone(), messages.clone());
+            let ((queue, effects), daemon, messages) =
+                (sync_channel(QUEUE), daemon.clone(), messages.clone());
             thread::spawn(move || {
-                let replies = effects
-                    .iter()
-                    .filter_map(|effect| perform(socket.as_deref(), next(effect, &effects)));
+                let replies =
+                    effects.iter().filter_map(|effect| perform(&daemon, next(effect, &effects)));
                 replies.into_iter().all(|msg| messages.send(msg).is_ok())
             });
             queue
@@ -102,7 +101,7 @@ impl Link {
             reads: worker(|effect, rest| rest.try_iter().last().unwrap_or(effect)),
         };
         let messages = messages.clone();
-        thread::spawn(move || keep_following(client, socket.as_deref(), &messages));
+        thread::spawn(move || keep_following(client, &daemon, &messages));
         link
     }
 

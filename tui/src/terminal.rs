@@ -1,7 +1,6 @@
 //! Takes over the terminal, runs the loop, and gives the terminal back however that ends.
 
 use std::io::{self, IsTerminal, stdout};
-use std::path::PathBuf;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread;
 use std::time::Duration;
@@ -15,6 +14,7 @@ use signal_hook::iterator::Signals;
 
 use crate::link::{self, Link};
 use crate::{Effect, Model, Msg, Options, update, view};
+use lbctl_api::client::Destination;
 
 /// Buttons and the wheel. Crossterm's own capture also reports every move of the mouse.
 const MOUSE_ON: &str = "\x1b[?1000h\x1b[?1006h";
@@ -22,7 +22,7 @@ const MOUSE_OFF: &str = "\x1b[?1006l\x1b[?1000l";
 const QUEUE: usize = 64;
 
 /// Runs the dashboard until the user quits, and gives the signal that ended it, if one did.
-pub fn run(socket: Option<PathBuf>, patience: Duration, options: Options) -> Result<Option<i32>> {
+pub fn run(daemon: Destination, patience: Duration, options: Options) -> Result<Option<i32>> {
     if !io::stdin().is_terminal()
         || !stdout().is_terminal()
         || std::env::var_os("TERM").is_some_and(|term| term == "dumb")
@@ -31,9 +31,9 @@ pub fn run(socket: Option<PathBuf>, patience: Duration, options: Options) -> Res
             "in a script or a pipe, use `lbctl status`, `lbctl stats --watch` or `lbctl events -f`",
         ));
     }
-    let (client, first) = link::subscribe(socket.as_deref(), patience)?;
+    let (client, first) = link::subscribe(&daemon, patience)?;
     let (messages, inbox) = sync_channel(QUEUE);
-    let link = Link::start(client, socket, &messages);
+    let link = Link::start(client, daemon, &messages);
 
     let mut signals = Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM]).map_err(Error::internal)?;
     let (closer, quit) = (signals.handle(), messages.clone());

@@ -7,10 +7,12 @@ mod schema;
 mod tests;
 mod write;
 
+use crate::model::{LbId, Network};
+use crate::rpc::Hosts;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
-pub use read::read;
+pub use read::{read, read_in};
 pub use schema::schema;
 use uuid::Uuid;
 pub use write::{stated, write};
@@ -24,6 +26,9 @@ pub struct Manifest {
     /// Those named at the top of a document, whose other load balancers may be pruned.
     pub owners: BTreeSet<Tag>,
     pub monitors: Vec<Arc<Record<Monitor>>>,
+    pub networks: Vec<Network>,
+    /// For the load balancers that say where they run.
+    pub hosts: BTreeMap<LbId, Hosts>,
     /// Each with its path in the file.
     pub loadbalancers: Vec<(String, Tree)>,
     /// For a pool that names a shared monitor: the path of that key, and the name.
@@ -50,7 +55,7 @@ const IMPLIED: &[&str] =
 /// The keys that an entry has beside the fields of its resource.
 fn extra_keys(kind: Kind) -> &'static [&'static str] {
     match kind {
-        Kind::LoadBalancer => &["project", "listeners", "pools"],
+        Kind::LoadBalancer => &["project", "agents", "all_agents", "listeners", "pools"],
         Kind::Listener => &["default_pool"],
         Kind::Pool => &["monitor", "shared_monitor", "members"],
         Kind::Member => &[],

@@ -6,27 +6,37 @@ use super::entry::{Reader, Seen};
 use super::*;
 use crate::error::Place;
 use crate::fields::{Fields, unknown_field};
+use crate::model::Network;
+use crate::rpc::Hosts;
 use crate::rules::{MAX_MEMBERS, at_most, check_listener, check_no_loop};
 use crate::text::{nearest, plain, quoted};
 use crate::value::{Address, Endpoint, ListenerProtocol, Project};
 use crate::{Error, Result, shorthand};
 
-const TOP_KEYS: &[&str] = &["$schema", "owner", "project", "monitors", "loadbalancers"];
+const TOP_KEYS: &[&str] = &["$schema", "owner", "project", "networks", "monitors", "loadbalancers"];
 
 /// `documents` is one document or a list of them; `locate` finds a path's place in its file.
 pub fn read(documents: &Value, locate: &dyn Fn(&str) -> Option<Place>) -> Result<Manifest> {
+    read_in(&Project::default(), documents, locate)
+}
+
+/// Like [`read`], with `project` for whatever names none.
+pub fn read_in(
+    project: &Project,
+    documents: &Value,
+    locate: &dyn Fn(&str) -> Option<Place>,
+) -> Result<Manifest> {
     let mut reader = Reader { locate, problems: Vec::new(), manifest: Manifest::default() };
-    reader.documents("", documents, &mut Seen::new());
+    reader.documents("", documents, project, &mut Seen::new());
     Error::all(reader.problems).map(|()| reader.manifest)
 }
 
 impl Reader<'_> {
-    fn documents(&mut self, path: &str, value: &Value, seen: &mut Seen) {
+    fn documents(&mut self, path: &str, value: &Value, project: &Project, seen: &mut Seen) {
         if let Some(items) = value.as_array().filter(|items| !items.is_empty()) {
-            return items
-                .iter()
-                .enumerate()
-                .for_each(|(index, item)| self.documents(&format!("{path}[{index}]"), item, seen));
+            return items.iter().enumerate().for_each(|(index, item)| {
+                self.documents(&format!("{path}[{index}]"), item, project, seen)
+            });
         }
         let Some(mut fields) = self.object(path, value) else { return };
         fields.0.shift_remove("$schema");
@@ -35,7 +45,7 @@ impl Reader<'_> {
             .any(|key| fields.0.contains_key(*key));
         if is_one && !fields.0.contains_key("loadbalancers") {
             self.manifest.owners.extend(fields.get::<Tag>("owner").ok().flatten());
-            return self.loadbalancer(path, &fields, &Project::default(), seen);
+            return self.loadbalancer(path, &fields, project, seen);
         }
         for key in fields
             .0
@@ -46,14 +56,27 @@ impl Reader<'_> {
         }
         let (owner, project) = (
             self.value::<Tag>(path, &fields, "owner"),
-            self.value(path, &fields, "project").unwrap_or_default(),
+            self.value(path, &fields, "project").unwrap_or_else(|| project.clone()),
         );
-        if !fields.0.contains_key("loadbalancers") && (owner.is_some() || !fields.has("monitors")) {
+        if !fields.0.contains_key("loadbalancers")
+            && (owner.is_some() || !(fields.has("monitors") || fields.has("networks")))
+        {
             self.complain(
                 path,
                 Error::invalid("loadbalancers", "is required")
                     .hint("write `loadbalancers: []` if there should be none"),
             );
+        }
+        for (path, item) in self.list(path, &fields, "networks") {
+            match self.object(&path, item).map(Fields::parse::<Network>) {
+                Some(Ok(network)) => {
+                    network.check().unwrap_or_else(|error| self.complain(&path, error));
+                    self.once(seen, &path, format!("network {}", network.name));
+                    self.manifest.networks.push(network);
+                }
+                Some(Err(error)) => self.complain(&path, error),
+                None => {}
+            }
         }
         for (path, item) in self.list(path, &fields, "monitors") {
             self.shared_monitor(&path, item, &project, seen);
@@ -81,9 +104,21 @@ impl Reader<'_> {
     fn loadbalancer(&mut self, path: &str, fields: &Fields, project: &Project, seen: &mut Seen) {
         self.require_name(path, fields);
         let project = self.value(path, fields, "project").unwrap_or_else(|| project.clone());
-        let lb = self.record::<LoadBalancer>(path, fields, &project, json!({}));
+        let implied =
+            if fields.has("network") { json!({"vip_address": "0.0.0.0"}) } else { json!({}) };
+        let lb = self.record::<LoadBalancer>(path, fields, &project, implied);
         lb.iter().for_each(|lb| self.name_once(seen, path, lb));
         let (id, mut seen) = (lb.as_ref().map_or_else(Id::random, |lb| lb.id), Seen::new());
+
+        let all_agents =
+            fields.0.get("all_agents").and_then(|value| shorthand::switch(&plain(value)));
+        let hosts = Hosts {
+            agents: self.value(path, fields, "agents").unwrap_or_default(),
+            all_agents: all_agents
+                .or_else(|| self.value(path, fields, "all_agents"))
+                .unwrap_or_default(),
+        };
+        self.manifest.hosts.extend((hosts != Hosts::default()).then_some((id, hosts)));
 
         let listeners = self.list(path, fields, "listeners").into_iter();
         let listeners: Vec<_> =

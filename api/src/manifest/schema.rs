@@ -5,6 +5,8 @@ use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::model::Network;
+use crate::value::HostName;
 use crate::value::Project;
 
 fn to(name: &str) -> Value {
@@ -53,22 +55,22 @@ pub fn schema() -> Value {
         "shared_monitor": to("Text"),
         "members": {"description": "Left out, the pool keeps its members.", "type": "array", "items": short("10.0.0.1:80", "Member")},
     });
-    let lb =
-        json!({"project": project, "listeners": list_of("Listener"), "pools": list_of("Pool")});
+    let lb = json!({"project": project, "agents": generator.subschema_for::<Vec<HostName>>(), "all_agents": {"type": "boolean"}, "listeners": list_of("Listener"), "pools": list_of("Pool")});
     let monitor = json!({"project": project, "http_version": {"enum": ["1.0", "1.1", 1, 1.1]}});
     let entries = json!({
-        "LoadBalancer": entry::<LoadBalancer>(generator, lb, &["name", "vip_address"]),
+        "LoadBalancer": entry::<LoadBalancer>(generator, lb, &["name"]),
         "Listener": entry::<Listener>(generator, listener, &["protocol", "protocol_port"]),
         "Pool": entry::<Pool>(generator, pool, &["name"]),
         "Member": entry::<Member>(generator, json!({}), &["address"]),
         "Monitor": entry::<Monitor>(generator, monitor, &["type"]),
     });
+    let networks = generator.subschema_for::<Vec<Network>>();
     let mut definitions = generator.take_definitions(true);
     definitions.values_mut().for_each(widen);
     definitions.extend(entries.as_object().cloned().unwrap_or_default());
     let many = json!({
         "type": "object",
-        "properties": {"$schema": {"type": "string"}, "owner": to("Tag"), "project": project, "monitors": list_of("Monitor"), "loadbalancers": list_of("LoadBalancer")},
+        "properties": {"$schema": {"type": "string"}, "owner": to("Tag"), "project": project, "networks": networks, "monitors": list_of("Monitor"), "loadbalancers": list_of("LoadBalancer")},
         "patternProperties": {"^x-": {"description": "Ignored; a place for YAML anchors."}},
         "additionalProperties": false,
     });

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::LbId;
 use crate::value::*;
+use crate::value::{Ip, Label, Name};
 
 /// What an agent says of itself in each heartbeat.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -23,6 +24,19 @@ pub struct AgentState {
     pub proxy_versions: BTreeMap<String, String>,
     /// What it finds of its host.
     pub findings: Vec<Finding>,
+    pub availability_zone: Option<Name>,
+    pub labels: Vec<Label>,
+    /// The host's own addresses.
+    pub addresses: Vec<Ip>,
+    /// Whether the host lets a program listen on addresses that it does not have.
+    pub binds_any_address: bool,
+    pub networks: Vec<Name>,
+    /// Whether it can run half of an active-standby pair.
+    pub has_keepalived: bool,
+    /// Two agents with the same one compete for ports.
+    pub network_stack: String,
+    /// The host's load average over a minute, for each core.
+    pub load: f32,
 }
 
 /// The result of one of `doctor`'s checks.
@@ -59,6 +73,7 @@ pub struct AgentView {
     pub started_at: Timestamp,
     pub created_at: Timestamp,
     pub loadbalancers: Vec<LbId>,
+    pub loadbalancer_names: Vec<String>,
     #[serde(flatten)]
     pub state: AgentState,
 }

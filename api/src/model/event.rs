@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{Kind, LbId};
+use crate::value::Project;
 use crate::value::{Timestamp, words};
 
 words!(EventKind, "a kind of event" {
@@ -18,6 +19,8 @@ words!(EventKind, "a kind of event" {
     ProxyBack = "proxy_back",
     MemberUp = "member_up",
     MemberDown = "member_down",
+    Moved = "moved",
+    MoveBlocked = "move_blocked",
     AgentStarted = "agent_started",
     AgentLost = "agent_lost",
     AgentBack = "agent_back",
@@ -32,11 +35,12 @@ impl EventKind {
                 | Self::ProxySilent
                 | Self::MemberDown
                 | Self::AgentLost
+                | Self::MoveBlocked
         )
     }
 
     pub fn is_recovery(self) -> bool {
-        matches!(self, Self::ProxyBack | Self::MemberUp | Self::AgentBack)
+        matches!(self, Self::ProxyBack | Self::MemberUp | Self::AgentBack | Self::Moved)
     }
 }
 
@@ -48,6 +52,7 @@ pub struct Event {
     pub kind: EventKind,
     pub message: String,
     pub loadbalancer_id: Option<LbId>,
+    pub project_id: Option<Project>,
     /// As it was called then.
     pub loadbalancer_name: Option<String>,
     pub resource_type: Option<Kind>,
@@ -67,6 +72,7 @@ impl Event {
             kind,
             message,
             loadbalancer_id: None,
+            project_id: None,
             loadbalancer_name: None,
             resource_type: None,
             resource_id: None,

@@ -9,6 +9,7 @@ use uuid::Uuid;
 
 use super::*;
 use crate::value::*;
+use crate::value::{Label, Name, Topology};
 
 macro_rules! resource {
     ($(#[$meta:meta])* $name:ident { $($fields:tt)* }) => {
@@ -57,6 +58,18 @@ resource!(
         /// Picks the driver.
         #[serde(default)]
         pub provider: Text,
+        /// Gives it a namespace and an address there, which follow it from host to host. With a
+        /// wildcard for `vip_address`, or none, the network allocates one.
+        #[serde(default)]
+        pub network: Option<Name>,
+        #[serde(default)]
+        pub topology: Topology,
+        /// Only agents in this zone may run it.
+        #[serde(default)]
+        pub availability_zone: Option<Name>,
+        /// Only agents with all of these may run it.
+        #[serde(default)]
+        pub agent_labels: Vec<Label>,
         /// Whose files manage it; `apply --prune` removes only its own.
         #[serde(default)]
         pub owner: Option<Tag>,
@@ -68,6 +81,25 @@ impl LoadBalancer {
         std::iter::once(self.vip_address).chain(self.additional_vips.iter().copied())
     }
 
+    /// Whether its network is yet to give it an address.
+    pub fn awaits_vip(&self) -> bool {
+        self.network.is_some() && self.vip_address.get().is_unspecified()
+    }
+
+    /// How many agents it runs on, unless it is told more.
+    pub fn seats(&self) -> usize {
+        if self.topology == Topology::ActiveStandby { 2 } else { 1 }
+    }
+
+    /// What its proxy opens. In its own namespace that is a wildcard, since a VIP may come and go.
+    pub fn sockets(&self, port: Port) -> Vec<SocketAddr> {
+        if self.network.is_some() {
+            vec![self.vip_address.any().with_port(port)]
+        } else {
+            self.binds(port)
+        }
+    }
+
     pub fn binds(&self, port: Port) -> Vec<SocketAddr> {
         self.vips().map(|vip| vip.with_port(port)).collect()
     }
@@ -75,7 +107,15 @@ impl LoadBalancer {
 
 impl Spec for LoadBalancer {
     const KIND: Kind = Kind::LoadBalancer;
-    const FIXED: &[&str] = &["vip_address", "additional_vips", "provider"];
+    const FIXED: &[&str] = &[
+        "vip_address",
+        "additional_vips",
+        "provider",
+        "network",
+        "topology",
+        "availability_zone",
+        "agent_labels",
+    ];
     type Detail = LbDetail;
 
     fn parent(&self) -> Option<Uuid> {

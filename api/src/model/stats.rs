@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::*;
+use crate::value::HostName;
 
 macro_rules! counters {
     ($($name:ident),+) => {
@@ -134,6 +135,16 @@ pub struct LbStats {
     pub stale: bool,
     pub listeners: Vec<Figures<Listener>>,
     pub pools: Vec<PoolStats>,
+    pub hosts: Vec<HostStats>,
+}
+
+/// What a load balancer has carried on one host since it came there.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct HostStats {
+    pub host: HostName,
+    pub stale: bool,
+    #[serde(flatten)]
+    pub traffic: Traffic,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::*;
 use crate::value::*;
+use crate::value::{Ip, words};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(bound = "")]
@@ -19,6 +20,8 @@ pub struct View<S: Spec> {
     pub operating_status: OperatingStatus,
     /// What a pending resource waits for, or why one is not online.
     pub status_reason: Option<String>,
+    /// No agent of its load balancer reports, so its health is the last that was known.
+    pub stale: bool,
     #[serde(flatten)]
     pub detail: S::Detail,
     pub project_id: Project,
@@ -41,6 +44,29 @@ pub struct LbDetail {
     pub applied_revision: u64,
     /// Processes from before a reload that still hold connections.
     pub old_workers: usize,
+    /// Whether it runs on every agent that is able, those that join later too.
+    pub all_agents: bool,
+    pub hosts: Vec<HostStatus>,
+}
+
+words!(HostRole, "a host's part" {
+    Active = "active",
+    Standby = "standby",
+    /// It waits for the address that another host is giving up.
+    Arriving = "arriving",
+    Leaving = "leaving",
+});
+
+/// A load balancer on one of its hosts.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct HostStatus {
+    pub host: HostName,
+    pub alive: bool,
+    pub role: HostRole,
+    pub operating_status: OperatingStatus,
+    pub status_reason: Option<String>,
+    /// For half of an active-standby pair: its own address, which members see.
+    pub address: Option<Ip>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -1,10 +1,12 @@
 //! The RPC contract: JSON-RPC 2.0, one value per line.
 
+mod cluster;
 mod feed;
 mod params;
 mod release;
 mod wire;
 
+pub use cluster::*;
 pub use feed::*;
 pub use params::*;
 pub use release::*;

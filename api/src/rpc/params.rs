@@ -85,8 +85,10 @@ pub struct CreateOptions {
 #[serde(default)]
 pub struct NewLoadBalancer {
     pub project_id: Option<Project>,
-    /// Bind to this agent instead of leaving it to the scheduler.
+    /// Run it on each of these, instead of leaving the choice to the scheduler.
     pub agents: Vec<HostName>,
+    /// Run it on every agent that is able, those that join later too.
+    pub all_agents: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -98,6 +100,8 @@ pub struct NewPool {
     pub listen: Option<Listen>,
     /// The project of the load balancer that `listen` creates.
     pub project_id: Option<Project>,
+    /// More parameters of `loadbalancer.create` for it, such as `network` or `agents`.
+    pub loadbalancer: Fields,
     /// Members to create, each with the fields of `member.create`.
     pub members: Vec<Fields>,
     /// A monitor that the pool will own, with the fields of `monitor.create`.

@@ -8,6 +8,7 @@ use uuid::Uuid;
 use crate::fields::Fields;
 use crate::link::Effect;
 use crate::model::*;
+use crate::value::Name;
 use crate::value::*;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -65,6 +66,8 @@ pub struct Plan {
     pub steps: Vec<Step>,
     /// Every load balancer concerned, changed or not.
     pub loadbalancers: Vec<Prospect>,
+    /// The networks that it creates or changes.
+    pub networks: Vec<Name>,
 }
 
 words!(Action, "an action" {

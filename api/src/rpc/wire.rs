@@ -5,9 +5,14 @@ use serde_json::{Value, json};
 
 use crate::fields::Fields;
 use crate::{Error, ErrorKind, Result};
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
 
 pub const MAX_REQUEST_BYTES: usize = 8 << 20;
 pub const MAX_BATCH: usize = 1000;
+/// An agent's report on a large load balancer outgrows a user's request.
+pub const MAX_REPORT_BYTES: usize = 128 << 20;
+pub const MAX_REPLY_BYTES: usize = 1 << 30;
 
 pub fn request_too_long() -> Error {
     let message =
@@ -78,8 +83,42 @@ pub fn response(id: Value, result: Result<Value>) -> Value {
     response.into()
 }
 
+pub fn request_line(id: u64, method: &str, params: impl Serialize) -> Result<String> {
+    let params = serde_json::to_string(&params).map_err(Error::internal)?;
+    Ok(format!(
+        "{{\"jsonrpc\":\"2.0\",\"id\":{id},\"method\":{},\"params\":{params}}}\n",
+        json!(method)
+    ))
+}
+
+/// What `line` answers to request `id`, or none if it is about something else.
+pub fn read_reply<T: DeserializeOwned>(id: u64, line: &[u8]) -> Option<Result<T>> {
+    #[derive(Deserialize)]
+    struct Incoming<'a> {
+        #[serde(default)]
+        id: Option<u64>,
+        #[serde(borrow)]
+        result: Option<&'a RawValue>,
+        error: Option<WireError>,
+    }
+    match serde_json::from_slice(line) {
+        Err(error) => Some(Err(unreadable(error))),
+        Ok(Incoming { id: Some(other), .. }) if other != id => None,
+        Ok(Incoming { error: Some(error), .. }) => Some(Err(error.into())),
+        Ok(Incoming { id: None, .. }) => None,
+        Ok(Incoming { result, .. }) => {
+            Some(serde_json::from_str(result.map_or("null", RawValue::get)).map_err(unreadable))
+        }
+    }
+}
+
+pub fn unreadable(error: serde_json::Error) -> Error {
+    Error::internal(format!("cannot read lbd's reply: {error}"))
+        .hint("check that it is lbd that answers there, and that it is no older than this program")
+}
+
 #[derive(Debug, Serialize, Deserialize)]
-pub struct WireError {
+struct WireError {
     message: String,
     data: ErrorData,
 }

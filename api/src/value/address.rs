@@ -22,6 +22,20 @@ impl Ip {
         SocketAddr::new(self.0, port.get())
     }
 
+    /// The wildcard of its IP version.
+    pub fn any(self) -> Self {
+        Self(if self.0.is_ipv4() {
+            Ipv4Addr::UNSPECIFIED.into()
+        } else {
+            std::net::Ipv6Addr::UNSPECIFIED.into()
+        })
+    }
+
+    /// Whether every host has it, so that it says nothing of which one is meant.
+    pub fn is_on_every_host(self) -> bool {
+        self.0.is_unspecified() || self.0.is_loopback()
+    }
+
     /// Whether listeners on the two addresses would compete for a port.
     pub fn overlaps(self, other: Self) -> bool {
         let either_is_wildcard = self.0.is_unspecified() || other.0.is_unspecified();
@@ -61,6 +75,12 @@ written_as_text!(Ip);
 pub enum Address {
     Ip(Ip),
     Name(String),
+}
+
+impl Address {
+    pub fn ip(&self) -> Option<Ip> {
+        if let Self::Ip(ip) = self { Some(*ip) } else { None }
+    }
 }
 
 impl FromStr for Address {
@@ -158,6 +178,21 @@ written_as_text!(Listen);
 pub struct Cidr(IpNet);
 
 impl Cidr {
+    pub fn prefix(self) -> u8 {
+        self.0.prefix_len()
+    }
+
+    pub fn contains(self, ip: Ip) -> bool {
+        self.0.contains(&ip.0)
+    }
+
+    /// The addresses that a host can have: not the network's own, nor its broadcast.
+    pub fn hosts(self) -> Option<IpRange> {
+        let mut hosts = self.0.hosts();
+        let first = hosts.find(|ip| *ip != self.0.network())?;
+        Some(IpRange { first: Ip(first), last: Ip(hosts.next_back()?) })
+    }
+
     pub fn is_ipv4(self) -> bool {
         matches!(self.0, IpNet::V4(_))
     }
@@ -183,6 +218,56 @@ impl fmt::Display for Cidr {
 
 scalar!(Cidr, {"type": "string", "description": "a network such as 192.0.2.0/24"});
 written_as_text!(Cidr);
+
+/// `FIRST-LAST`, both included.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct IpRange {
+    pub first: Ip,
+    pub last: Ip,
+}
+
+impl IpRange {
+    pub fn contains(self, ip: Ip) -> bool {
+        (self.first..=self.last).contains(&ip)
+    }
+
+    pub fn iter(self) -> impl DoubleEndedIterator<Item = Ip> {
+        let range: Option<ipnet::IpAddrRange> = match (self.first.0, self.last.0) {
+            (IpAddr::V4(first), IpAddr::V4(last)) => {
+                Some(ipnet::Ipv4AddrRange::new(first, last).into())
+            }
+            (IpAddr::V6(first), IpAddr::V6(last)) => {
+                Some(ipnet::Ipv6AddrRange::new(first, last).into())
+            }
+            _ => None,
+        };
+        range.into_iter().flatten().map(Ip)
+    }
+}
+
+impl FromStr for IpRange {
+    type Err = BadValue;
+
+    fn from_str(text: &str) -> Result<Self, BadValue> {
+        let read = || {
+            let (first, last) = text.split_once('-')?;
+            Some(Self { first: first.trim().parse().ok()?, last: last.trim().parse().ok()? })
+        };
+        let fix = "two addresses in rising order, such as 192.0.2.100-192.0.2.199";
+        read()
+            .filter(|range| range.iter().next().is_some())
+            .ok_or_else(|| BadValue::new(text, "a range", fix))
+    }
+}
+
+impl fmt::Display for IpRange {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{}-{}", self.first, self.last)
+    }
+}
+
+scalar!(IpRange, {"type": "string", "description": "FIRST-LAST"});
+written_as_text!(IpRange);
 
 #[cfg(test)]
 mod tests {

@@ -100,3 +100,32 @@ impl FromStr for ConnectionLimit {
 }
 
 scalar!(ConnectionLimit, {"type": "integer", "minimum": -1, "maximum": 1_000_000, "not": {"const": 0}});
+
+/// One figure of a quota; -1 stands for no limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Limit(i32);
+
+impl Limit {
+    pub fn get(self) -> Option<usize> {
+        usize::try_from(self.0).ok()
+    }
+}
+
+impl Default for Limit {
+    fn default() -> Self {
+        Self(-1)
+    }
+}
+
+impl FromStr for Limit {
+    type Err = BadValue;
+
+    fn from_str(text: &str) -> Result<Self, BadValue> {
+        let limit = text.parse().ok().filter(|number| (-1..=2_000_000_000).contains(number));
+        limit.map(Self).ok_or_else(|| {
+            BadValue::new(text, "a quota", "a whole number up to 2000000000, or -1 for no limit")
+        })
+    }
+}
+
+scalar!(Limit, {"type": "integer", "minimum": -1, "maximum": 2_000_000_000});

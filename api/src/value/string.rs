@@ -89,6 +89,18 @@ string!(
     |text| is_word(text, |c| c.is_ascii_alphanumeric() || "-_.".contains(c))
 );
 
+string!(
+    /// What a network, a zone or a token is called.
+    Name, "a name", "1 to 64 letters, digits, '-', '_' or '.'",
+    |text| text.len() <= 64 && is_word(text, |c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+);
+
+string!(
+    /// Something that an agent says of its host, and that a load balancer can ask for.
+    Label, "a label", "a word or KEY=VALUE, of letters, digits and any of - _ . /",
+    |text| is_word(text, |c| c.is_ascii_alphanumeric() || "-_./=".contains(c))
+);
+
 string!(RequestId, "a request id", "1 to 128 printable ASCII characters with no space", |text| {
     text.len() <= 128 && is_word(text, |c| c.is_ascii_graphic())
 });
@@ -125,6 +137,29 @@ impl Default for UrlPath {
 impl From<uuid::Uuid> for Ref {
     fn from(id: uuid::Uuid) -> Self {
         Self(id.to_string())
+    }
+}
+
+/// Text that no log or error may show.
+#[derive(Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+#[serde(transparent)]
+pub struct Secret(String);
+
+impl Secret {
+    pub fn reveal(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<String> for Secret {
+    fn from(text: String) -> Self {
+        Self(text)
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str("[secret]")
     }
 }
 

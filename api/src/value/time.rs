@@ -124,6 +124,11 @@ impl Timestamp {
         self.0.as_millisecond()
     }
 
+    #[must_use]
+    pub fn plus(self, span: Span) -> Self {
+        Self::from_unix_millis(self.unix_millis().saturating_add_unsigned(span.millis()))
+    }
+
     /// The date and time in this host's time zone.
     pub fn local(self) -> String {
         self.0

@@ -135,6 +135,12 @@ words!(ForwardedHeader, "a header that a listener can insert" {
     Proto = "X-Forwarded-Proto",
 });
 
+words!(#[derive(Default)] Topology, "a topology" {
+    #[default]
+    Single = "SINGLE",
+    ActiveStandby = "ACTIVE_STANDBY",
+});
+
 words!(ProvisioningStatus, "a provisioning status" {
     Active = "ACTIVE",
     PendingCreate = "PENDING_CREATE",

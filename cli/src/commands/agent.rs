@@ -1,13 +1,22 @@
 use clap::{Args, Subcommand};
 use lbctl_api::Result;
-use lbctl_api::model::AgentView;
-use lbctl_api::rpc::{Changed, Pruned};
+use lbctl_api::rpc::Pruned;
 use lbctl_api::text::count;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use crate::commands::drain::Force;
+use crate::commands::shared::change_setting;
+use crate::commands::shared::tabulate;
 use crate::output::{agent_table, provider_table, typed};
 use crate::session::Session;
+use lbctl_api::Error;
+use lbctl_api::model::TokenRole;
+use lbctl_api::rpc::Drained;
+use lbctl_api::rpc::Relocation;
+use lbctl_api::text::plain;
+use lbctl_api::text::printable;
+use lbctl_api::value::Span;
 
 #[derive(Subcommand)]
 pub enum Verb {
@@ -31,9 +40,32 @@ pub enum Verb {
     Disable(Target),
     /// Stop the proxies on its host that the store has no record of
     Prune(Target),
-    /// Forget a dead agent that hosts nothing
+    /// Disable it, move everything off it, and wait for its connections to end
+    Drain {
+        host: String,
+        #[command(flatten)]
+        force: Force,
+    },
+    /// Forget an agent that hosts nothing, and cut it off
     #[command(visible_alias = "rm")]
-    Delete(Target),
+    Delete {
+        host: String,
+        /// Even if it hosts something: move what can move, and unbind the rest
+        #[arg(long)]
+        force: bool,
+    },
+    /// Print a token with which another host can join
+    Token {
+        /// Admit only this name, even if a dead agent has it
+        #[arg(long)]
+        host: Option<String>,
+        /// How long it works [default: 15m]
+        #[arg(long, value_name = "DURATION")]
+        ttl: Option<Span>,
+        /// How many hosts it admits [default: 1]
+        #[arg(long, value_name = "N")]
+        uses: Option<u16>,
+    },
 }
 
 #[derive(Args, Serialize)]
@@ -50,29 +82,44 @@ pub enum ProviderVerb {
 
 impl Verb {
     pub fn run(self, session: &mut Session) -> Result<()> {
-        let switch = |Target { host }, up: bool| json!({"host": host, "admin_state_up": up});
-        match self {
-            Self::List => {
-                let reply = session.call("agent.list", json!({}))?;
-                session.out.table(&reply, || Ok(agent_table(&typed::<Vec<_>>(&reply)?)))
-            }
-            Self::Show(target) => {
-                let reply = session.call("agent.get", target)?;
-                session.out.record(&reply)
-            }
-            Self::Update { host, description } => change(
+        let mut update = |host: &str, field: &str, value: Value, done| {
+            change_setting(
                 session,
                 "agent.update",
-                json!({"host": host, "description": description}),
-                "updated",
+                json!({"host": host, field: value}),
+                &format!("agent {host}"),
+                done,
+            )
+        };
+        match self {
+            Self::Update { host, description } => {
+                update(&host, "description", description.into(), "updated")
+            }
+            Self::Enable(Target { host }) => {
+                update(&host, "admin_state_up", true.into(), "enabled")
+            }
+            Self::Disable(Target { host }) => {
+                update(&host, "admin_state_up", false.into(), "disabled")
+            }
+            Self::List => tabulate(session, "agent.list", agent_table),
+            Self::Show(target) => {
+                session.call("agent.get", target).and_then(|reply| session.out.record(&reply))
+            }
+            Self::Delete { host, force } => change_setting(
+                session,
+                "agent.delete",
+                json!({"host": host, "force": force}),
+                &format!("agent {host}"),
+                "deleted",
             ),
-            Self::Enable(target) => {
-                change(session, "agent.update", switch(target, true), "enabled")
+            Self::Drain { host, force } => drain(session, &host, &force),
+            Self::Token { host, ttl, uses } => {
+                let params =
+                    json!({"role": TokenRole::Join, "host": host, "ttl": ttl, "uses": uses});
+                super::token::issue(session, params, |server| {
+                    format!("lbd agent --server {server} --token TOKEN")
+                })
             }
-            Self::Disable(target) => {
-                change(session, "agent.update", switch(target, false), "disabled")
-            }
-            Self::Delete(target) => change(session, "agent.delete", json!(target), "deleted"),
             Self::Prune(target) => {
                 let reply = session.call("agent.prune", target)?;
                 session.out.note(&format!(
@@ -85,20 +132,41 @@ impl Verb {
     }
 }
 
-fn change(session: &mut Session, method: &str, params: Value, done: &str) -> Result<()> {
-    let reply = session.change(method, params)?;
-    let Changed::<AgentView> { resource, changed, .. } = typed(&reply)?;
-    session.out.note(&format!(
-        "agent {} {}",
-        resource.host,
-        if changed { done } else { "unchanged" }
-    ));
-    session.out.data(&reply, || Ok(String::new()))
+fn drain(session: &mut Session, host: &str, force: &Force) -> Result<()> {
+    let patience = force.begin(session)?.patience;
+    let reply = session.change_within(
+        "agent.drain",
+        json!({"host": host, "force_after": force.force_after}),
+        patience,
+    )?;
+    let Drained { moved, stuck, .. } = typed(&reply)?;
+    let line =
+        |one: &Relocation| format!("{}: on {}\n", printable(&one.name), plain(&json!(one.agents)));
+    session.out.data(&reply, || Ok(moved.iter().map(line).collect()))?;
+    if stuck.is_empty() {
+        session.out.note(&format!(
+            "agent {host} is disabled, and {}",
+            if session.waits() { "empty" } else { "emptying" }
+        ));
+        return Ok(());
+    }
+    let details = stuck
+        .iter()
+        .map(|one| {
+            Error::conflict(format!("{}: {}", one.name, one.reason.as_deref().unwrap_or_default()))
+        })
+        .collect();
+    Err(Error {
+        details,
+        ..Error::conflict(format!(
+            "agent {host} is disabled, but {} cannot move",
+            count(stuck.len(), "load balancer")
+        ))
+    })
 }
 
 impl ProviderVerb {
     pub fn run(self, session: &mut Session) -> Result<()> {
-        let reply = session.call("provider.list", json!({}))?;
-        session.out.table(&reply, || Ok(provider_table(&typed::<Vec<_>>(&reply)?)))
+        tabulate(session, "provider.list", provider_table)
     }
 }

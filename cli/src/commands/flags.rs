@@ -20,6 +20,8 @@ const RENAMED: &[(&str, &str)] = &[
     ("probe-timeout", "timeout"),
     ("rise", "max_retries"),
     ("tag", "tags"),
+    ("zone", "availability_zone"),
+    ("label", "agent_labels"),
     ("vip", "vip_address"),
 ];
 

@@ -8,6 +8,10 @@ use super::flags::{CommonFlags, IfNew, UpdateFlags, given};
 use super::shared::{self, Doomed, SharedVerb, Target};
 use crate::output::typed;
 use crate::session::Session;
+use lbctl_api::fields::Fields;
+use lbctl_api::value::Span;
+use serde_json::json;
+use std::time::Duration;
 
 #[derive(Subcommand)]
 pub enum Verb {
@@ -39,6 +43,63 @@ pub enum Verb {
     Config(Target),
     /// Reload its proxy, dropping no request, for instance onto an upgraded HAProxy
     Reload(Target),
+    /// Run it on other agents; with none named, the scheduler chooses
+    Move {
+        #[command(flatten)]
+        target: Target,
+        #[command(flatten)]
+        hosts: HostFlags,
+        #[command(flatten)]
+        grace: Grace,
+    },
+    /// Run it nowhere, until it is moved
+    Unbind {
+        #[command(flatten)]
+        target: Target,
+        #[command(flatten)]
+        grace: Grace,
+    },
+}
+
+#[derive(Args)]
+pub struct Grace {
+    /// How long its connections on a host that it leaves may go on
+    #[arg(long, value_name = "DURATION", default_value = "15s")]
+    force_after: Span,
+}
+
+#[derive(Args, Serialize)]
+pub struct HostFlags {
+    /// Run it on this agent, instead of the scheduler's choice; repeat to run it on several
+    #[arg(long = "agent", value_name = "HOST")]
+    agents: Vec<String>,
+    /// Run it on every agent that is able, those that join later too
+    #[arg(long, conflicts_with = "agents")]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    all_agents: bool,
+}
+
+/// Where and how a new load balancer runs.
+#[derive(Args, Serialize)]
+pub struct Site {
+    /// See `lbctl provider list`
+    #[arg(long)]
+    provider: Option<String>,
+    /// Give it an address on this network, which follows it from host to host
+    #[arg(long)]
+    network: Option<String>,
+    /// single, or active-standby for two hosts that fail over by themselves [default: single]
+    #[arg(long)]
+    topology: Option<String>,
+    /// Use only agents in this zone
+    #[arg(long = "zone", alias = "availability-zone", value_name = "ZONE")]
+    availability_zone: Option<String>,
+    /// Use only agents with this label; repeat to require more
+    #[arg(long = "label", value_name = "KEY=VALUE")]
+    agent_labels: Vec<String>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    hosts: HostFlags,
 }
 
 #[derive(Args, Serialize)]
@@ -48,15 +109,12 @@ pub struct Create {
     #[serde(flatten)]
     if_new: IfNew,
     /// An address to listen on, or 0.0.0.0 or :: for all; repeat for more
-    #[arg(long, value_name = "IP", required = true)]
+    #[arg(long, value_name = "IP", required_unless_present = "network")]
     #[serde(skip)]
     vip: Vec<String>,
-    /// See `lbctl provider list`
-    #[arg(long)]
-    provider: Option<String>,
-    /// Run it on this agent, instead of the least loaded
-    #[arg(long = "agent", value_name = "HOST")]
-    agents: Vec<String>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    site: Site,
     /// [default: default]
     #[arg(long = "project", value_name = "PROJECT")]
     project_id: Option<String>,
@@ -93,6 +151,12 @@ impl Verb {
             Self::Delete { target, cascade } => {
                 shared::delete::<LoadBalancer>(session, &target, cascade)
             }
+            Self::Move { target, hosts, grace } => {
+                relocate(session, "move", &target, given(&hosts)?, &grace, "moved")
+            }
+            Self::Unbind { target, grace } => {
+                relocate(session, "unbind", &target, Fields::default(), &grace, "unbound")
+            }
             Self::Shared(verb) => verb.run::<LoadBalancer>(session),
             Self::Reload(target) => {
                 shared::change::<LoadBalancer>(session, "reload", target, "reloaded")
@@ -103,4 +167,18 @@ impl Verb {
             }
         }
     }
+}
+
+fn relocate(
+    session: &mut Session,
+    verb: &str,
+    target: &Target,
+    mut fields: Fields,
+    grace: &Grace,
+    done: &str,
+) -> Result<()> {
+    fields.0.extend(Fields::of(&json!({"id": target.id, "force_after": grace.force_after}))?.0);
+    let patience = session.timeout_or((grace.force_after.get() + Duration::from_secs(30)).into());
+    let reply = session.change_within(&format!("loadbalancer.{verb}"), fields, patience)?;
+    shared::report::<LoadBalancer>(session, &reply, done)
 }

@@ -8,10 +8,13 @@ mod lb;
 mod listener;
 mod member;
 mod monitor;
+mod network;
 mod pool;
+mod quota;
 mod rollout;
 mod shared;
 mod status;
+mod token;
 mod upkeep;
 mod wait;
 mod watch;
@@ -48,6 +51,15 @@ pub enum Command {
     /// Agents: the hosts that run proxies
     #[command(subcommand)]
     Agent(agent::Verb),
+    /// Networks: addresses that follow a load balancer from host to host
+    #[command(subcommand)]
+    Network(network::Verb),
+    /// Tokens: access from other machines
+    #[command(subcommand)]
+    Token(token::Verb),
+    /// Quotas: how much each project may have
+    #[command(subcommand)]
+    Quota(quota::Verb),
     /// Providers: the kinds of proxy on offer
     #[command(subcommand)]
     Provider(agent::ProviderVerb),
@@ -129,6 +141,9 @@ impl Command {
             Self::Listener(verb) => verb.run(session),
             Self::Lb(verb) => verb.run(session),
             Self::Agent(verb) => verb.run(session),
+            Self::Network(verb) => verb.run(session),
+            Self::Token(verb) => verb.run(session),
+            Self::Quota(verb) => verb.run(session),
             Self::Provider(verb) => verb.run(session),
             Self::Status { lb } => status::status(session, lb),
             Self::Stats { lb, watch: false } => status::stats(session, lb),

@@ -73,6 +73,9 @@ pub struct Create {
     #[command(flatten)]
     #[serde(skip)]
     flags: Flags,
+    #[command(flatten, next_help_heading = "With --listen")]
+    #[serde(skip)]
+    site: super::lb::Site,
     #[command(flatten, next_help_heading = "With --monitor")]
     #[serde(skip)]
     probe: monitor::Probe,
@@ -106,6 +109,7 @@ impl Create {
     fn fields(&self) -> Result<Fields> {
         let mut fields = given(self)?;
         fields.0.extend(self.flags.fields()?.0);
+        fields.set("loadbalancer", given(&self.site)?)?;
         fields.set(
             "members",
             self.member.iter().map(|text| shorthand::member(text)).collect::<Result<Vec<_>>>()?,

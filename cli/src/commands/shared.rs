@@ -9,8 +9,10 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::flags::given;
+use crate::output::Table;
 use crate::output::{Listed, typed};
 use crate::session::Session;
+use serde::de::DeserializeOwned;
 
 #[derive(Args, Serialize)]
 pub struct Filter {
@@ -134,4 +136,29 @@ pub fn delete<S: Listed>(
 fn report_absent(session: &Session, kind: Kind, name: &str, reply: &Value) -> Result<()> {
     session.out.note(&format!("there is no {kind} {name}: no change"));
     session.out.data(reply, || Ok(String::new()))
+}
+
+/// For what no proxy runs: says what happened, and prints the reply only if data was asked for.
+pub fn change_setting(
+    session: &mut Session,
+    method: &str,
+    params: impl Serialize,
+    subject: &str,
+    done: &str,
+) -> Result<()> {
+    let reply = session.change(method, params)?;
+    session
+        .out
+        .note(&format!("{subject} {}", if reply["changed"] == true { done } else { "unchanged" }));
+    session.out.data(&reply, || Ok(String::new()))
+}
+
+/// Calls a method that lists something, and shows that with `table`.
+pub fn tabulate<T: DeserializeOwned>(
+    session: &mut Session,
+    method: &str,
+    table: fn(&[T]) -> Table,
+) -> Result<()> {
+    let reply = session.call(method, json!({}))?;
+    session.out.table(&reply, || Ok(table(&typed::<Vec<_>>(&reply)?)))
 }

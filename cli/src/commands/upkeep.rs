@@ -26,7 +26,7 @@ fn check_socket(path: &Path) -> Finding {
 }
 
 fn examine(session: &mut Session) -> Result<Vec<Finding>> {
-    let mut findings = vec![check_socket(session.connected_to()?)];
+    let mut findings = Vec::from_iter(session.connected_to()?.map(check_socket));
     let (agents, own): (Vec<AgentView>, _) =
         (typed(&session.call("agent.list", json!({}))?)?, env!("CARGO_PKG_VERSION"));
     for AgentView { host, state, .. } in

@@ -19,7 +19,7 @@ const SILENCE: Duration = Duration::from_secs(10);
 pub fn top(session: &Session, read_only: bool) -> Result<()> {
     let options =
         lbctl_tui::Options { read_only, colour: session.out.has_colour(), clock: Timestamp::local };
-    match lbctl_tui::run(session.socket(), session.timeout().get(), options)? {
+    match lbctl_tui::run(session.destination()?, session.timeout().get(), options)? {
         Some(signal) => std::process::exit(128 + signal),
         None => Ok(()),
     }

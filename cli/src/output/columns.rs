@@ -1,8 +1,7 @@
 //! The columns of each list.
 
 use lbctl_api::model::*;
-use lbctl_api::text::age;
-use lbctl_api::value::{ProvisioningStatus, Timestamp};
+use lbctl_api::value::ProvisioningStatus;
 
 use super::style;
 use super::table::{Cell, Table};
@@ -20,6 +19,7 @@ pub trait Listed: Spec {
 /// The operating status, unless the resource is not deployed as it is stored.
 pub fn status_cell<S: Spec>(view: &View<S>) -> Cell {
     match view.provisioning_status {
+        _ if view.stale && S::KIND != Kind::LoadBalancer => Cell::status("STALE"),
         ProvisioningStatus::Active => Cell::status(view.operating_status.as_str()),
         other => Cell::status(other.as_str()),
     }
@@ -41,10 +41,15 @@ pub fn table<S: Listed>(views: &[View<S>]) -> Table {
 }
 
 impl Listed for LoadBalancer {
-    const HEADINGS: &[&str] = &["VIP", "AGENT", "PROJECT"];
+    const HEADINGS: &[&str] = &["VIP", "NETWORK", "AGENT", "PROJECT"];
 
     fn cells(View { spec, detail, project_id, .. }: &View<Self>) -> Vec<Cell> {
-        vec![Cell::joined(spec.vips()), Cell::joined(&detail.agents), Cell::plain(project_id)]
+        vec![
+            Cell::joined(spec.vips()),
+            Cell::joined(&spec.network),
+            Cell::joined(&detail.agents),
+            Cell::plain(project_id),
+        ]
     }
 }
 
@@ -104,52 +109,4 @@ impl Listed for Monitor {
             Cell::joined(&detail.pool_names),
         ]
     }
-}
-
-pub fn agent_table(agents: &[AgentView]) -> Table {
-    let mut table = Table::new(&[
-        "HOST",
-        "STATE",
-        "ADMIN",
-        "HEARTBEAT",
-        "LBS",
-        "RUNNING",
-        "ORPHANS",
-        "DRIVERS",
-    ]);
-    for agent in agents {
-        table.push(vec![
-            Cell::plain(&agent.host),
-            if agent.alive {
-                Cell::new("alive", style::GOOD)
-            } else {
-                Cell::new("dead", style::BAD)
-            },
-            if agent.admin_state_up {
-                Cell::plain("enabled")
-            } else {
-                Cell::new("disabled", style::WARN)
-            },
-            Cell::number(age(Timestamp::now().since(agent.heartbeat_timestamp))),
-            Cell::number(agent.loadbalancers.len()),
-            Cell::number(agent.state.instances),
-            Cell::number(agent.state.orphans.len()),
-            Cell::joined(&agent.state.device_drivers),
-        ]);
-    }
-    table
-}
-
-pub fn provider_table(providers: &[Provider]) -> Table {
-    let mut table = Table::new(&["NAME", "DEFAULT", "LISTENERS", "MONITORS", "DESCRIPTION"]);
-    for provider in providers {
-        table.push(vec![
-            Cell::plain(&provider.name),
-            Cell::plain(if provider.default { "yes" } else { "no" }),
-            Cell::joined(&provider.listener_protocols),
-            Cell::joined(&provider.monitor_types),
-            Cell::plain(&provider.description),
-        ]);
-    }
-    table
 }

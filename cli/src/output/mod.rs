@@ -1,5 +1,6 @@
 //! Data goes to stdout, and everything else to stderr.
 
+mod cluster;
 mod columns;
 mod live;
 mod release;
@@ -10,7 +11,8 @@ mod trees;
 use std::io::{self, IsTerminal, Write};
 
 use clap::{ColorChoice, ValueEnum};
-pub use columns::{Listed, agent_table, provider_table};
+pub use cluster::{agent_table, network_table, provider_table, quota_table, token_table};
+pub use columns::Listed;
 use lbctl_api::link::Effect;
 use lbctl_api::model::View;
 use lbctl_api::text::{plain, printable};
@@ -22,10 +24,12 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use table::{Cell, Table};
+use table::Cell;
+pub use table::Table;
 pub use trees::{stats_table, status_table};
 
 use crate::commands::flag_for;
+use lbctl_api::value::Secret;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Format {
@@ -152,6 +156,12 @@ impl Output {
         })
     }
 
+    /// Prints a new secret alone, even with `-q`: its id is of no use without it.
+    pub fn secret(&self, reply: &Value, secret: &Secret) -> Result<()> {
+        let line = format!("{}\n", secret.reveal());
+        if self.quiet { self.write(&line) } else { self.data(reply, || Ok(line)) }
+    }
+
     /// Every field of one object, a line each.
     pub fn record(&self, reply: &Value) -> Result<()> {
         let mut table = Table::new(&[]);
@@ -161,7 +171,10 @@ impl Output {
                 name if name.starts_with("timeout_") => "ms",
                 _ => "",
             };
-            let text = plain(value) + unit;
+            let text = match value.as_array().filter(|items| items.iter().any(Value::is_object)) {
+                Some(items) => items.iter().map(plain).collect::<Vec<_>>().join("; "),
+                None => plain(value) + unit,
+            };
             let style =
                 if name.ends_with("_status") { style::of_status(&text) } else { style::PLAIN };
             table.push(vec![Cell::new(name, style::FAINT), Cell::new(text, style)]);
@@ -249,7 +262,7 @@ fn what_it_took(effect: Option<Effect>) -> &'static str {
 fn ids(reply: &Value) -> String {
     let items = reply.as_array().map_or(std::slice::from_ref(reply), Vec::as_slice);
     let id = |item: &Value| {
-        ["id", "host", "name", "revision", "pool_id"]
+        ["id", "host", "name", "revision", "pool_id", "project_id"]
             .iter()
             .find_map(|key| Some(format!("{}\n", plain(item.get(key)?))))
     };

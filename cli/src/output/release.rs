@@ -53,12 +53,16 @@ impl Output {
             }
             let prospects: String = plan.loadbalancers.iter().map(prospect_line).collect();
             let prospects = if prospects.is_empty() { "no reload\n".into() } else { prospects };
-            Ok(plan.steps.iter().map(step_line).chain(is_dry.then_some(prospects)).collect())
+            let networks = plan.networks.iter().map(|name| format!("~ network {name}\n"));
+            Ok(networks
+                .chain(plan.steps.iter().map(step_line))
+                .chain(is_dry.then_some(prospects))
+                .collect())
         })?;
         if *changed && !is_dry {
             self.note(&format!(
                 "{} made ({})",
-                count(plan.steps.len(), "change"),
+                count(plan.steps.len() + plan.networks.len(), "change"),
                 what_it_took(*effect)
             ));
         }

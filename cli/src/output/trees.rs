@@ -34,11 +34,28 @@ pub fn status_table(trees: &[StatusTree]) -> Table {
     let mut table = Table::new(&[]);
     for StatusTree { loadbalancer: lb, listeners, pools } in trees {
         let mut facts: Vec<_> = lb.spec.vips().map(|vip| vip.to_string()).collect();
-        facts.extend(lb.detail.agents.iter().map(|host| format!("on {host}")));
+        facts.extend(
+            (!lb.detail.agents.is_empty()).then(|| format!("on {}", join(&lb.detail.agents))),
+        );
         facts.extend(
             (lb.detail.old_workers > 0).then(|| count(lb.detail.old_workers, "old worker")),
         );
         table.push(status_row(lb, lb.label(), facts));
+        for (host, branch, _) in
+            branches(&lb.detail.hosts, "", !listeners.is_empty() || !pools.is_empty())
+                .filter(|_| lb.detail.hosts.len() > 1)
+        {
+            let facts = join(
+                [host.role.to_string()].into_iter().chain(host.address.map(|ip| ip.to_string())),
+            );
+            let note =
+                host.status_reason.as_ref().map(|note| format!(" ({note})")).unwrap_or_default();
+            table.push(vec![
+                Cell::plain(format!("{branch}host {}", host.host)),
+                Cell::status(host.operating_status.as_str()),
+                Cell::plain(facts + &note),
+            ]);
+        }
         for (listener, branch, _) in branches(listeners, "", !pools.is_empty()) {
             let pool = listener.detail.default_pool_name.as_ref().map(|pool| format!(" → {pool}"));
             let route = format!(
@@ -89,8 +106,15 @@ pub fn stats_table(all: &[LbStats], in_detail: bool, rounded: bool) -> Table {
         row.extend([total.responses_5xx, errors].map(Cell::number));
         table.push(row);
     };
-    for LbStats { loadbalancer, listeners, pools, .. } in all {
+    for LbStats { loadbalancer, listeners, pools, hosts, .. } in all {
         push(loadbalancer.name.clone(), loadbalancer.traffic);
+        for (host, branch, _) in branches(hosts, "", true).filter(|_| in_detail && hosts.len() > 1)
+        {
+            push(
+                format!("{branch}host {}{}", host.host, if host.stale { " (stale)" } else { "" }),
+                host.traffic,
+            );
+        }
         for (listener, branch, _) in
             branches(listeners, "", !pools.is_empty()).filter(|_| in_detail)
         {

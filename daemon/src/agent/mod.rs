@@ -1,5 +1,7 @@
 //! Makes one host match what the plugin wants.
 
+mod heartbeat;
+mod memory;
 mod resolver;
 mod tender;
 
@@ -7,8 +9,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use lbctl_api::link::{Ask, Heartbeat, PluginLink, Ticket};
-use lbctl_api::model::{AgentState, LbId};
+use lbctl_api::link::{Ask, PluginLink, Ticket};
+use lbctl_api::model::LbId;
 use lbctl_api::value::HostName;
 use lbctl_api::{Error, Result};
 use tokio::sync::{Notify, mpsc};
@@ -16,10 +18,17 @@ use tokio::time::{sleep, timeout};
 use tracing::Instrument;
 
 use crate::driver::Driver;
+use crate::network::Networks;
 use crate::sync::lock;
+use lbctl_api::ErrorKind;
+use lbctl_api::value::Label;
+use lbctl_api::value::Name;
 use tender::Tender;
+use tokio::sync::watch;
+use uuid::Uuid;
 
-const REPORT_INTERVAL: Duration = Duration::from_secs(1);
+pub use memory::Memory;
+
 const RESYNC_INTERVAL: Duration = Duration::from_secs(10);
 /// How long the start waits for first reports, so that early clients see true statuses.
 const FIRST_PASS_PATIENCE: Duration = Duration::from_secs(3);
@@ -34,46 +43,84 @@ struct Slot {
     wake: Arc<Notify>,
     is_running: bool,
     is_orphan: bool,
+    is_on_a_network: bool,
+}
+
+pub struct Options {
+    pub host: HostName,
+    /// See [`Heartbeat`].
+    pub instance: Uuid,
+    pub run: Uuid,
+    pub report_interval: Duration,
+    pub zone: Option<Name>,
+    pub labels: Vec<Label>,
+    pub drivers: Vec<Arc<dyn Driver>>,
+    pub networks: Arc<Networks>,
+    /// Where to keep its orders, if the plugin can be down while it is up.
+    pub memory: Option<Memory>,
 }
 
 pub struct Agent {
-    host: HostName,
+    options: Options,
     link: Arc<dyn PluginLink>,
-    drivers: Vec<Arc<dyn Driver>>,
     slots: Mutex<HashMap<LbId, Slot>>,
+    /// The plugin's name for this stretch of contact; none while heartbeats fail.
+    session: watch::Sender<Option<Uuid>>,
 }
 
 impl Agent {
-    pub fn new(
-        host: HostName,
-        link: Arc<dyn PluginLink>,
-        drivers: Vec<Arc<dyn Driver>>,
-    ) -> Arc<Self> {
-        Arc::new(Self { host, link, drivers, slots: Mutex::default() })
+    pub fn new(options: Options, link: Arc<dyn PluginLink>) -> Arc<Self> {
+        Arc::new(Self { options, link, slots: Mutex::default(), session: watch::Sender::default() })
     }
 
     /// Registers, adopts what runs and starts what should, then carries on in the background.
     pub async fn start(self: &Arc<Self>) -> Result<()> {
-        self.heartbeat(true).await?;
-        tokio::spawn(self.clone().keep_beating());
+        let mut pulse = heartbeat::Pulse::new(self.clone());
+        let remembered = match &self.options.memory {
+            Some(memory) => memory.list().await,
+            None => Vec::new(),
+        };
+        match pulse.beat().await {
+            Err(error)
+                if self.options.memory.is_some()
+                    && matches!(error.kind, ErrorKind::Unavailable | ErrorKind::Timeout) => {}
+            // A credential that a restored plugin does not know is no reason to leave traffic down.
+            Err(error) if error.kind == ErrorKind::Forbidden && !remembered.is_empty() => {}
+            result => result?,
+        }
         // Each task holds a sender until its first pass is over.
         let (busy, mut all_done) = mpsc::channel::<()>(1);
-        for driver in &self.drivers {
+        for driver in &self.options.drivers {
             for id in driver.existing().await.map_err(Error::internal)? {
                 self.post(id, RECONCILE, Some(driver), Some(&busy));
             }
         }
-        for id in self.link.assignments(&self.host).await? {
+        let assigned = if self.is_in_touch() {
+            self.link.assignments(&self.options.host).await.unwrap_or_default()
+        } else {
+            Vec::new()
+        };
+        for id in assigned.into_iter().chain(remembered) {
             if !lock(&self.slots).contains_key(&id) {
                 self.post(id, RECONCILE, None, Some(&busy));
             }
         }
         drop(busy);
-        let _ = timeout(FIRST_PASS_PATIENCE, all_done.recv()).await;
-        self.heartbeat(false).await?;
         tokio::spawn(self.clone().keep_listening());
+        tokio::select! {
+            _ = timeout(FIRST_PASS_PATIENCE, all_done.recv()) => {}
+            () = pulse.keep_beating() => {}
+        }
+        if self.is_in_touch() {
+            let _logged = pulse.beat().await;
+        }
+        tokio::spawn(async move { pulse.keep_beating().await });
         tokio::spawn(self.clone().keep_resyncing());
         Ok(())
+    }
+
+    fn is_in_touch(&self) -> bool {
+        self.session.borrow().is_some()
     }
 
     /// How many proxies run on this host.
@@ -115,62 +162,55 @@ impl Agent {
         lock(&self.slots).get_mut(&id).map(action)
     }
 
-    async fn heartbeat(&self, start_flag: bool) -> Result<()> {
-        let mut orphans: Vec<_> = lock(&self.slots)
+    /// Has each load balancer that it tends ask for its orders again.
+    fn reconcile_all(self: &Arc<Self>, is_wanted: impl Fn(&Slot) -> bool) {
+        let ids: Vec<_> = lock(&self.slots)
             .iter()
-            .filter(|(_, slot)| slot.is_orphan)
+            .filter(|(_, slot)| is_wanted(slot))
             .map(|(id, _)| *id)
             .collect();
-        orphans.sort();
-        let mut state = AgentState {
-            version: env!("CARGO_PKG_VERSION").into(),
-            device_drivers: self.drivers.iter().map(|driver| driver.name().into()).collect(),
-            instances: self.instances(),
-            orphans,
-            ..AgentState::default()
-        };
-        for driver in &self.drivers {
-            let (version, findings) = driver.checkup().await;
-            state.proxy_versions.extend(version.map(|version| (driver.name().into(), version)));
-            state.findings.extend(findings);
-        }
-        self.link
-            .heartbeat(Heartbeat { host: self.host.clone(), start_flag, state })
-            .await
-            .map(drop)
-    }
-
-    async fn keep_beating(self: Arc<Self>) {
-        loop {
-            sleep(REPORT_INTERVAL).await;
-            if let Err(error) = self.heartbeat(false).await {
-                tracing::warn!(%error, "a heartbeat failed");
-            }
-        }
+        ids.into_iter().for_each(|id| self.post(id, RECONCILE, None, None));
     }
 
     async fn keep_listening(self: Arc<Self>) {
+        let mut session = self.session.subscribe();
         loop {
-            match self.link.notices(&self.host).await {
-                Ok(notices) => notices
+            let listen = async {
+                let Ok(notices) = self.link.notices(&self.options.host).await else { return false };
+                notices
                     .into_iter()
-                    .for_each(|notice| self.post(notice.loadbalancer, notice.ask, None, None)),
-                Err(error) => {
-                    tracing::warn!(%error, "cannot hear from the plugin");
-                    sleep(REPORT_INTERVAL).await;
-                }
+                    .for_each(|notice| self.post(notice.loadbalancer, notice.ask, None, None));
+                true
+            };
+            let is_whole = self.is_in_touch()
+                && tokio::select! {
+                    is_whole = listen => is_whole,
+                    _ = session.changed() => false,
+                };
+            if !is_whole {
+                // Notices may have been lost.
+                let _ = session.wait_for(Option::is_some).await.map(drop);
+                self.reconcile_all(|_| true);
+                self.find_new().await;
+                sleep(Duration::from_millis(20)).await;
             }
         }
     }
 
     /// Each task reconciles on its own timer; this finds load balancers that have no task.
+    async fn find_new(self: &Arc<Self>) {
+        for id in self.link.assignments(&self.options.host).await.unwrap_or_default() {
+            if !lock(&self.slots).contains_key(&id) {
+                self.post(id, RECONCILE, None, None);
+            }
+        }
+    }
+
     async fn keep_resyncing(self: Arc<Self>) {
         loop {
             sleep(RESYNC_INTERVAL).await;
-            for id in self.link.assignments(&self.host).await.unwrap_or_default() {
-                if !lock(&self.slots).contains_key(&id) {
-                    self.post(id, RECONCILE, None, None);
-                }
+            if self.is_in_touch() {
+                self.find_new().await;
             }
         }
     }

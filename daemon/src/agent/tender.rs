@@ -13,6 +13,9 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::resolver::Resolver;
 use super::{Agent, RESYNC_INTERVAL};
 use crate::driver::{Applied, Device, Driver, Signal};
+use crate::network::VipPort;
+use crate::process::STOP_GRACE;
+use futures_util::FutureExt;
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const SLOWEST_RETRY: Duration = Duration::from_secs(4);
@@ -21,12 +24,21 @@ const SETTLE: Duration = Duration::from_millis(100);
 /// Keeps a proxy that dies at once from being restarted in a tight loop.
 const RESTART_SPACING: Duration = Duration::from_millis(250);
 
+/// For the requests in flight when another host is waiting for the address.
+const HANDOVER_GRACE: Duration = Duration::from_millis(100);
+/// How often half of a pair looks whether it has become the active one.
+const PAIR_POLL: Duration = Duration::from_millis(500);
+
 pub struct Tender {
     agent: Arc<Agent>,
     id: LbId,
     wake: Arc<Notify>,
     driver: Option<Arc<dyn Driver>>,
     device: Option<Box<dyn Device>>,
+    port: VipPort,
+    is_standby: bool,
+    /// Whether the agent's memory lacks `desired`.
+    is_unsaved: bool,
     /// The last orders, which stand while the plugin cannot be reached.
     desired: Option<Desired>,
     resolver: Resolver,
@@ -45,6 +57,9 @@ impl Tender {
         driver: Option<Arc<dyn Driver>>,
     ) -> Self {
         Self {
+            port: VipPort::new(id, agent.options.networks.clone()),
+            is_standby: false,
+            is_unsaved: false,
             agent,
             id,
             wake,
@@ -64,6 +79,11 @@ impl Tender {
     pub async fn run(mut self, mut busy: Option<mpsc::Sender<()>>) {
         while self.pass().await.is_continue() {
             drop(busy.take());
+            if let (Some(memory), Some(desired), true) =
+                (&self.agent.options.memory, &self.desired, std::mem::take(&mut self.is_unsaved))
+            {
+                memory.keep(desired.clone()).await;
+            }
             self.rest().await;
         }
     }
@@ -75,8 +95,15 @@ impl Tender {
                 None => std::future::pending().await,
             }
         };
+        let (port, was_standby) = (&self.port, self.is_standby);
+        let turned = async {
+            while !port.needs_repair() && port.is_standby().await == was_standby {
+                sleep(PAIR_POLL).await;
+            }
+        };
         let signal = tokio::select! {
             signal = signal => signal,
+            () = sleep(PAIR_POLL).then(|()| turned), if port.is_pair() => if port.needs_repair() { Signal::Died } else { return },
             () = self.wake.notified() => return,
             () = sleep_until(self.next_reconcile) => return,
         };
@@ -104,16 +131,20 @@ impl Tender {
         if let Some(device) = self.device.as_mut().filter(|_| !ask.cut.is_empty()) {
             device.cut(&ask.cut).await;
         }
-        let (observation, config) = match &mut self.device {
+        let (mut observation, config) = match &mut self.device {
             Some(device) => (device.observe().await, ask.config.then(|| device.config())),
             None => (Observation::default(), ask.config.then(String::new)),
         };
         if self.is_orphan && !observation.running {
             // Files with no process serve nobody, and the store can rebuild them if it comes back.
-            return self.remove().await.map_continue(drop);
+            return self.remove(STOP_GRACE).await.map_continue(drop);
         }
+        self.is_standby = self.port.is_standby().await;
+        observation.is_standby = self.is_standby;
+        let is_on_a_network = self.desired.as_ref().is_some_and(|desired| desired.plug.is_some());
         self.agent.with_slot(self.id, |slot| {
-            (slot.is_running, slot.is_orphan) = (observation.running, self.is_orphan)
+            (slot.is_running, slot.is_orphan, slot.is_on_a_network) =
+                (observation.running, self.is_orphan, is_on_a_network)
         });
         let report =
             StateReport { loadbalancer: self.id, ticket: ask.ticket, outcome, observation, config };
@@ -121,18 +152,37 @@ impl Tender {
         ControlFlow::Continue(())
     }
 
-    async fn send(&self, report: Report) {
-        if let Err(error) = self.agent.link.report(&self.agent.host, report).await {
-            tracing::warn!(%error, "cannot report to the plugin");
+    /// An agent that is out of touch reports everything afresh once it is back.
+    async fn send(&mut self, report: Report) {
+        if self.agent.is_in_touch()
+            && let Err(error) = self.agent.link.report(&self.agent.options.host, report).await
+        {
+            tracing::debug!(%error, "cannot report to the plugin");
+            self.next_reconcile = self.next_reconcile.min(Instant::now() + FIRST_RETRY * 4);
         }
+    }
+
+    /// None if the plugin cannot be reached.
+    async fn ask_for_orders(&mut self) -> Option<Orders> {
+        let mut session = self.agent.session.subscribe();
+        let orders = tokio::select! {
+            biased;
+            _ = session.wait_for(Option::is_none) => return None,
+            orders = self.agent.link.orders(&self.agent.options.host, self.id) => orders,
+        };
+        orders.inspect_err(|_| self.next_reconcile = Instant::now() + FIRST_RETRY * 4).ok()
     }
 
     async fn reconcile(&mut self) -> ControlFlow<(), Option<Outcome>> {
         self.next_reconcile = Instant::now() + RESYNC_INTERVAL;
-        let desired = match self.agent.link.orders(&self.agent.host, self.id).await {
-            Ok(Orders::Run(desired)) => Some(desired),
-            Ok(Orders::Remove) => return self.remove().await,
-            Ok(Orders::Unknown) => {
+        let (desired, is_fresh) = match (
+            self.ask_for_orders().await,
+            self.agent.options.memory.clone(),
+        ) {
+            (Some(Orders::Run(desired)), _) => (Some(*desired), true),
+            (Some(Orders::Remove), _) => return self.remove(STOP_GRACE).await,
+            (Some(Orders::Yield), _) => return self.remove(HANDOVER_GRACE).await,
+            (Some(Orders::Unknown), _) => {
                 let _ = self.open().await;
                 if !std::mem::replace(&mut self.is_orphan, true) && self.is_serving().await {
                     tracing::warn!(
@@ -141,21 +191,47 @@ impl Tender {
                 }
                 return ControlFlow::Continue(None);
             }
-            Err(error) => {
-                tracing::warn!(%error, "no orders from the plugin; keeping the last");
-                self.desired.clone()
-            }
+            (None, Some(memory)) if self.desired.is_none() => (memory.recall(self.id).await, false),
+            (None, _) => (self.desired.clone(), false),
         };
-        let Some(desired) = desired else { return ControlFlow::Continue(None) };
+        let Some(desired) = desired.filter(|_| is_fresh || !self.is_orphan) else {
+            return ControlFlow::Continue(None);
+        };
         self.is_orphan = false;
-        let Applied { effect, failure } = self.apply(&desired).await;
+        let is_repeat = self
+            .desired
+            .as_ref()
+            .is_some_and(|last| (last.revision, last.duty) == (desired.revision, desired.duty));
+        let (Applied { effect, failure }, is_parked) =
+            match self.apply(&desired, is_repeat, is_fresh).await {
+                Ok(Some(applied)) => (applied, false),
+                Ok(None) => (Applied::default(), true),
+                Err(error) => {
+                    let stuck = desired.tree.ids().chain([self.id.uuid()]).collect();
+                    (
+                        Applied {
+                            effect: Effect::Nothing,
+                            failure: Some(Failure { reason: error.to_string(), stuck }),
+                        },
+                        false,
+                    )
+                }
+            };
         self.note(
             desired.revision,
             effect,
             failure.as_ref().map(|failure| failure.reason.as_str()),
         );
-        let outcome =
-            Outcome { ticket: desired.ticket, revision: desired.revision, effect, failure };
+        let outcome = Outcome {
+            ticket: desired.ticket,
+            revision: desired.revision,
+            effect,
+            failure,
+            duty: desired.duty,
+            is_parked,
+        };
+        self.is_unsaved |= is_fresh
+            && self.desired.as_ref().is_none_or(|last| !is_repeat || last.tree != desired.tree);
         self.desired = Some(desired);
         ControlFlow::Continue(Some(outcome))
     }
@@ -175,22 +251,49 @@ impl Tender {
         Ok(self.device.as_mut())
     }
 
-    async fn apply(&mut self, desired: &Desired) -> Applied {
-        let tree = &desired.tree;
+    fn pids(&self) -> Vec<i32> {
+        self.device.as_ref().map(|device| device.pids()).unwrap_or_default()
+    }
+
+    /// None while it waits for an address that another host is to give up.
+    async fn apply(
+        &mut self,
+        desired: &Desired,
+        is_repeat: bool,
+        is_fresh: bool,
+    ) -> io::Result<Option<Applied>> {
         // A user's change does not wait for names that are already known to be looked up again.
-        let is_repeat = self.desired.as_ref().is_some_and(|last| last.revision == desired.revision);
-        let resolved = self.resolver.resolve(tree, is_repeat).await;
-        self.driver =
-            self.agent.drivers.iter().find(|driver| driver.name() == desired.driver).cloned();
-        let reason = match self.open().await {
-            Ok(Some(device)) => return device.apply(desired, &resolved).await,
-            Ok(None) => format!("this agent has no {} driver", desired.driver),
-            Err(error) => format!("cannot prepare the proxy's directory: {error}"),
-        };
-        Applied {
-            effect: Effect::Nothing,
-            failure: Some(Failure { reason, stuck: tree.ids().chain([self.id.uuid()]).collect() }),
+        let resolved = self.resolver.resolve(&desired.tree, is_repeat).await;
+        self.driver = self
+            .agent
+            .options
+            .drivers
+            .iter()
+            .find(|driver| driver.name() == desired.driver)
+            .cloned();
+        self.open().await.map_err(|error| {
+            io::Error::other(format!("cannot prepare the proxy's directory: {error}"))
+        })?;
+        let mut namespace = None;
+        if let Some(plug) = &desired.plug {
+            self.port.adopt(self.pids().first().copied()).await?;
+            if !is_fresh {
+                self.port.defer_to_successor().await?;
+            }
+            let vips = desired.tree.loadbalancer.spec.vips().collect();
+            let Some(connected) =
+                self.port.connect(plug, vips, desired.duty == Duty::Serve, is_repeat).await?
+            else {
+                return Ok(None);
+            };
+            namespace = Some(connected.0);
         }
+        let device = self.device.as_mut().ok_or_else(|| {
+            io::Error::other(format!("this agent has no {} driver", desired.driver))
+        })?;
+        let applied = device.apply(desired, &resolved, namespace).await;
+        self.port.advertise(self.pids().first().copied(), is_fresh && is_repeat).await?;
+        Ok(Some(applied))
     }
 
     /// Logs a result once, and schedules the retry of a failure.
@@ -213,12 +316,42 @@ impl Tender {
         self.last_failure = failure.map(String::from);
     }
 
-    async fn remove(&mut self) -> ControlFlow<(), Option<Outcome>> {
-        let removed = match self.open().await {
-            Ok(Some(device)) => device.remove().await,
-            other => other.map(drop),
-        };
-        if let Err(error) = removed {
+    async fn dismantle(&mut self, grace: Duration) -> io::Result<()> {
+        self.open().await?;
+        self.port.adopt(self.pids().first().copied()).await?;
+        let is_handing_over = grace == HANDOVER_GRACE
+            && self.desired.as_ref().is_some_and(|desired| desired.plug.is_some());
+        let deaf_ports =
+            crate::process::hush(if is_handing_over { self.pids() } else { Vec::new() }).await;
+        if let Some(device) = &mut self.device {
+            if !deaf_ports.is_empty() {
+                // Lets the handshakes that had begun finish.
+                sleep(HANDOVER_GRACE / 10).await;
+            }
+            device.stop(grace).await?;
+            let observation = device.observe().await;
+            self.port.let_go().await?;
+            let report = StateReport {
+                loadbalancer: self.id,
+                ticket: Ticket::default(),
+                outcome: None,
+                observation,
+                config: None,
+            };
+            self.send(Report::State(Box::new(report))).await;
+        }
+        self.port.remove().await?;
+        if let Some(memory) = &self.agent.options.memory {
+            memory.forget(self.id).await;
+        }
+        match &mut self.device {
+            Some(device) => device.remove().await,
+            None => Ok(()),
+        }
+    }
+
+    async fn remove(&mut self, grace: Duration) -> ControlFlow<(), Option<Outcome>> {
+        if let Err(error) = self.dismantle(grace).await {
             self.note(0, Effect::Nothing, Some(&format!("cannot remove the proxy: {error}")));
             return ControlFlow::Continue(None);
         }

@@ -9,6 +9,9 @@ use async_trait::async_trait;
 use lbctl_api::link::{Desired, Effect, Failure, Forecast, Observation};
 use lbctl_api::model::{Finding, LbId, MemberId, Provider};
 use lbctl_api::value::Ip;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::Duration;
 
 /// For each host name among the members: its usable addresses, best first, or why it has none.
 pub type Resolved = BTreeMap<String, Result<Vec<Ip>, String>>;
@@ -42,7 +45,13 @@ pub enum Signal {
 #[async_trait]
 pub trait Device: Send + Sync {
     /// Makes as much of `desired` live as it can without harming traffic.
-    async fn apply(&mut self, desired: &Desired, resolved: &Resolved) -> Applied;
+    /// With a network `namespace`, its processes start there, and listen on every address.
+    async fn apply(
+        &mut self,
+        desired: &Desired,
+        resolved: &Resolved,
+        namespace: Option<Arc<OwnedFd>>,
+    ) -> Applied;
     async fn observe(&mut self) -> Observation;
     /// Closes the connections that these members hold, in old workers too.
     async fn cut(&mut self, members: &BTreeSet<MemberId>);
@@ -51,6 +60,12 @@ pub trait Device: Send + Sync {
     async fn signal(&mut self) -> Signal;
     /// The configuration that runs; empty if none does.
     fn config(&self) -> String;
+    /// Its running processes, the one that outlives reloads first.
+    fn pids(&self) -> Vec<i32>;
+
+    /// Takes no new connection, and gives the open ones `grace` to end.
+    async fn stop(&mut self, grace: Duration) -> io::Result<()>;
+
     /// Ends its processes and deletes its files.
     async fn remove(&mut self) -> io::Result<()>;
 }

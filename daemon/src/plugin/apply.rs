@@ -16,6 +16,13 @@ use super::lookup::find;
 use super::resources::{self, Resource};
 use super::state::{Row, State, Stored};
 use super::txn::Txn;
+use crate::plugin::cluster::Placement;
+use crate::plugin::cluster::networks;
+use crate::plugin::cluster::placement;
+use crate::plugin::conform::mean_the_same;
+use lbctl_api::fields::Fields;
+use lbctl_api::value::Name;
+use serde_json::json;
 
 /// The record, directly in a project, that a file means by `name`.
 pub fn known_as<S: Stored>(state: &State, project: &Project, name: &Text) -> Option<Row<S>> {
@@ -30,7 +37,16 @@ pub fn known_as<S: Stored>(state: &State, project: &Project, name: &Text) -> Opt
 }
 
 pub fn apply(txn: &mut Txn, Apply { manifest, prune }: Apply) -> Result<()> {
-    let manifest = manifest::read(&manifest, &|_| None)?;
+    let manifest =
+        manifest::read_in(&txn.state().scope.clone().unwrap_or_default(), &manifest, &|_| None)?;
+    let projects = manifest.loadbalancers.iter().map(|(_, tree)| &tree.loadbalancer.project_id);
+    projects
+        .chain(manifest.monitors.iter().map(|monitor| &monitor.project_id))
+        .try_for_each(|project| txn.caller.check_project(project))?;
+    manifest
+        .networks
+        .iter()
+        .try_for_each(|network| networks::put(txn, network.clone()).map(drop))?;
     if prune && manifest.owners.is_empty() {
         return Err(Error::invalid("prune", "the file names no owner")
             .hint("add `owner: NAME` at its top; only that owner's load balancers are pruned"));
@@ -48,8 +64,10 @@ pub fn apply(txn: &mut Txn, Apply { manifest, prune }: Apply) -> Result<()> {
     }
     let kind = problems.first().map(|first| first.kind);
     Error::all(problems).map_err(|error| Error { kind: kind.unwrap_or(error.kind), ..error })?;
+    let visible = txn.state().clone();
     let is_pruned = |lb: &&Row<LoadBalancer>| {
         prune
+            && visible.sees(lb)
             && !kept.contains(&lb.id)
             && lb.spec.owner.as_ref().is_some_and(|owner| manifest.owners.contains(owner))
     };
@@ -66,9 +84,19 @@ fn apply_one(txn: &mut Txn, path: &str, mut tree: Tree, manifest: &Manifest) -> 
     let stored = known_as::<LoadBalancer>(txn.state(), &lb.project_id, &lb.spec.name);
     let provider = txn.context.providers.get(&lb.spec.provider).map_err(here)?;
     lb.spec.provider = provider.name.parse()?;
-    if let Some(stored) = &stored {
-        check_may_replace(stored, &lb.spec).map_err(here)?;
+    let settled = match &stored {
+        Some(stored) => stored.clone(),
+        None => {
+            let members = tree.members().filter_map(|member| member.spec.address.ip()).collect();
+            resources::loadbalancer::establish(txn, lb.id, &lb.project_id, lb.spec.clone(), members)
+                .map_err(here)?
+        }
+    };
+    if lb.spec.awaits_vip() {
+        lb.spec.vip_address = settled.spec.vip_address;
     }
+    check_may_replace(&settled, &lb.spec).map_err(here)?;
+    let hosts = manifest.hosts.get(&lb.id).cloned();
     for branch in &mut tree.pools {
         if let Some((path, name)) = manifest.shared_monitors.get(&branch.pool.id) {
             let missing = || {
@@ -79,19 +107,30 @@ fn apply_one(txn: &mut Txn, path: &str, mut tree: Tree, manifest: &Manifest) -> 
             branch.monitor = Some(known_as(txn.state(), &lb.project_id, name).ok_or_else(missing)?);
         }
     }
-    let id = stored.map_or(lb.id, |stored| stored.id);
+    let id = settled.id;
     tree.loadbalancer = lb.into();
     check_tree(&tree, provider)
         .and_then(|()| conform(txn, id, &tree, &manifest.unstated))
         .map_err(here)?;
-    Ok(id)
+    let placed = match hosts {
+        Some(hosts) => placement::assign(txn, &settled, hosts, Some(placement::GRACE)),
+        None if stored.is_none() => placement::check_is_unambiguous(txn.state(), &settled.spec),
+        None => Ok(()),
+    };
+    placed.map(|()| id).map_err(here)
 }
 
 fn check_may_replace(stored: &Record<LoadBalancer>, wanted: &LoadBalancer) -> Result<()> {
-    if stored.spec.provider != wanted.provider {
+    let [was, is] = [Fields::of(&stored.spec)?.0, Fields::of(wanted)?.0];
+    // On its host it can move to another address; on a network the address is part of its plug.
+    let mut fixed =
+        LoadBalancer::FIXED.iter().filter(|name| wanted.network.is_some() || !name.contains("vip"));
+    if let Some(name) =
+        fixed.find(|name| was[**name] != is[**name] && !mean_the_same(&was[**name], &is[**name]))
+    {
         return Err(Error::invalid(
-            "provider",
-            format!("cannot change from {} to {}", stored.spec.provider, wanted.provider),
+            name,
+            format!("cannot change from {} to {}", was[*name], is[*name]),
         )
         .hint("give the new load balancer another name"));
     }
@@ -124,5 +163,30 @@ pub fn export(state: &State, only: Option<&Ref>) -> Result<Value> {
         .collect();
     let mut monitors = resources::list::<Monitor>(state, &filter)?;
     monitors.retain(|monitor| monitor.spec.owner_pool_id.is_none());
-    manifest::write(&trees, &monitors)
+    let mut file = manifest::write(&trees, &monitors)?;
+    for (entry, tree) in file["loadbalancers"].as_array_mut().into_iter().flatten().zip(&trees) {
+        match state.deployments.get(&tree.loadbalancer.id).map(|deployment| &deployment.placement) {
+            Some(Placement::Chosen(hosts)) => entry["agents"] = json!(hosts),
+            Some(Placement::Everywhere) => entry["all_agents"] = true.into(),
+            // It was placed when there was no choice, but a file must now say where.
+            _ if placement::check_is_unambiguous(state, &tree.loadbalancer.spec).is_err() => {
+                entry["agents"] = json!(state.agents_of(tree.loadbalancer.id))
+            }
+            _ => {}
+        }
+    }
+    let is_wanted = |name: &Name| {
+        only.is_none()
+            || trees.iter().any(|tree| tree.loadbalancer.spec.network.as_ref() == Some(name))
+    };
+    let networks: Vec<_> = state
+        .networks
+        .values()
+        .map(|network| &network.spec)
+        .filter(|network| is_wanted(&network.name))
+        .collect();
+    if let Some(file) = file.as_object_mut().filter(|_| !networks.is_empty()) {
+        file.shift_insert(0, "networks".into(), json!(networks));
+    }
+    Ok(file)
 }

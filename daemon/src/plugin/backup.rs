@@ -10,13 +10,22 @@ use lbctl_api::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::live::Live;
-use super::records::{AgentRecord, Deployment};
+use super::records::AgentRecord;
 use super::resources;
 use super::state::{Row, State, Stored};
 use super::txn::{Context, Txn};
 use super::{Caller, LeastLoaded, Providers};
+use crate::plugin::Options;
+use crate::plugin::access::quotas;
+use crate::plugin::access::tokens;
+use crate::plugin::cluster::Deployment;
+use crate::plugin::cluster::networks;
+use crate::plugin::records::AuthorityRecord;
+use crate::plugin::records::NetworkRecord;
 use crate::store::Writes;
+use lbctl_api::value::Project;
+use std::sync::Arc;
+use std::time::Duration;
 
 const FORMAT: &str = "lbctl-backup";
 /// Raise it when an older `lbd` would drop or misread anything in a backup.
@@ -34,6 +43,17 @@ pub struct Backup {
     monitors: Vec<Row<Monitor>>,
     deployments: BTreeMap<LbId, Deployment>,
     agents: BTreeMap<HostName, AgentSettings>,
+    /// The hashes of the secrets of agents, and of tokens.
+    #[serde(default)]
+    credentials: BTreeMap<HostName, String>,
+    #[serde(default)]
+    tokens: BTreeMap<String, TokenView>,
+    #[serde(default)]
+    authority: Option<Arc<AuthorityRecord>>,
+    #[serde(default)]
+    networks: Vec<NetworkRecord>,
+    #[serde(default)]
+    quotas: BTreeMap<Project, Quota>,
 }
 
 fn damaged(problem: impl std::fmt::Display) -> Error {
@@ -80,6 +100,15 @@ impl Backup {
                 .filter(|(_, it)| !it.deleting)
                 .map(|(id, it)| (*id, it.clone()))
                 .collect(),
+            credentials: state
+                .credentials
+                .iter()
+                .map(|(hash, host)| (host.clone(), hash.clone()))
+                .collect(),
+            tokens: state.tokens.clone().into_iter().collect(),
+            authority: state.authority.clone(),
+            networks: state.networks.values().cloned().collect(),
+            quotas: state.quotas.clone().into_iter().collect(),
             agents: state
                 .agents
                 .values()
@@ -111,15 +140,15 @@ impl Backup {
     pub fn only_host(&self) -> Option<HostName> {
         let mut hosts: BTreeSet<_> =
             self.deployments.values().flat_map(|deployment| &deployment.agents).collect();
-        hosts.pop_first().filter(|_| hosts.is_empty() && self.agents.len() <= 1).cloned()
+        hosts
+            .pop_first()
+            .filter(|_| hosts.is_empty() && self.agents.len() <= 1 && self.credentials.is_empty())
+            .cloned()
     }
 
     /// Moves a single-host deployment to `host`.
     pub fn rehome(&mut self, host: &HostName) {
-        self.deployments
-            .values_mut()
-            .flat_map(|deployment| &mut deployment.agents)
-            .for_each(|agent| *agent = host.clone());
+        self.deployments.values_mut().for_each(|deployment| deployment.rename(host));
         self.agents = std::mem::take(&mut self.agents)
             .into_values()
             .map(|settings| (host.clone(), settings))
@@ -128,17 +157,26 @@ impl Backup {
 
     /// The records of a new store, once they have passed every check that a change must.
     pub fn records(&self, providers: Providers) -> Result<Writes> {
-        let before = State { deployments: self.deployments.clone().into(), ..State::default() };
-        let context = Context {
-            live: Live::new(&before),
-            providers,
-            scheduler: Box::new(LeastLoaded),
-            telemetry: Default::default(),
-        };
+        let mut before = State::default();
+        self.deployments
+            .iter()
+            .for_each(|(id, deployment)| before.set_deployment(*id, Some(deployment.clone())));
+        let context = Context::new(
+            &before,
+            Options {
+                providers,
+                scheduler: Box::new(LeastLoaded),
+                down_time: Duration::ZERO,
+                server: None,
+            },
+        );
         let mut txn = Txn::new(&before, &context, Caller::Daemon);
         txn.method = "restore".into();
         let owns = |pool: PoolId| self.pools.iter().any(|row| row.id == pool);
-        restore_all(&mut txn, &self.loadbalancers, |_, _| true)?;
+        self.networks.iter().try_for_each(|network| networks::store(&mut txn, network))?;
+        restore_all(&mut txn, &self.loadbalancers, |state, lb| {
+            lb.network.as_ref().is_none_or(|name| state.networks.contains_key(name))
+        })?;
         restore_all(&mut txn, &self.monitors, |_, monitor| monitor.owner_pool_id.is_none_or(owns))?;
         restore_all(&mut txn, &self.pools, |state, pool| {
             state.get(pool.loadbalancer_id).is_some()
@@ -150,14 +188,17 @@ impl Backup {
         restore_all(&mut txn, &self.members, |state, member| state.get(member.pool_id).is_some())?;
         txn.next_serial()?;
         for (host, settings) in self.agents.clone() {
-            txn.put_agent(AgentRecord {
-                host,
-                settings,
-                created_at: txn.now,
-                started_at: txn.now,
-                lost: false,
-            })?;
+            let credential = self.credentials.get(&host).cloned();
+            txn.put_agent(AgentRecord { settings, credential, ..AgentRecord::new(host, txn.now) })?;
         }
+        self.tokens
+            .clone()
+            .into_iter()
+            .try_for_each(|(hash, token)| tokens::store(&mut txn, hash, Some(token)))?;
+        self.quotas
+            .iter()
+            .try_for_each(|(project, quota)| quotas::put(&mut txn, project, quota.clone()))?;
+        self.authority.clone().map_or(Ok(()), |authority| txn.put_authority(authority))?;
         // One event says it better than one for each record.
         txn.touched.clear();
         txn.log(Event::new(

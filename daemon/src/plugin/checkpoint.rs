@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{Caller, Plugin};
+use lbctl_api::value::HostName;
 
 const INTERVAL: Duration = Duration::from_secs(10);
 
@@ -20,62 +21,72 @@ pub struct Checkpoint {
     /// Members last reported down, so that a restart does not log them again.
     #[serde(default)]
     pub down: BTreeSet<MemberId>,
-    ledger: Uuid,
-    total: Tally,
-    listeners: BTreeMap<ListenerId, Tally>,
+    /// What was counted in ledgers that have ended, and in each host's present one.
+    #[serde(default)]
+    closed: Totals,
+    #[serde(default)]
+    open: BTreeMap<HostName, (Uuid, Totals)>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-struct Tally {
-    earlier_ledgers: Counters,
-    this_ledger: Counters,
-}
-
-impl Tally {
-    fn sum(self) -> Counters {
-        self.earlier_ledgers.zip(self.this_ledger, u64::saturating_add)
-    }
-
-    fn raise(&mut self, reported: Counters) {
-        self.this_ledger = self.this_ledger.zip(reported, u64::max);
-    }
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct Totals {
+    whole: Counters,
+    listeners: BTreeMap<ListenerId, Counters>,
 }
 
 impl Checkpoint {
     /// Reports carry running totals, so a repeated one adds nothing.
-    pub fn absorb(&mut self, observation: &Observation) {
-        if observation.ledger != self.ledger {
-            self.ledger = observation.ledger;
-            for tally in self.listeners.values_mut().chain([&mut self.total]) {
-                *tally = Tally { earlier_ledgers: tally.sum(), this_ledger: Counters::default() };
-            }
+    pub fn absorb(&mut self, host: &HostName, observation: &Observation) {
+        if observation.ledger.is_nil() {
+            return;
         }
-        self.down.retain(|id| {
-            observation.members.get(id).is_some_and(|sample| sample.health != Health::Up)
-        });
-        self.down.extend(
-            observation
-                .members
-                .iter()
-                .filter(|(_, sample)| sample.health == Health::Down)
-                .map(|(id, _)| *id),
-        );
-        self.total.raise(observation.total.counters);
+        if self.open.get(host).is_some_and(|(ledger, _)| *ledger != observation.ledger) {
+            self.keep_hosts(|other| other != host);
+        }
+        let (_, totals) =
+            self.open.entry(host.clone()).or_insert((observation.ledger, Totals::default()));
+        totals.whole = totals.whole.zip(observation.total.counters, u64::max);
         for (id, sample) in &observation.listeners {
-            self.listeners.entry(*id).or_default().raise(sample.traffic.counters);
+            let total = totals.listeners.entry(*id).or_default();
+            *total = total.zip(sample.traffic.counters, u64::max);
+        }
+    }
+
+    pub fn note_health(&mut self, Observation { members, .. }: &Observation) {
+        self.down.retain(|id| members.get(id).is_some_and(|sample| sample.health != Health::Up));
+        self.down.extend(
+            members.iter().filter(|(_, sample)| sample.health == Health::Down).map(|(id, _)| *id),
+        );
+    }
+
+    pub fn keep_hosts(&mut self, stays: impl Fn(&HostName) -> bool) {
+        for (_, (_, ended)) in self.open.extract_if(.., |host, _| !stays(host)) {
+            self.closed.whole += ended.whole;
+            ended
+                .listeners
+                .into_iter()
+                .for_each(|(id, total)| *self.closed.listeners.entry(id).or_default() += total);
         }
     }
 
     pub fn keep_listeners(&mut self, exists: impl Fn(ListenerId) -> bool) {
-        self.listeners.retain(|id, _| exists(*id));
+        for totals in self.open.values_mut().map(|(_, totals)| totals).chain([&mut self.closed]) {
+            totals.listeners.retain(|id, _| exists(*id));
+        }
+    }
+
+    fn sum(&self, pick: impl Fn(&Totals) -> Counters) -> Counters {
+        self.open
+            .values()
+            .fold(pick(&self.closed), |sum, (_, totals)| sum.zip(pick(totals), u64::saturating_add))
     }
 
     pub fn total(&self) -> Counters {
-        self.total.sum()
+        self.sum(|totals| totals.whole)
     }
 
     pub fn listener(&self, id: ListenerId) -> Counters {
-        self.listeners.get(&id).copied().unwrap_or_default().sum()
+        self.sum(|totals| totals.listeners.get(&id).copied().unwrap_or_default())
     }
 }
 
@@ -124,7 +135,7 @@ mod tests {
         {
             let mut observation = Observation { ledger, ..Observation::default() };
             observation.total.counters.total_requests = reported;
-            checkpoint.absorb(&observation);
+            checkpoint.absorb(&"a".parse().unwrap(), &observation);
             assert_eq!(checkpoint.total().total_requests, expected);
         }
     }

@@ -61,7 +61,7 @@ impl<'a, S: Stored> Pairing<'a, S> {
 }
 
 /// Lists are sets here, and a header that is switched off is one that is not there.
-fn mean_the_same(a: &Value, b: &Value) -> bool {
+pub fn mean_the_same(a: &Value, b: &Value) -> bool {
     let items = |value: &Value| match value {
         Value::Array(items) => Some(items.iter().map(Value::to_string).collect::<HashSet<_>>()),
         Value::Object(map) => Some(

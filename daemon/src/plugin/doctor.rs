@@ -7,6 +7,8 @@ use lbctl_api::value::Timestamp;
 
 use super::Plugin;
 use super::state::State;
+use crate::plugin::known::Site;
+use lbctl_api::value::HostName;
 
 fn of_agent(agent: &AgentView, findings: &mut Vec<Finding>) {
     let (host, state) = (&agent.host, &agent.state);
@@ -51,7 +53,7 @@ impl Plugin {
             findings.push(Finding::wrong(
                 "agents",
                 "none has registered, so nothing can run",
-                "start lbd without --no-agent",
+                "start lbd without --no-agent, or `lbd agent`",
             ));
         }
         state.loadbalancers.iter().for_each(|lb| self.examine(&state, lb, &mut findings));
@@ -87,13 +89,17 @@ impl Plugin {
             .get(&lb.spec.provider)
             .map(|provider| provider.driver.as_str())
             .unwrap_or_default();
-        let pulse = state.agents_of(lb.id).first().and_then(|host| self.live().pulse(host));
-        let installed = pulse.as_ref().and_then(|pulse| pulse.state.proxy_versions.get(driver));
-        if let Some((running, installed)) = seen
-            .proxy_version
-            .as_ref()
-            .zip(installed)
-            .filter(|(running, installed)| running != installed)
+        let versions = |(host, site): (&HostName, &Site)| {
+            Some((
+                site.observation.as_ref()?.proxy_version.clone()?,
+                self.live().roll.living(host)?.proxy_versions.get(driver)?.clone(),
+            ))
+        };
+        if let Some((running, installed)) = known
+            .sites
+            .iter()
+            .filter_map(versions)
+            .find(|(running, installed)| running != installed)
         {
             findings.push(Finding::wrong(
                 driver,

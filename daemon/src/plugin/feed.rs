@@ -19,9 +19,10 @@ use uuid::Uuid;
 
 use super::Plugin;
 use super::events::Scope;
-use super::live::Known;
+use super::known::Known;
 use super::state::State;
 use super::status::Scene;
+use crate::plugin::Caller;
 
 /// The longest and the shortest time between two updates.
 const TICK: Duration = Duration::from_secs(1);
@@ -31,7 +32,7 @@ const SPACING: Duration = Duration::from_millis(100);
 #[derive(Default)]
 struct Sent {
     /// Statuses are rebuilt only when this changes.
-    status_key: Option<(u64, u64, bool, bool)>,
+    status_key: Option<(u64, u64, usize, bool)>,
     loadbalancer: Seen<LoadBalancer>,
     listeners: Seen<Listener>,
     pools: Seen<Pool>,
@@ -103,6 +104,7 @@ impl Sent {
 
 pub struct Subscription {
     plugin: Arc<Plugin>,
+    caller: Caller,
     topics: Vec<Topic>,
     scope: Scope,
     filter: EventFilter,
@@ -117,10 +119,11 @@ impl Subscription {
     /// Also gives the first update, which holds everything.
     pub(super) fn open(
         plugin: Arc<Plugin>,
+        caller: Caller,
         topics: Vec<Topic>,
         filter: EventFilter,
     ) -> Result<(Self, Update)> {
-        let scope = Scope::new(&plugin.state(), &filter)?;
+        let scope = Scope::new(&plugin.state_for(&caller), &filter)?;
         let topics = if topics.is_empty() { Topic::ALL.to_vec() } else { topics };
         plugin.context.telemetry.subscribers.inc();
         plugin.live().watchers.fetch_add(topics.contains(&Topic::Stats).into(), Ordering::Relaxed);
@@ -128,6 +131,7 @@ impl Subscription {
         let (sent, monitors, last_update) = (HashMap::new(), Seen::default(), Instant::now());
         let mut subscription = Self {
             plugin,
+            caller,
             topics,
             scope,
             filter,
@@ -168,7 +172,7 @@ impl Subscription {
     }
 
     fn differences(&mut self) -> Update {
-        let (plugin, state) = (self.plugin.clone(), self.plugin.state());
+        let (plugin, state) = (self.plugin.clone(), self.plugin.state_for(&self.caller));
         let previous = self.state.replace(state.clone());
         let mut update = Update { time: Timestamp::now(), ..Update::default() };
         if self.topics.contains(&Topic::Events) {
@@ -181,8 +185,11 @@ impl Subscription {
             matches!(self.scope, Scope::All)
                 || matches!(self.scope, Scope::Living(only) if only == id)
         };
-        let mut lbs: Vec<_> =
-            state.loadbalancers.iter().filter(|lb| (status || stats) && in_scope(lb.id)).collect();
+        let mut lbs: Vec<_> = state
+            .loadbalancers
+            .iter()
+            .filter(|lb| (status || stats) && in_scope(lb.id) && state.sees(lb))
+            .collect();
         lbs.sort_by_key(|lb| lb.serial);
         for lb in &lbs {
             let (scene, sent) = (plugin.scene(&state, lb), self.sent.entry(lb.id).or_default());
@@ -211,7 +218,8 @@ impl Subscription {
             if !update.pools.is_empty()
                 || previous.is_none_or(|previous| !Arc::ptr_eq(&previous, &state))
             {
-                let mut monitors: Vec<_> = state.monitors.iter().collect();
+                let mut monitors: Vec<_> =
+                    state.monitors.iter().filter(|monitor| state.sees(monitor)).collect();
                 monitors.sort_by_key(|monitor| monitor.serial);
                 let views = monitors.into_iter().map(|monitor| plugin.view(&state, monitor));
                 self.monitors.advance(views, &mut update.monitors, &mut update.removed);
@@ -256,6 +264,7 @@ impl Plugin {
         join_all(old.map(|(id, _)| self.refresh(id))).await;
         let (_, everything) = Subscription::open(
             self.clone(),
+            Caller::Daemon,
             vec![Topic::Status, Topic::Stats],
             EventFilter::default(),
         )?;

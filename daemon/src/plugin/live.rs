@@ -1,118 +1,40 @@
-//! What is kept only in memory: heartbeats, the latest reports, and notices for agents.
+//! What is kept only in memory: the latest reports, and who is alive to be asked for more.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use lbctl_api::link::*;
-use lbctl_api::model::{AgentState, LbId};
-use lbctl_api::value::{HostName, Timestamp};
-use tokio::sync::{Notify, watch};
+use lbctl_api::link::{Ask, Ticket};
+use lbctl_api::model::LbId;
+use lbctl_api::value::Timestamp;
+use tokio::sync::watch;
 
-use super::checkpoint::Checkpoint;
-use super::rates::Rates;
+use super::cluster::Roll;
+use super::known::Known;
 use super::state::State;
 use crate::sync::lock;
 
-pub const AGENT_DOWN_TIME: Duration = Duration::from_secs(5);
-/// Enough for a waiter to find the pass that carried its change.
-const OUTCOMES_KEPT: usize = 16;
-
-/// The latest word on one load balancer.
-#[derive(Clone, Debug, Default)]
-pub struct Known {
-    pub ticket: Ticket,
-    /// Oldest first.
-    pub outcomes: VecDeque<Arc<Outcome>>,
-    pub observation: Option<Arc<Observation>>,
-    pub checkpoint: Checkpoint,
-    pub config: Option<Arc<str>>,
-    pub observed_at: Option<Instant>,
-    pub rates: Rates,
-    /// Rises whenever a status may have changed.
-    pub status_version: u64,
-}
-
-impl Known {
-    pub fn failure(&self) -> Option<&Failure> {
-        self.outcomes.back()?.failure.as_ref()
-    }
-
-    pub fn absorb(&mut self, report: StateReport) {
-        self.ticket = self.ticket.max(report.ticket);
-        let is_same =
-            self.observation.as_ref().is_some_and(|last| last.has_same_states(&report.observation));
-        self.status_version += u64::from(!is_same);
-        if let Some(outcome) = report.outcome {
-            let is_same = self.outcomes.back().is_some_and(|last| {
-                (last.revision, &last.failure) == (outcome.revision, &outcome.failure)
-            });
-            self.status_version += u64::from(!is_same);
-            if outcome.failure.is_none() {
-                self.checkpoint.applied_revision = outcome.revision;
-            }
-            if self.outcomes.len() == OUTCOMES_KEPT {
-                self.outcomes.pop_front();
-            }
-            self.outcomes.push_back(Arc::new(outcome));
-        }
-        if let Some(config) = report.config {
-            self.config = Some(config.into());
-        }
-        self.checkpoint.absorb(&report.observation);
-        let now = *self.observed_at.insert(Instant::now());
-        self.rates.absorb(
-            self.observation.insert(Arc::new(report.observation)),
-            now,
-            Timestamp::now(),
-        );
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct Pulse {
-    at: Instant,
-    pub timestamp: Timestamp,
-    pub state: Arc<AgentState>,
-}
-
-impl Pulse {
-    pub fn is_alive(&self) -> bool {
-        self.at.elapsed() <= AGENT_DOWN_TIME
-    }
-}
-
-#[derive(Default)]
-struct Host {
-    pulse: Option<Pulse>,
-    /// One entry per load balancer, however many notices it was sent.
-    mailbox: HashMap<LbId, Ask>,
-    mail: Arc<Notify>,
-    /// Orphans that an operator has condemned.
-    pruned: HashSet<LbId>,
-}
-
 pub struct Live {
+    pub roll: Roll,
     /// Subscribers that want stats.
     pub watchers: AtomicUsize,
     /// Signalled on each commit and report.
     pub stirred: watch::Sender<()>,
     last_ticket: AtomicU64,
     loadbalancers: Mutex<HashMap<LbId, watch::Sender<Arc<Known>>>>,
-    hosts: Mutex<HashMap<HostName, Host>>,
 }
 
 impl Live {
-    pub fn new(state: &State) -> Self {
+    pub fn new(state: &State, down_time: Duration) -> Self {
         // Starts above any ticket from before a restart that an agent may still answer.
         let first = u64::try_from(Timestamp::now().unix_millis()).unwrap_or(0) << 16;
         let live = Self {
+            roll: Roll::new(down_time),
             watchers: AtomicUsize::default(),
             stirred: watch::Sender::default(),
             last_ticket: first.into(),
             loadbalancers: Mutex::default(),
-            hosts: Mutex::default(),
         };
         live.track(state, state.deployments.keys().copied());
         live
@@ -125,17 +47,18 @@ impl Live {
     fn track(&self, state: &State, ids: impl Iterator<Item = LbId>) {
         let mut loadbalancers = lock(&self.loadbalancers);
         for id in ids {
-            if state.get(id).is_none() {
+            let Some(deployment) = state.deployments.get(&id) else {
                 loadbalancers.remove(&id);
                 continue;
-            }
-            loadbalancers.entry(id).or_insert_with(|| {
-                let checkpoint = state.checkpoints.get(&id).map(|saved| Checkpoint::clone(saved));
-                watch::Sender::new(Arc::new(Known {
-                    checkpoint: checkpoint.unwrap_or_default(),
-                    ..Known::default()
-                }))
+            };
+            let known = loadbalancers.entry(id).or_insert_with(|| {
+                watch::Sender::new(Arc::new(Known::new(
+                    state.checkpoints.get(&id).map(AsRef::as_ref),
+                )))
             });
+            if !known.borrow().is_bound_as(deployment) {
+                known.send_modify(|known| Arc::make_mut(known).rebind(deployment));
+            }
         }
     }
 
@@ -154,25 +77,7 @@ impl Live {
     }
 
     pub fn ask(&self, state: &State, id: LbId, ask: &Ask) {
-        state.agents_of(id).iter().for_each(|host| self.post(host, id, ask.clone()));
-    }
-
-    fn with_host<T>(&self, host: &HostName, action: impl FnOnce(&mut Host) -> T) -> T {
-        action(lock(&self.hosts).entry(host.clone()).or_default())
-    }
-
-    fn post(&self, host: &HostName, id: LbId, ask: Ask) {
-        self.with_host(host, |host| {
-            host.mailbox.entry(id).or_default().merge(ask);
-            host.mail.notify_one();
-        });
-    }
-
-    pub async fn take_notices(&self, host: &HostName, patience: Duration) -> Vec<Notice> {
-        let mail = self.with_host(host, |host| host.mail.clone());
-        let _ = tokio::time::timeout(patience, mail.notified()).await;
-        let mailbox = self.with_host(host, |host| std::mem::take(&mut host.mailbox));
-        mailbox.into_iter().map(|(loadbalancer, ask)| Notice { loadbalancer, ask }).collect()
+        state.hosts_of(id).for_each(|host| self.roll.post(host, id, ask.clone()));
     }
 
     pub fn known(&self, id: LbId) -> Arc<Known> {
@@ -194,33 +99,5 @@ impl Live {
             sender.send_modify(|known| change(Arc::make_mut(known)));
             self.stirred.send_replace(());
         }
-    }
-
-    pub fn beat(&self, host: &HostName, state: AgentState) {
-        self.with_host(host, |host| {
-            host.pruned.retain(|id| state.orphans.contains(id));
-            host.pulse = Some(Pulse {
-                at: Instant::now(),
-                timestamp: Timestamp::now(),
-                state: state.into(),
-            });
-        });
-    }
-
-    pub fn pulse(&self, host: &HostName) -> Option<Pulse> {
-        lock(&self.hosts).get(host)?.pulse.clone()
-    }
-
-    pub fn is_alive(&self, host: &HostName) -> bool {
-        self.pulse(host).is_some_and(|pulse| pulse.is_alive())
-    }
-
-    pub fn condemn(&self, host: &HostName, orphan: LbId) {
-        self.with_host(host, |host| host.pruned.insert(orphan));
-        self.post(host, orphan, Ask::reconcile(self.ticket()));
-    }
-
-    pub fn is_condemned(&self, host: &HostName, orphan: LbId) -> bool {
-        self.with_host(host, |host| host.pruned.contains(&orphan))
     }
 }

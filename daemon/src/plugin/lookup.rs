@@ -7,6 +7,7 @@ use lbctl_api::{Error, Result};
 use uuid::Uuid;
 
 use super::state::{Row, State, Stored};
+use lbctl_api::ErrorKind;
 
 const SHORTEST_PREFIX: usize = 8;
 
@@ -76,13 +77,14 @@ fn rows<'a, S: Stored>(
 ) -> Box<dyn Iterator<Item = &'a Row<S>> + 'a> {
     match parent {
         Some(parent) => Box::new(S::table(state).children(parent)),
-        None => Box::new(S::table(state).iter()),
+        None => Box::new(S::table(state).iter().filter(|row| state.sees(row))),
     }
 }
 
 fn by_word<'a, S: Stored>(state: &'a State, word: &str, parent: Option<Uuid>) -> Vec<&'a Row<S>> {
-    let named =
-        word.parse::<Text>().map(|name| S::table(state).named(&name, parent).collect::<Vec<_>>());
+    let named = word.parse::<Text>().map(|name| {
+        S::table(state).named(&name, parent).filter(|row| state.sees(row)).collect::<Vec<_>>()
+    });
     if let Some(named) = named.ok().filter(|named| !named.is_empty()) {
         return named;
     }
@@ -98,7 +100,7 @@ fn by_word<'a, S: Stored>(state: &'a State, word: &str, parent: Option<Uuid>) ->
     rows.take_while(|row| {
         prefix.len() >= SHORTEST_PREFIX && row.id.to_string().starts_with(&prefix)
     })
-    .filter(|row| parent.is_none() || row.spec.parent() == parent)
+    .filter(|row| state.sees(row) && (parent.is_none() || row.spec.parent() == parent))
     .collect()
 }
 
@@ -143,9 +145,24 @@ fn pick<S: Findable>(
     let (text, parent) = (reference.as_str(), scope.as_ref().map(|(id, ..)| *id));
     match matching::<S>(state, text, parent).as_slice() {
         [one] => Ok(Row::clone(one)),
+        // A whole id cannot be guessed, so saying that it exists gives nothing away. A name can.
+        [] if text
+            .parse::<Uuid>()
+            .ok()
+            .and_then(|id| state.get::<S>(id.into()))
+            .is_some_and(|row| !state.sees(row)) =>
+        {
+            Err(Error::new(
+                ErrorKind::Forbidden,
+                format!("{} {text} is another project's", S::KIND),
+            )
+            .hint("use that project's token"))
+        }
         [] => {
             let labels: Vec<_> = rows::<S>(state, parent).map(|row| row.label()).collect();
             let place = scope.as_ref().map(|(_, label, kind)| format!(" in {kind} {label}"));
+            let place =
+                place.or(state.scope.as_ref().map(|project| format!(" in project {project}")));
             let pool = scope
                 .filter(|(.., kind)| *kind == Kind::Pool)
                 .map(|(_, pool, _)| format!(" {}", shell_word(&pool)));

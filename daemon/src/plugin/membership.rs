@@ -94,7 +94,8 @@ pub fn switch(txn: &mut Txn, wanted: SwitchAddress) -> Result<Vec<Row<Member>>> 
         row.spec.address == wanted.address
             && wanted.protocol_port.is_none_or(|port| port == row.spec.protocol_port)
     };
-    let mut members: Vec<_> = txn.before.members.iter().filter(is_there).collect();
+    let mut members: Vec<_> =
+        txn.before.members.iter().filter(|row| txn.state().sees(row)).filter(is_there).collect();
     if members.is_empty() {
         let place = wanted.protocol_port.map_or(wanted.address.to_string(), |port| {
             Endpoint { address: wanted.address.clone(), port }.to_string()

@@ -1,15 +1,16 @@
 //! What users want: changes, the scheduler, and what agents have reported.
 
-mod agents;
+mod access;
 mod apply;
 mod backup;
 mod checkpoint;
+mod cluster;
 mod conform;
 mod doctor;
 mod events;
 mod feed;
 mod history;
-mod link;
+mod known;
 mod live;
 mod lookup;
 mod membership;
@@ -20,7 +21,7 @@ mod rates;
 mod records;
 mod resources;
 mod rollout;
-mod scheduler;
+
 mod state;
 mod status;
 mod txn;
@@ -29,36 +30,29 @@ mod writer;
 
 use std::sync::Arc;
 
+pub use access::Caller;
 pub use backup::Backup;
+pub use cluster::scheduler::{Chance, LeastLoaded, Scheduler};
 pub use feed::Subscription;
 use lbctl_api::Result;
 pub use methods::{Methods, Peer};
 pub use providers::Providers;
-pub use scheduler::{LeastLoaded, Scheduler};
 
 use crate::store::Store;
 use crate::telemetry::Telemetry;
 use live::Live;
 use state::State;
+use std::time::Duration;
 use txn::Context;
 use writer::Writer;
 
-/// Who asks for a change.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Caller {
-    /// The daemon's own bookkeeping.
-    Daemon,
-    /// A client of the Unix socket.
-    Local { uid: u32, name: Option<String> },
-}
-
-impl Caller {
-    fn name(&self) -> Option<String> {
-        match self {
-            Self::Daemon => None,
-            Self::Local { uid, name } => Some(name.clone().unwrap_or_else(|| format!("uid {uid}"))),
-        }
-    }
+pub struct Options {
+    pub providers: Providers,
+    pub scheduler: Box<dyn Scheduler>,
+    /// How long an agent may be silent and still count as alive.
+    pub down_time: Duration,
+    /// Where the TLS listener is, if there is one.
+    pub server: Option<String>,
 }
 
 pub struct Plugin {
@@ -68,18 +62,9 @@ pub struct Plugin {
 
 impl Plugin {
     /// Blocks while it reads and verifies the store.
-    pub fn open(
-        mut store: Box<dyn Store>,
-        providers: Providers,
-        scheduler: Box<dyn Scheduler>,
-    ) -> Result<Self> {
+    pub fn open(mut store: Box<dyn Store>, options: Options) -> Result<Self> {
         let state = State::from_records(store.load()?)?;
-        let context = Arc::new(Context {
-            live: Live::new(&state),
-            providers,
-            scheduler,
-            telemetry: Telemetry::default(),
-        });
+        let context = Arc::new(Context::new(&state, options));
         let writer = Writer::spawn(store, state, context.clone())?;
         Ok(Self { context, writer })
     }

@@ -8,8 +8,10 @@ use lbctl_api::rpc::{Action, FieldChange, Plan, Prospect, Step};
 use lbctl_api::text::plain;
 
 use super::events::changes::changed_fields;
+use super::state::for_kind;
 use super::state::{Row, State, Stored};
 use super::txn::Txn;
+use serde_json::json;
 
 fn living<S: Stored>(state: &State, id: Id<S>) -> Option<&Row<S>> {
     state.get(id).filter(|_| !state.is_deleting(id.uuid().into()))
@@ -49,6 +51,17 @@ fn step<S: Stored>(before: &State, after: &State, id: Id<S>) -> Result<Option<St
             full_name(after, new),
             changed_fields([before, after], [&old.spec, &new.spec]),
         ),
+        (Some(_), Some(new))
+            if before.agents_of(id.uuid().into()) != after.agents_of(id.uuid().into()) =>
+        {
+            let [from, to] =
+                [before, after].map(|state| plain(&json!(state.agents_of(id.uuid().into()))));
+            (
+                Action::Update,
+                full_name(after, new),
+                vec![FieldChange { field: "agents".into(), from: Some(from), to }],
+            )
+        }
         (Some(_), Some(new)) => {
             let pool = after.get::<Pool>(id.uuid().into());
             let Some(ended) = pool
@@ -71,13 +84,10 @@ fn step<S: Stored>(before: &State, after: &State, id: Id<S>) -> Result<Option<St
 impl Txn<'_> {
     pub fn plan(&self) -> Result<Plan> {
         let (before, after) = (self.before, self.state());
-        let steps = self.touched.iter().map(|(kind, id)| match kind {
-            Kind::LoadBalancer => step::<LoadBalancer>(before, after, (*id).into()),
-            Kind::Listener => step::<Listener>(before, after, (*id).into()),
-            Kind::Pool => step::<Pool>(before, after, (*id).into()),
-            Kind::Member => step::<Member>(before, after, (*id).into()),
-            Kind::Monitor => step::<Monitor>(before, after, (*id).into()),
-        });
+        let steps = self
+            .touched
+            .iter()
+            .map(|(kind, id)| for_kind!(kind, step(before, after, (*id).into())));
         let prospect = |id: &LbId| Prospect {
             id: *id,
             name: after.get(*id).map_or_else(|| before.label(*id), |lb| lb.label()),
@@ -95,6 +105,12 @@ impl Txn<'_> {
         Ok(Plan {
             steps: steps.filter_map(Result::transpose).collect::<Result<_>>()?,
             loadbalancers,
+            networks: after
+                .networks
+                .iter()
+                .filter(|(name, network)| before.networks.get(*name) != Some(*network))
+                .map(|(name, _)| name.clone())
+                .collect(),
         })
     }
 }

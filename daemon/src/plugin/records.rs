@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use lbctl_api::model::{LbId, MemberId, PoolId};
+use lbctl_api::model::Network;
+use lbctl_api::model::{LbId, MemberId};
 use lbctl_api::rpc::{AgentSettings, Stage};
+use lbctl_api::value::Secret;
 use lbctl_api::value::{HostName, RequestId, Timestamp, Weight};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -18,20 +20,10 @@ pub mod prefix {
     pub const EVENT: &str = "event";
     pub const HISTORY: &str = "history";
     pub const COUNTER: &str = "counter";
-}
-
-/// Where a load balancer runs, and which revision it should be at.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Deployment {
-    pub revision: u64,
-    pub changed_at: Timestamp,
-    pub agents: Vec<HostName>,
-    pub reloads: u64,
-    /// The record stays until the agent confirms: it is the word that allows the removal.
-    pub deleting: bool,
-    /// Those begun and not ended.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub rollouts: BTreeMap<PoolId, Rollout>,
+    pub const NETWORK: &str = "network";
+    pub const TOKEN: &str = "token";
+    pub const QUOTA: &str = "quota";
+    pub const AUTHORITY: &str = "authority";
 }
 
 /// All that is needed to finish a rollout or to undo it, whoever began it.
@@ -59,9 +51,44 @@ pub struct AgentRecord {
     pub settings: AgentSettings,
     pub created_at: Timestamp,
     pub started_at: Timestamp,
-    /// Whether its silence has been logged.
+    /// When it was last heard, once its silence has been logged.
     #[serde(default)]
-    pub lost: bool,
+    pub lost_at: Option<Timestamp>,
+    /// The hash of its token, if it has joined over TLS.
+    #[serde(default)]
+    pub credential: Option<String>,
+    /// Load balancers that were taken from it while it was dead: its word to drop them.
+    #[serde(default)]
+    pub evicted: BTreeSet<LbId>,
+}
+
+impl AgentRecord {
+    pub fn new(host: HostName, now: Timestamp) -> Self {
+        let settings = AgentSettings::default();
+        Self {
+            host,
+            settings,
+            created_at: now,
+            started_at: now,
+            lost_at: None,
+            credential: None,
+            evicted: BTreeSet::new(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NetworkRecord {
+    pub id: Uuid,
+    pub created_at: Timestamp,
+    pub spec: Network,
+}
+
+/// Signs the TLS listener's certificate. Every token carries its hash. Both fields are PEM.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AuthorityRecord {
+    pub certificate: String,
+    pub key: Secret,
 }
 
 /// What a change did: enough to wait for it, and to answer a retry.
@@ -73,6 +100,9 @@ pub struct Receipt {
     pub revisions: Vec<(LbId, u64)>,
     /// The resources that must run as desired for the change to count as live.
     pub subjects: BTreeSet<Uuid>,
+    /// Whether it is live only once other hosts have let go.
+    #[serde(default)]
+    pub moves: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -11,7 +11,9 @@ use uuid::Uuid;
 use super::checkpoint::Checkpoint;
 use super::history;
 use super::records::*;
+use crate::plugin::cluster::Deployment;
 use crate::store::{Records, StoreError};
+use lbctl_api::value::Name;
 
 pub type Row<S> = Arc<Record<S>>;
 
@@ -85,14 +87,40 @@ pub struct State {
     pub members: Table<Member>,
     pub monitors: Table<Monitor>,
     pub deployments: OrdMap<LbId, Deployment>,
+    /// Two indexes of the deployments, which [`Self::set_deployment`] keeps.
+    bindings: OrdSet<(HostName, Uuid)>,
+    pub moving: OrdSet<LbId>,
     pub checkpoints: OrdMap<LbId, Arc<Checkpoint>>,
     pub agents: OrdMap<HostName, AgentRecord>,
+    /// Agents and tokens, by the hash of their secrets.
+    pub credentials: OrdMap<String, HostName>,
+    pub tokens: OrdMap<String, TokenView>,
+    pub authority: Option<Arc<AuthorityRecord>>,
+    pub networks: OrdMap<Name, NetworkRecord>,
+    pub quotas: OrdMap<Project, Quota>,
     pub requests: OrdMap<RequestId, Arc<RequestRecord>>,
     pub requests_by_age: OrdMap<u64, RequestId>,
     pub events: OrdMap<u64, Arc<Event>>,
     pub history: OrdMap<(LbId, u64), Arc<history::Entry>>,
     pub last_serial: u64,
+    /// Never stored. In a copy made for one project's caller, lookups and lists see only that project.
+    pub scope: Option<Project>,
 }
+
+/// Calls a function that is generic over the resource, for the one that `kind` names.
+macro_rules! for_kind {
+    ($kind:expr, $function:ident($($argument:expr),*)) => {
+        match $kind {
+            Kind::LoadBalancer => $function::<LoadBalancer>($($argument),*),
+            Kind::Listener => $function::<Listener>($($argument),*),
+            Kind::Pool => $function::<Pool>($($argument),*),
+            Kind::Member => $function::<Member>($($argument),*),
+            Kind::Monitor => $function::<Monitor>($($argument),*),
+        }
+    };
+}
+
+pub(super) use for_kind;
 
 /// A resource that has a table.
 pub trait Stored: Spec {
@@ -153,12 +181,16 @@ impl State {
             "member" => self.members.insert(read(value)?),
             "monitor" => self.monitors.insert(read(value)?),
             prefix::DEPLOYMENT => {
-                drop(self.deployments.insert(name.parse::<Uuid>()?.into(), read(value)?))
+                self.set_deployment(name.parse::<Uuid>()?.into(), Some(read(value)?))
             }
             prefix::CHECKPOINT => {
                 drop(self.checkpoints.insert(name.parse::<Uuid>()?.into(), read(value)?))
             }
-            prefix::AGENT => drop(self.agents.insert(name.parse()?, read(value)?)),
+            prefix::AGENT => self.set_agent(&name.parse()?, Some(read(value)?)),
+            prefix::TOKEN => drop(self.tokens.insert(name.into(), read(value)?)),
+            prefix::AUTHORITY => self.authority = Some(read(value)?),
+            prefix::NETWORK => drop(self.networks.insert(name.parse()?, read(value)?)),
+            prefix::QUOTA => drop(self.quotas.insert(name.parse()?, read(value)?)),
             prefix::REQUEST => self.remember(read(value)?),
             prefix::EVENT => drop(self.events.insert(name.parse()?, read(value)?)),
             prefix::HISTORY => {
@@ -169,6 +201,32 @@ impl State {
             _ => return Err("its kind is unknown".into()),
         }
         Ok(())
+    }
+
+    pub fn set_deployment(&mut self, id: LbId, deployment: Option<Deployment>) {
+        for host in self.deployments.remove(&id).iter().flat_map(Deployment::hosts) {
+            self.bindings.remove(&(host.clone(), id.uuid()));
+        }
+        self.moving.remove(&id);
+        if let Some(deployment) = deployment {
+            self.bindings.extend(deployment.hosts().map(|host| (host.clone(), id.uuid())));
+            self.moving.extend((!deployment.leaving.is_empty()).then_some(id));
+            self.deployments.insert(id, deployment);
+        }
+    }
+
+    pub fn set_agent(&mut self, host: &HostName, agent: Option<AgentRecord>) {
+        if let Some(credential) = self.agents.remove(host).and_then(|old| old.credential) {
+            self.credentials.remove(&credential);
+        }
+        if let Some(agent) = agent {
+            self.credentials.extend(agent.credential.clone().map(|hash| (hash, host.clone())));
+            self.agents.insert(host.clone(), agent);
+        }
+    }
+
+    pub fn sees<S>(&self, record: &Record<S>) -> bool {
+        self.scope.as_ref().is_none_or(|scope| record.project_id == *scope)
     }
 
     pub fn remember(&mut self, request: RequestRecord) {
@@ -191,9 +249,9 @@ impl State {
         parent: Option<Uuid>,
         project: &'a Project,
     ) -> impl Iterator<Item = &'a Row<S>> + use<'a, S> {
-        S::table(self)
-            .named(name, parent)
-            .filter(move |row| row.spec.parent() == parent && row.project_id == *project)
+        S::table(self).named(name, parent).filter(move |row| {
+            row.spec.parent() == parent && row.project_id == *project && self.sees(row)
+        })
     }
 
     pub fn revision(&self, id: LbId) -> u64 {
@@ -231,11 +289,20 @@ impl State {
         self.deployments.get(&id).map_or(&[], |deployment| &deployment.agents)
     }
 
+    /// What it runs, or is still giving up.
+    pub fn hosted_by<'a>(&'a self, host: &HostName) -> impl Iterator<Item = LbId> + use<'a> {
+        self.bindings
+            .range((host.clone(), Uuid::nil())..=(host.clone(), Uuid::max()))
+            .map(|(_, id)| (*id).into())
+    }
+
     pub fn bound_to<'a>(&'a self, host: &'a HostName) -> impl Iterator<Item = LbId> + 'a {
-        self.deployments
-            .iter()
-            .filter(|(_, deployment)| deployment.agents.contains(host))
-            .map(|(id, _)| *id)
+        self.hosted_by(host)
+            .filter(|id| !self.moving.contains(id) || self.agents_of(*id).contains(host))
+    }
+
+    pub fn hosts_of(&self, id: LbId) -> impl Iterator<Item = &HostName> {
+        self.deployments.get(&id).into_iter().flat_map(Deployment::hosts)
     }
 
     pub fn tree(&self, id: LbId) -> Option<Tree> {

@@ -19,7 +19,10 @@ use super::events::{EVENTS_KEPT, changes};
 use super::live::Live;
 use super::records::*;
 use super::state::{Row, State, Stored};
-use super::{Caller, Providers, Scheduler, scheduler};
+use super::{Caller, Options, Providers, Scheduler};
+use crate::plugin::access::quotas;
+use crate::plugin::cluster::Deployment;
+use crate::plugin::cluster::placement;
 use crate::store::Writes;
 use crate::telemetry::Telemetry;
 
@@ -32,6 +35,22 @@ pub struct Context {
     pub providers: Providers,
     pub scheduler: Box<dyn Scheduler>,
     pub telemetry: Telemetry,
+    pub server: Option<String>,
+}
+
+impl Context {
+    pub fn new(
+        state: &State,
+        Options { providers, scheduler, down_time, server }: Options,
+    ) -> Self {
+        Self {
+            live: Live::new(state, down_time),
+            providers,
+            scheduler,
+            telemetry: Telemetry::default(),
+            server,
+        }
+    }
 }
 
 pub struct Txn<'a> {
@@ -39,7 +58,7 @@ pub struct Txn<'a> {
     pub now: Timestamp,
     /// The RPC method that asked for the change.
     pub method: String,
-    pub(super) caller: Caller,
+    pub caller: Caller,
     pub(super) before: &'a State,
     pub(super) state: State,
     writes: Writes,
@@ -47,20 +66,25 @@ pub struct Txn<'a> {
     pub(super) concerned: BTreeSet<LbId>,
     pub(super) changed: BTreeSet<LbId>,
     subjects: BTreeSet<Uuid>,
+    /// Whether it is live only once other hosts have let go.
+    pub(super) moves: bool,
     /// The records written, in order.
     pub(super) touched: IndexSet<(Kind, Uuid)>,
 }
 
 impl<'a> Txn<'a> {
     pub fn new(before: &'a State, context: &'a Context, caller: Caller) -> Self {
+        let mut state = before.clone();
+        state.scope = caller.project().cloned();
         Self {
             caller,
+            moves: false,
             method: String::new(),
             touched: IndexSet::new(),
             context,
             now: Timestamp::now(),
             before,
-            state: before.clone(),
+            state,
             writes: Writes::new(),
             concerned: BTreeSet::new(),
             changed: BTreeSet::new(),
@@ -105,6 +129,7 @@ impl<'a> Txn<'a> {
 
     /// Marks `record`'s load balancer as changed, and gives the revision that it will have.
     fn touch<S: Stored>(&mut self, record: &Record<S>) -> Result<u64> {
+        self.caller.check_project(&record.project_id)?;
         self.touched.insert((S::KIND, record.id.uuid()));
         let Some(lb) = self.concern(record) else { return Ok(0) };
         let deployment = self.before.deployments.get(&lb);
@@ -219,7 +244,20 @@ impl<'a> Txn<'a> {
         change: impl FnOnce(&mut Deployment),
     ) -> Result<()> {
         self.touch(lb)?;
-        change(self.state.deployments.entry(lb.id).or_default());
+        self.amend_deployment(lb.id, change)
+    }
+
+    /// For bookkeeping, which makes no new revision.
+    pub(super) fn amend_deployment(
+        &mut self,
+        id: LbId,
+        change: impl FnOnce(&mut Deployment),
+    ) -> Result<()> {
+        let mut deployment = self.state.deployments.get(&id).cloned().unwrap_or_default();
+        change(&mut deployment);
+        self.concerned.insert(id);
+        self.write(prefix::DEPLOYMENT, id, &deployment)?;
+        self.state.set_deployment(id, Some(deployment));
         Ok(())
     }
 
@@ -267,7 +305,7 @@ impl<'a> Txn<'a> {
             self.erase(prefix, id);
         }
         self.state.loadbalancers.remove(id);
-        self.state.deployments.remove(&id);
+        self.state.set_deployment(id, None);
         self.state.checkpoints.remove(&id);
         self.forget_history(id);
     }
@@ -281,22 +319,20 @@ impl<'a> Txn<'a> {
     pub fn put_agent(&mut self, agent: AgentRecord) -> Result<()> {
         if self.state.agents.get(&agent.host) != Some(&agent) {
             self.write(prefix::AGENT, &agent.host, &agent)?;
-            self.state.agents.insert(agent.host.clone(), agent);
+            self.state.set_agent(&agent.host.clone(), Some(agent));
         }
         Ok(())
     }
 
     pub fn remove_agent(&mut self, agent: &AgentRecord) {
         self.erase(prefix::AGENT, &agent.host);
-        self.state.agents.remove(&agent.host);
+        self.state.set_agent(&agent.host, None);
     }
 
     /// Adds to the event log, in this change's caller's name.
     pub fn log(&mut self, mut event: Event) -> Result<()> {
         event.id = self.state.last_event() + 1;
-        if let Caller::Local { uid, name } = &self.caller {
-            (event.uid, event.user) = (Some(*uid), name.clone());
-        }
+        (event.uid, event.user) = (self.caller.uid(), self.caller.name());
         self.write(prefix::EVENT, event.id, &event)?;
         self.state.events.insert(event.id, Arc::new(event));
         if self.state.events.len() > EVENTS_KEPT
@@ -308,42 +344,20 @@ impl<'a> Txn<'a> {
         Ok(())
     }
 
-    fn has_new_binds(&self, tree: &Tree) -> bool {
-        let was = self.before.get(tree.loadbalancer.id);
-        let is_new = |listener: &Row<Listener>| {
-            self.before
-                .get(listener.id)
-                .is_none_or(|was| was.spec.protocol_port != listener.spec.protocol_port)
-        };
-        was.is_none_or(|was| !was.spec.vips().eq(tree.loadbalancer.spec.vips()))
-            || tree.listeners.iter().any(is_new)
-    }
-
     /// Validates and schedules each changed load balancer, and raises its revision.
     pub fn seal(&mut self, value: Value) -> Result<Receipt> {
         for id in self.changed.clone() {
             let Some(tree) = self.state.tree(id) else { continue };
             let provider = self.context.providers.get(&tree.loadbalancer.spec.provider)?;
             check_tree(&tree, provider)?;
-            let mut deployment = self.state.deployments.get(&id).cloned().unwrap_or_default();
-            if deployment.agents.is_empty() && !tree.listeners.is_empty() {
-                deployment.agents.push(scheduler::place(
-                    &self.state,
-                    self.context,
-                    &tree,
-                    provider,
-                )?);
-            } else if self.has_new_binds(&tree) {
-                for host in &deployment.agents {
-                    scheduler::check_ports_are_free(&self.state, &tree, host)?;
-                }
-            }
-            deployment.rollouts.retain(|pool, _| tree.pool(*pool).is_some());
-            deployment.revision += 1;
-            deployment.changed_at = self.now;
-            self.write(prefix::DEPLOYMENT, id, &deployment)?;
-            self.state.deployments.insert(id, deployment);
+            placement::settle(self, &tree)?;
+            let now = self.now;
+            self.amend_deployment(id, |deployment| {
+                deployment.rollouts.retain(|pool, _| tree.pool(*pool).is_some());
+                (deployment.revision, deployment.changed_at) = (deployment.revision + 1, now);
+            })?;
         }
+        quotas::check(self)?;
         let touched: Vec<_> = self.touched.drain(..).collect();
         let events = changes::describe(self.before, &self.state, &touched);
         self.record_history(&touched, &events)?;
@@ -353,6 +367,7 @@ impl<'a> Txn<'a> {
             changed: !self.writes.is_empty(),
             revisions: self.concerned.iter().map(|id| (*id, self.state.revision(*id))).collect(),
             subjects: std::mem::take(&mut self.subjects),
+            moves: self.moves,
         })
     }
 
@@ -371,7 +386,8 @@ impl<'a> Txn<'a> {
         Ok(())
     }
 
-    pub fn finish(self) -> (State, Writes) {
+    pub fn finish(mut self) -> (State, Writes) {
+        self.state.scope = None;
         (self.state, self.writes)
     }
 }

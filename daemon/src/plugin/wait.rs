@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use lbctl_api::link::{Ask, Effect, MemberSample, Outcome, Ticket};
+use lbctl_api::link::{Ask, Effect, MemberSample, Ticket};
 use lbctl_api::model::*;
 use lbctl_api::rpc::{Condition, WaitFor};
 use lbctl_api::text::{count, shell_word};
@@ -12,15 +12,19 @@ use lbctl_api::{Error, ErrorKind, Result};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Plugin;
-use super::live::Known;
+use super::known::Known;
 use super::state::{Row, State};
 use super::status::{Scene, Shown};
 use super::writer::Committed;
+use crate::plugin::known::Site;
+use lbctl_api::link::Duty;
+use lbctl_api::value::HostName;
 
 /// How long a read waits for an agent before it makes do with the last report.
 const SAMPLE_PATIENCE: Duration = Duration::from_secs(2);
 /// Just over the time that a proxy lets a keep-alive client sit idle.
 const IDLE_CLIENT_PATIENCE: Duration = Duration::from_secs(11);
+const WARM_UP: Duration = Duration::from_secs(2);
 const CONDITION_POLL: Duration = Duration::from_millis(200);
 const DEFAULT_TIMEOUT: Span = Span::from_millis(30_000);
 
@@ -34,7 +38,8 @@ impl Plugin {
         let deadline = Instant::now() + patience.get();
         let mut effect = Effect::Nothing;
         for (id, revision) in &receipt.revisions {
-            let Ok(passes) = timeout_at(deadline, self.passes_until(*id, *ticket)).await else {
+            let Ok(known) = timeout_at(deadline, self.answer(*id, *ticket, receipt.moves)).await
+            else {
                 let state = self.state();
                 let waiting = Scene::new(&state, self.live(), Some(*id)).waiting_for();
                 return Err(Error::new(
@@ -43,8 +48,8 @@ impl Plugin {
                 )
                 .hint("the change is still pending; `lbctl status` shows when it is live"));
             };
-            let Some(passes) = passes else { continue };
-            let failure = passes.last().and_then(|last| last.failure.as_ref());
+            let Some(answer) = known else { continue };
+            let failure = answer.failure();
             if let Some(failure) =
                 failure.filter(|failure| !receipt.subjects.is_disjoint(&failure.stuck))
             {
@@ -71,19 +76,52 @@ impl Plugin {
                 }
             }
             // A timer may have deployed the change just ahead of the pass that its notice caused.
-            let carriers =
-                passes.iter().filter(|pass| receipt.changed && pass.revision >= *revision);
-            effect = effect.max(carriers.map(|pass| pass.effect).next().unwrap_or_default());
+            let carrier = |site: &Site| {
+                site.outcomes
+                    .iter()
+                    .find(|pass| receipt.changed && pass.revision >= *revision && !pass.is_parked)
+                    .map(|pass| pass.effect)
+            };
+            effect = answer.bound().filter_map(|(_, site)| carrier(site)).fold(effect, Effect::max);
+            if receipt.moves && receipt.changed && answer.sites.is_empty() {
+                effect = Effect::Stop;
+            }
         }
         Ok(effect)
     }
 
-    /// The agent's recent passes, ending with one that answers `ticket`. None if it runs nowhere.
-    async fn passes_until(&self, id: LbId, ticket: Ticket) -> Option<Vec<Arc<Outcome>>> {
-        let mut known = self.live().watch(id).filter(|_| !self.state().agents_of(id).is_empty())?;
-        let answered =
-            |known: &Arc<Known>| known.outcomes.back().is_some_and(|last| last.ticket >= ticket);
-        Some(known.wait_for(answered).await.ok()?.outcomes.iter().cloned().collect())
+    /// What is known once every host has made a pass that answers `ticket`. None if it is gone.
+    async fn answer(&self, id: LbId, ticket: Ticket, must_settle: bool) -> Option<Arc<Known>> {
+        let is_deleting = self.state().is_deleting(id);
+        let is_answered = |known: &Arc<Known>| {
+            let is_moving = known.sites.values().any(|site| site.is_leaving);
+            let has_answered = |site: &Site| {
+                site.last().is_some_and(|last| {
+                    last.ticket >= ticket && (is_moving || last.duty == Duty::Serve)
+                })
+            };
+            !is_deleting
+                && known.sites.values().all(has_answered)
+                && (!must_settle || !is_moving || known.failure().is_some())
+        };
+        Some(self.live().watch(id)?.wait_for(is_answered).await.ok()?.clone())
+    }
+
+    /// Just after a start, waits a moment for the agents, so that early clients see true statuses.
+    pub(super) async fn warm_up(&self) {
+        let roll = &self.live().roll;
+        while roll.started.0.elapsed() < WARM_UP.min(roll.down_time) {
+            let state = self.state();
+            let has_reported = |host: &HostName, id| {
+                self.live().known(id).sites.get(host).is_none_or(|site| site.observation.is_some())
+            };
+            let is_heard =
+                |host| roll.is_alive(host) && state.bound_to(host).all(|id| has_reported(host, id));
+            if state.agents.values().all(|agent| agent.lost_at.is_some() || is_heard(&agent.host)) {
+                return;
+            }
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
     }
 
     /// Asks the agent for a new report, and says whether the last one is now current.
@@ -106,14 +144,20 @@ impl Plugin {
         let (agents, Some(mut known)) = (state.agents_of(id), self.live().watch(id)) else {
             return false;
         };
-        if !agents.iter().any(|host| self.live().is_alive(host)) {
+        let living: Vec<_> =
+            state.hosts_of(id).filter(|host| self.live().roll.is_alive(host)).collect();
+        if living.is_empty() {
             return agents.is_empty();
         }
         let ticket = self.live().ticket();
         self.live().ask(&state, id, &Ask { ticket, ..ask });
-        timeout(SAMPLE_PATIENCE, known.wait_for(|known| known.ticket >= ticket))
-            .await
-            .is_ok_and(|seen| seen.is_ok())
+        let is_answered = |known: &Arc<Known>| {
+            living
+                .iter()
+                .filter_map(|host| known.sites.get(*host))
+                .all(|site| site.ticket >= ticket)
+        };
+        timeout(SAMPLE_PATIENCE, known.wait_for(is_answered)).await.is_ok_and(|seen| seen.is_ok())
     }
 
     pub(super) async fn until<S: Awaited>(&self, id: Id<S>, wanted: &WaitFor) -> Result<View<S>> {

@@ -89,6 +89,9 @@ impl Plugin {
         once: Option<Once>,
         change: impl FnOnce(&mut Txn) -> Result<T> + Send + 'static,
     ) -> Result<Committed> {
+        if caller.is_read_only() {
+            return Err(caller.refusal("make changes"));
+        }
         let change =
             Box::new(|txn: &mut Txn| serde_json::to_value(change(txn)?).map_err(Error::internal));
         let (reply, replied) = oneshot::channel();

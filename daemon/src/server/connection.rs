@@ -1,43 +1,30 @@
-//! One client: its lines in, in order, and their replies out.
+//! One client of the socket: its lines in, in order, and their replies out.
 
 use std::io::{self, Write};
-use std::sync::Arc;
 use std::time::Duration;
 
-use lbctl_api::rpc::{
-    MAX_BATCH, MAX_REQUEST_BYTES, Request, UPDATE_METHOD, request_too_long, response,
-};
+use lbctl_api::rpc::{MAX_REQUEST_BYTES, request_too_long};
 use lbctl_api::{Error, ErrorKind};
 use nix::unistd::User;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::time::timeout;
 
+use super::exchange::{self, TRANSFER_PATIENCE};
 use crate::plugin::{Caller, Methods, Peer, Subscription};
 use crate::sync::lock;
-
-/// How long a request may take to arrive once it has begun, and a reply to be read.
-const TRANSFER_PATIENCE: Duration = Duration::from_secs(10);
+use lbctl_api::rpc::MAX_REPORT_BYTES;
+use std::sync::atomic::Ordering;
+use tokio::net::unix::{ReadHalf, WriteHalf};
 
 pub fn turn_away(stream: UnixStream, limit: usize) {
     let busy = Error::new(ErrorKind::Unavailable, format!("lbd already has {limit} clients"))
         .hint("try again");
     // The socket is non-blocking and its buffer empty, so this cannot stall.
-    let _ = stream.into_std().and_then(|mut stream| {
-        stream.write_all(line(&response(Value::Null, Err(busy))).as_bytes())
-    });
-}
-
-fn line(value: &Value) -> String {
-    format!("{value}\n")
-}
-
-struct Connection<'a> {
-    stream: BufReader<UnixStream>,
-    methods: &'a Methods,
-    peer: Arc<Peer>,
+    let _ = stream
+        .into_std()
+        .and_then(|mut stream| stream.write_all(exchange::refusal(busy).as_bytes()));
 }
 
 async fn identify(stream: &UnixStream) -> io::Result<Caller> {
@@ -51,123 +38,72 @@ async fn identify(stream: &UnixStream) -> io::Result<Caller> {
     Ok(Caller::Local { uid, name: user.ok().and_then(|user| Some(user.ok()?.ok()??.name)) })
 }
 
-pub async fn serve(stream: UnixStream, methods: &Methods) -> io::Result<()> {
+pub async fn serve(mut stream: UnixStream, methods: &Methods) -> io::Result<()> {
     let peer = Peer::new(identify(&stream).await?);
-    let mut connection = Connection { stream: BufReader::new(stream), methods, peer };
-    let (mut subscription, mut may_send) = (None::<Subscription>, true);
+    let (reader, mut writer) = stream.split();
+    let (mut reader, mut subscription, mut may_send) =
+        (BufReader::new(reader), None::<Subscription>, true);
     // A client that has finished sending may still be listening to its subscription.
     while may_send || subscription.is_some() {
         tokio::select! {
             // An idle client is no fault; only a request that has begun must end in time.
-            pending = connection.stream.fill_buf(), if may_send => {
+            pending = reader.fill_buf(), if may_send => {
                 may_send = !pending?.is_empty();
-                match connection.read_line().await? {
-                    Ok(line) => connection.handle(&line).await?,
-                    Err(error) => return connection.give_up(error).await,
+                let limit = if peer.is_agent.load(Ordering::Relaxed) { MAX_REPORT_BYTES } else { MAX_REQUEST_BYTES };
+                let request = match read_line(&mut reader, limit).await? {
+                    Ok(request) => request,
+                    Err(error) => return give_up(reader, writer, error).await,
+                };
+                tokio::select! {
+                    biased;
+                    answered = exchange::answer(methods, &peer, &request, &mut writer) => answered?,
+                    () = hung_up(reader.get_ref().as_ref()) => return Ok(()),
                 }
-                subscription = lock(&connection.peer.opened).take().or(subscription);
+                subscription = lock(&peer.opened).take().or(subscription);
             }
-            Some(update) = async { Some(subscription.as_mut()?.next().await) } => {
-                connection.send(&line(&json!({"jsonrpc": "2.0", "method": UPDATE_METHOD, "params": update}))).await?;
-            }
+            Some(update) = async { Some(subscription.as_mut()?.next().await) } => exchange::push(&mut writer, &update).await?,
         }
     }
     Ok(())
 }
 
-impl Connection<'_> {
-    async fn read_line(&mut self) -> io::Result<Result<Vec<u8>, Error>> {
-        let mut line = Vec::new();
-        let mut limited = (&mut self.stream).take(MAX_REQUEST_BYTES as u64 + 1);
-        let Ok(read) = timeout(TRANSFER_PATIENCE, limited.read_until(b'\n', &mut line)).await
-        else {
-            let problem =
-                format!("the request was not finished within {}s", TRANSFER_PATIENCE.as_secs());
-            return Ok(Err(
-                Error::new(ErrorKind::Parse, problem).hint("end each request with a newline")
-            ));
-        };
-        let too_long = read? > MAX_REQUEST_BYTES && !line.ends_with(b"\n");
-        Ok(if too_long { Err(request_too_long()) } else { Ok(line) })
-    }
+async fn read_line(
+    reader: &mut BufReader<ReadHalf<'_>>,
+    limit: usize,
+) -> io::Result<Result<Vec<u8>, Error>> {
+    let (mut line, mut limited) = (Vec::new(), reader.take(limit as u64 + 1));
+    let Ok(read) = timeout(TRANSFER_PATIENCE, limited.read_until(b'\n', &mut line)).await else {
+        let problem =
+            format!("the request was not finished within {}s", TRANSFER_PATIENCE.as_secs());
+        return Ok(Err(
+            Error::new(ErrorKind::Parse, problem).hint("end each request with a newline")
+        ));
+    };
+    let too_long = read? > limit && !line.ends_with(b"\n");
+    Ok(if too_long { Err(request_too_long()) } else { Ok(line) })
+}
 
-    /// Ends a connection whose next request can no longer be found.
-    async fn give_up(mut self, error: Error) -> io::Result<()> {
-        self.refuse(error).await?;
-        self.stream.shutdown().await?;
-        // Closing on unread input would fail the client's write before it reads the reason.
-        let _ =
-            timeout(TRANSFER_PATIENCE, tokio::io::copy(&mut self.stream, &mut tokio::io::sink()))
-                .await;
-        Ok(())
-    }
+/// Ends a connection whose next request can no longer be found.
+async fn give_up(
+    mut reader: BufReader<ReadHalf<'_>>,
+    mut writer: WriteHalf<'_>,
+    error: Error,
+) -> io::Result<()> {
+    exchange::send(&mut writer, &exchange::refusal(error)).await?;
+    writer.shutdown().await?;
+    // Closing on unread input would fail the client's write before it reads the reason.
+    let _ = timeout(TRANSFER_PATIENCE, tokio::io::copy(&mut reader, &mut tokio::io::sink())).await;
+    Ok(())
+}
 
-    async fn send(&mut self, text: &str) -> io::Result<()> {
-        timeout(TRANSFER_PATIENCE, self.stream.write_all(text.as_bytes())).await?
-    }
-
-    async fn refuse(&mut self, error: Error) -> io::Result<()> {
-        self.send(&line(&response(Value::Null, Err(error)))).await
-    }
-
-    async fn handle(&mut self, text: &[u8]) -> io::Result<()> {
-        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).trim_ascii();
-        if text.is_empty() {
-            return Ok(());
-        }
-        match serde_json::from_slice(text) {
-            Err(error) => {
-                let problem =
-                    Error::new(ErrorKind::Parse, format!("the request is not JSON: {error}"));
-                self.refuse(problem.hint("send one whole JSON value per line")).await
-            }
-            Ok(Value::Array(batch)) if !(1..=MAX_BATCH).contains(&batch.len()) => {
-                let problem = Error::new(
-                    ErrorKind::BadRequest,
-                    format!("a batch of {} requests", batch.len()),
-                );
-                self.refuse(problem.hint(format!("send from 1 to {MAX_BATCH}"))).await
-            }
-            Ok(Value::Array(batch)) => {
-                // Sent one by one, so that a batch holds no more memory than its largest reply.
-                let mut separator = '[';
-                for request in batch {
-                    if let Some(reply) = self.answer(request).await {
-                        self.send(&format!("{separator}{reply}")).await?;
-                        separator = ',';
-                    }
-                }
-                self.send(if separator == ',' { "]\n" } else { "" }).await
-            }
-            Ok(request) => match self.answer(request).await {
-                Some(reply) => self.send(&line(&reply)).await,
-                None => Ok(()),
-            },
-        }
-    }
-
-    async fn answer(&self, request: Value) -> Option<Value> {
-        let mut request = match Request::parse(request) {
-            Ok(request) => request,
-            Err(refusal) => return Some(response(refusal.0, Err(refusal.1))),
-        };
-        let params = request.take_params();
-        let call = async { self.methods.call(&self.peer, &request.method, params?).await };
-        let result = tokio::select! {
-            result = call => result,
-            () = self.hung_up() => return None,
-        };
-        Some(response(request.id?, result))
-    }
-
-    /// Frees a long wait whose client has gone. A half-closed client is still listening.
-    async fn hung_up(&self) {
-        loop {
-            tokio::time::sleep(Duration::from_secs(2)).await;
-            let mut socket = [PollFd::new(self.stream.get_ref(), PollFlags::empty())];
-            if poll(&mut socket, Some(&Timespec::default())).is_ok_and(|ready| ready > 0) {
-                return;
-            }
+/// Frees a long wait whose client has gone. A half-closed client is still listening.
+async fn hung_up(stream: &UnixStream) {
+    loop {
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        if poll(&mut [PollFd::new(stream, PollFlags::empty())], Some(&Timespec::default()))
+            .is_ok_and(|ready| ready > 0)
+        {
+            return;
         }
     }
 }

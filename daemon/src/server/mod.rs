@@ -1,7 +1,10 @@
 //! Transports. They frame and limit requests, and know nothing of what those mean.
 
 mod connection;
+mod exchange;
 mod exposition;
+pub mod http;
+pub mod https;
 pub mod metrics;
 mod socket;
 

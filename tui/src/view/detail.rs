@@ -39,11 +39,18 @@ fn facts(item: &Item, model: &Model) -> Option<Vec<String>> {
         Item::Lb(_) => {
             let detail = &item.loadbalancer(model)?.detail;
             let old = (detail.old_workers > 0).then(|| count(detail.old_workers, "old worker"));
-            vec![
+            let hosts = detail.hosts.iter().filter(|_| detail.hosts.len() > 1);
+            let hosts = hosts.map(|host| {
+                format!("{} {}", host.host, if host.alive { host.role.as_str() } else { "dead" })
+            });
+            [
                 text(Column::Address),
                 format!("revision {}", detail.revision),
                 old.unwrap_or_default(),
             ]
+            .into_iter()
+            .chain(hosts)
+            .collect()
         }
         Item::Listener(id) => {
             let View { spec, detail, .. } = model.mirror.listeners.get(id)?;
@@ -82,6 +89,15 @@ fn facts(item: &Item, model: &Model) -> Option<Vec<String>> {
             vec![
                 format!("lbd {}", agent.state.version),
                 started,
+                format!("load {:.2}", agent.state.load),
+                agent.state.availability_zone.iter().map(|zone| format!("zone {zone}")).collect(),
+                agent
+                    .state
+                    .networks
+                    .iter()
+                    .map(|network| format!("network {network}"))
+                    .collect::<Vec<_>>()
+                    .join(", "),
                 count(agent.state.orphans.len(), "orphan"),
                 format!("hosts: {}", text(Column::Hosted)),
             ]

@@ -19,17 +19,7 @@ fn failed(problem: String) -> Error {
 
 pub fn locate(given: Option<&Path>) -> Result<PathBuf> {
     let name = given.unwrap_or(Path::new("haproxy"));
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    // A plain user's PATH often lacks the directories that HAProxy is installed in.
-    let directories =
-        std::env::split_paths(&path).chain(["/usr/local/sbin".into(), "/usr/sbin".into()]);
-    let found = match name.components().count() {
-        1 => directories.map(|directory| directory.join(name)).find(|path| path.is_file()),
-        _ => Some(name.to_owned()).filter(|path| path.is_file()),
-    };
-    found
-        .and_then(|path| std::path::absolute(path).ok())
-        .ok_or_else(|| failed(format!("cannot find {}", name.display())))
+    crate::process::locate(name).ok_or_else(|| failed(format!("cannot find {}", name.display())))
 }
 
 /// A master executes itself again by the name that it was started with. With this link as that

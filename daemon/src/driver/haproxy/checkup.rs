@@ -8,8 +8,8 @@ use lbctl_api::model::Finding;
 use lbctl_api::text::shell_word;
 use rustix::process::{Resource, getrlimit};
 
-use super::account::Privileges;
 use super::{Host, NAME};
+use crate::process::Privileges;
 
 const FEWEST_DESCRIPTORS: u64 = 4096;
 const LEAST_SPACE: u64 = 64 << 20;

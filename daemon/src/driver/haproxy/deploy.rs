@@ -11,13 +11,15 @@ use rustix::process::{Resource, Signal, getrlimit};
 use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
 
+use super::MARKER;
 use super::device::{Condition, Deployed, HaproxyDevice, Journal};
 use super::model::Proxy;
 use super::plan::{self, Healths, Plan};
-use super::process::{self, STOP_GRACE};
 use super::rundir::{CANDIDATE, CONFIG, JOURNAL, MASTER_SOCKET, STATE};
 use super::runtime::{Family, ask_master};
 use super::{ports, render, sticky};
+use crate::process::{self};
+use rustix::thread::CapabilitySet;
 
 /// For HAProxy to check a config, start or reload.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -183,6 +185,8 @@ impl HaproxyDevice {
 
     async fn check_ports(&self, wanted: &Proxy) -> io::Result<()> {
         let own: Vec<_> = match self.good() {
+            // Nothing else listens in its own namespace.
+            _ if self.namespace.is_some() => return Ok(()),
             _ if !self.is_running() => Vec::new(),
             Some(good) => good.shape.binds().collect(),
             // Without a journal there is no telling our own sockets from another program's.
@@ -253,7 +257,17 @@ impl HaproxyDevice {
             })?;
         }
         let (log, offset) = self.dir.open_log().await?;
-        let spawned = process::spawn(&host.link, &self.dir.path, log, host.privileges);
+        let mut command = tokio::process::Command::new(&host.link);
+        command
+            .args(["-W", MARKER.flag, &MARKER.value(&self.dir.path), "-f", CONFIG])
+            .current_dir(&self.dir.path);
+        let spawned = process::spawn(
+            command,
+            log,
+            host.privileges,
+            CapabilitySet::NET_BIND_SERVICE,
+            self.namespace.clone(),
+        );
         self.master = Some(spawned.map_err(|error| {
             io::Error::other(format!("cannot run {}: {error}", host.binary.display()))
         })?);
@@ -368,15 +382,22 @@ impl HaproxyDevice {
         Err(io::Error::new(io::ErrorKind::TimedOut, "HAProxy did not finish reloading"))
     }
 
-    pub(super) async fn stop(&mut self) -> io::Result<Effect> {
-        let was_running = self.is_running();
-        if was_running {
+    /// Closes its ports. Its workers finish what they hold, and are watched like any old ones.
+    pub(super) async fn close(&mut self) {
+        if self.is_running() {
             self.look().await;
             self.old_workers.extend(self.worker.take());
             self.master.take().inspect(|master| master.signal(Signal::USR1));
-            let give_up = Instant::now() + STOP_GRACE;
+        }
+    }
+
+    pub(super) async fn halt(&mut self, grace: Duration) -> io::Result<Effect> {
+        let was_running = self.is_running();
+        self.close().await;
+        if !self.old_workers.is_empty() {
+            let give_up = Instant::now() + grace;
             while self.look().await.total.active_connections > 0 && Instant::now() < give_up {
-                sleep(10 * POLL).await;
+                sleep((grace / 20).min(10 * POLL)).await;
             }
         }
         if was_running || self.journal.good.is_some() {

@@ -13,13 +13,17 @@ use tokio::net::UnixDatagram;
 use tokio::time::Instant;
 use uuid::Uuid;
 
+use super::MARKER;
 use super::ledger::Ledger;
 use super::model::{Proxy, Shape};
-use super::process::{self, Found, Identity, Process};
 use super::rundir::{JOURNAL, LEDGER, RunDir};
 use super::runtime::Session;
 use super::{Host, ports};
 use crate::driver::{Applied, Device, Resolved, Signal};
+use crate::process::STOP_GRACE;
+use crate::process::{self, Found, Identity, Process};
+use lbctl_api::link::Duty;
+use std::os::fd::OwnedFd;
 
 /// How often to look while there are old workers or removed servers to clear away.
 const CHORE_INTERVAL: Duration = Duration::from_millis(500);
@@ -69,6 +73,7 @@ pub struct HaproxyDevice {
     pub(super) host: Arc<Host>,
     pub(super) id: LbId,
     pub(super) dir: RunDir,
+    pub(super) namespace: Option<Arc<OwnedFd>>,
     pub(super) journal: Journal,
     /// What haproxy.cfg holds, which is behind the journal while the disk is full.
     pub(super) on_disk: Option<Deployed>,
@@ -106,6 +111,7 @@ impl HaproxyDevice {
             host,
             id,
             dir,
+            namespace: None,
             master: None,
             worker: None,
             old_workers: Vec::new(),
@@ -129,7 +135,7 @@ impl HaproxyDevice {
     }
 
     pub(super) async fn family(&self) -> io::Result<Vec<Found>> {
-        Ok(process::scan(&self.host.root, self.host.tuning.account)
+        Ok(process::scan(MARKER, &self.host.root, self.host.tuning.account)
             .await?
             .remove(&self.id)
             .unwrap_or_default())
@@ -168,18 +174,29 @@ impl HaproxyDevice {
 
 #[async_trait]
 impl Device for HaproxyDevice {
-    async fn apply(&mut self, desired: &Desired, resolved: &Resolved) -> Applied {
+    async fn apply(
+        &mut self,
+        desired: &Desired,
+        resolved: &Resolved,
+        namespace: Option<Arc<OwnedFd>>,
+    ) -> Applied {
+        self.namespace = namespace;
         let tree = &desired.tree;
         self.roster = Roster { tree: Some(tree.clone()), ids: tree.ids().collect() };
+        if desired.duty == Duty::Finish {
+            self.close().await;
+            return Applied::default();
+        }
         self.finish_interrupted().await;
 
         let good = self.good();
         let built = Shape::new(tree, desired.reloads, self.host.tuning)
+            .map(|shape| Shape { pair: desired.plug.as_ref().and_then(|plug| plug.pair), ..shape })
             .map(|shape| Proxy::new(shape, tree, resolved, good.as_deref()));
         let (wanted, unplaced) = built.unzip();
         let result = match &wanted {
             Some(wanted) => self.converge(wanted.clone()).await,
-            None => self.stop().await,
+            None => self.halt(STOP_GRACE).await,
         };
         self.is_failing = result.is_err();
         let mut applied = match result {
@@ -220,13 +237,18 @@ impl Device for HaproxyDevice {
     }
 
     async fn signal(&mut self) -> Signal {
-        let Some(master) = &self.master else { return std::future::pending().await };
+        let exited = async {
+            match &self.master {
+                Some(master) => master.exited().await,
+                None => std::future::pending().await,
+            }
+        };
         let has_chores =
             !self.old_workers.is_empty() || !self.leaving.is_empty() || self.silent_since.is_some();
         // What HAProxy says is only a prompt to ask it properly.
         let mut ignored = [0; 1];
         tokio::select! {
-            () = master.exited() => {
+            () = exited => {
                 (self.master, self.is_failing) = (None, false);
                 Signal::Died
             }
@@ -244,8 +266,24 @@ impl Device for HaproxyDevice {
             .unwrap_or_default()
     }
 
+    fn pids(&self) -> Vec<i32> {
+        let master =
+            self.master.as_ref().filter(|master| master.is_alive()).map(|master| master.pid);
+        master
+            .into_iter()
+            .flat_map(|master| {
+                [Some(master), self.worker.as_ref().map(|worker| worker.identity.pid)]
+            })
+            .flatten()
+            .collect()
+    }
+
+    async fn stop(&mut self, grace: Duration) -> io::Result<()> {
+        self.halt(grace).await.map(drop)
+    }
+
     async fn remove(&mut self) -> io::Result<()> {
-        self.stop().await?;
+        self.stop(STOP_GRACE).await?;
         self.dir.remove().await
     }
 }

@@ -6,8 +6,8 @@ use lbctl_api::model::Counters;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::process::Identity;
 use super::stats::{Row, Subject};
+use crate::process::Identity;
 
 /// The key of the sum over listeners.
 pub const WHOLE: Uuid = Uuid::nil();

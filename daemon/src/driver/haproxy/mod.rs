@@ -2,7 +2,6 @@
 //!
 //! `model`, `plan`, `render`, `stats` and `ledger` are pure. The rest do what those decide.
 
-mod account;
 mod binary;
 mod checkup;
 mod deploy;
@@ -12,7 +11,6 @@ mod model;
 mod observe;
 mod plan;
 mod ports;
-mod process;
 #[cfg(test)]
 mod properties;
 mod render;
@@ -33,16 +31,22 @@ use lbctl_api::{Error, Result};
 use tokio::sync::Semaphore;
 
 use super::{Device, Driver};
+use crate::process;
+use crate::process::Found;
+use crate::process::Marker;
+use crate::process::{Account, Privileges};
 use crate::sync::lock;
-use account::{Account, Privileges};
 use binary::Installed;
 use device::HaproxyDevice;
 use model::Tuning;
 pub use plan::forecast;
-use process::Found;
 use rundir::RunDir;
 
 const NAME: &str = "haproxy";
+
+/// HAProxy ignores the name of its master socket, and keeps it across reloads.
+const MARKER: Marker =
+    Marker { program: NAME, flag: "-S", lead: "unix@master.sock,mode,600,name," };
 
 pub fn provider() -> Provider {
     use {MonitorType as M, PoolProtocol as P};
@@ -116,7 +120,7 @@ impl Driver for Haproxy {
     }
 
     async fn existing(&self) -> io::Result<Vec<LbId>> {
-        let mut found = process::scan(&self.host.root, self.host.tuning.account).await?;
+        let mut found = process::scan(MARKER, &self.host.root, self.host.tuning.account).await?;
         for id in RunDir::list(&self.host.root).await? {
             found.entry(id).or_default();
         }
@@ -143,7 +147,7 @@ pub async fn stop_all(state_dir: &Path, user: Option<&str>) -> Result<usize> {
     let accounts = [Account::for_proxies(user)?, Account::recorded(&root)];
     let mut found = HashMap::new();
     for account in accounts {
-        let scanned = process::scan(&root, account).await.map_err(Error::internal)?;
+        let scanned = process::scan(MARKER, &root, account).await.map_err(Error::internal)?;
         scanned
             .into_iter()
             .for_each(|(id, processes)| found.entry(id).or_insert_with(Vec::new).extend(processes));

@@ -9,8 +9,9 @@ use lbctl_api::value::*;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::account::Account;
 use crate::driver::Resolved;
+use crate::process::Account;
+use lbctl_api::link::Pair;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Proxy {
@@ -23,6 +24,9 @@ pub struct Proxy {
 pub struct Shape {
     pub tuning: Tuning,
     pub reloads: u64,
+    /// The other half of a pair, which shares its stick tables.
+    #[serde(default)]
+    pub pair: Option<Pair>,
     pub frontends: BTreeMap<ListenerId, Frontend>,
     pub backends: BTreeMap<PoolId, Backend>,
 }
@@ -198,7 +202,7 @@ impl Shape {
                 ))
             });
             Frontend {
-                binds: lb.binds(listener.protocol_port),
+                binds: lb.sockets(listener.protocol_port),
                 // Only an HTTP frontend lets keep-alive clients through a reload unharmed.
                 http: listener.protocol.is_http()
                     || route.is_some_and(|(.., variant)| variant.http),
@@ -217,7 +221,7 @@ impl Shape {
             .filter(|listener| lb.admin_state_up && listener.spec.admin_state_up);
         let frontends: BTreeMap<_, _> =
             listeners.map(|listener| (listener.id, frontend(&listener.spec))).collect();
-        (!frontends.is_empty()).then_some(Self { tuning, reloads, frontends, backends })
+        (!frontends.is_empty()).then_some(Self { tuning, reloads, pair: None, frontends, backends })
     }
 
     pub fn binds(&self) -> impl Iterator<Item = SocketAddr> {

@@ -11,11 +11,13 @@ use uuid::Uuid;
 use super::model::*;
 use super::plan::Healths;
 use super::rundir::{ADMIN_SOCKET, LOG_SOCKET, STATE};
+use lbctl_api::link::Pair;
 
 /// Bounds how long an idle client can keep an old worker, and so a drained member, in use.
 const LONGEST_KEEP_ALIVE_MS: u64 = 10_000;
 /// HAProxy sizes its descriptor table at start; this leaves room for members added later.
 const SPARE_CONNECTIONS: u64 = 2000;
+const PEER_PORT: u16 = 1025;
 /// HAProxy takes 64 words on a line.
 const PATTERNS_PER_LINE: usize = 32;
 
@@ -94,16 +96,26 @@ fn global(
     out.line("stats timeout 1h");
     out.line(format!("log unix@{LOG_SOCKET} format raw local0 notice"));
     out.line(format!("server-state-file {STATE}"));
-    out.line("localpeer me");
+    out.line(format!("localpeer {}", shape.pair.map_or("me".into(), |pair| pair.own.to_string())));
     if let Some(account) = shape.tuning.account {
         out.line(format!("uid {}", account.uid));
         out.line(format!("gid {}", account.gid));
     }
     if shape.backends.values().any(Backend::has_stick_table) {
-        let owner = shape.tuning.account.map(|account| format!(" uid {}", account.uid));
         out.section("peers local");
-        out.line(format!("bind unix@peer.sock mode 600{}", owner.unwrap_or_default()));
-        out.line("server me");
+        if let Some(Pair { own, peer }) = shape.pair {
+            // Both halves have the same listeners, so they pick the same port.
+            let port = (PEER_PORT..)
+                .find(|port| shape.binds().all(|bind| bind.port() != *port))
+                .unwrap_or(PEER_PORT);
+            [own, peer]
+                .into_iter()
+                .for_each(|ip| out.line(format!("peer {ip} {}:{port}", bracketed(ip))));
+        } else {
+            let owner = shape.tuning.account.map(|account| format!(" uid {}", account.uid));
+            out.line(format!("bind unix@peer.sock mode 600{}", owner.unwrap_or_default()));
+            out.line("server me");
+        }
     }
 }
 

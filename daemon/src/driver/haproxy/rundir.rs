@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::net::UnixDatagram;
 
-use super::account::Privileges;
+use crate::process::Privileges;
 
 pub const CONFIG: &str = "haproxy.cfg";
 pub const CANDIDATE: &str = "candidate.cfg";

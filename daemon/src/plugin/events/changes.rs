@@ -9,6 +9,8 @@ use uuid::Uuid;
 
 use super::about;
 use crate::plugin::state::{State, Stored};
+use lbctl_api::text::some_of;
+use lbctl_api::value::HostName;
 
 /// Keeps one bulk change from pushing everything else out of the log.
 const MOST_PER_CHANGE: usize = 20;
@@ -47,6 +49,22 @@ fn loadbalancer(before: &State, after: &State, id: LbId) -> Option<Event> {
     match deployments {
         Some((old, new)) if new.deleting && !old.deleting => {
             happened(EventKind::Deleted, "deleted")
+        }
+        Some((old, new))
+            if new.agents != old.agents
+                && (!old.agents.is_empty() || old.placement != new.placement) =>
+        {
+            let list = |hosts: &[HostName]| {
+                if hosts.is_empty() {
+                    "no agent".into()
+                } else {
+                    some_of(hosts.iter().map(HostName::to_string))
+                }
+            };
+            happened(
+                EventKind::Moved,
+                &format!("moved from {} to {}", list(&old.agents), list(&new.agents)),
+            )
         }
         Some((old, new)) if new.reloads != old.reloads => {
             happened(EventKind::Updated, "told to reload")

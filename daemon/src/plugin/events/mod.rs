@@ -25,6 +25,7 @@ pub fn about<S: Stored>(
     let lb = S::loadbalancer(record, state);
     Event {
         loadbalancer_id: lb,
+        project_id: Some(record.project_id.clone()),
         loadbalancer_name: lb.map(|lb| state.label(lb)),
         resource_type: Some(S::KIND),
         resource_id: Some(record.id.uuid()),
@@ -47,13 +48,14 @@ impl Scope {
         find::<LoadBalancer>(state, reference).map(|lb| Self::Living(lb.id)).or_else(|error| {
             let past = Self::Past(reference.to_string());
             let is_logged = error.kind == lbctl_api::ErrorKind::NotFound
-                && state.events.values().any(|event| past.covers(event));
+                && state.events.values().any(|event| past.covers(state, event));
             if is_logged { Ok(past) } else { Err(error) }
         })
     }
 
-    fn covers(&self, event: &Event) -> bool {
+    fn covers(&self, state: &State, event: &Event) -> bool {
         match self {
+            _ if state.scope.is_some() && state.scope != event.project_id => false,
             Self::All => true,
             Self::Living(id) => event.loadbalancer_id == Some(*id),
             Self::Past(word) => {
@@ -72,7 +74,7 @@ impl Scope {
             .rev()
             .map(|(_, event)| event);
         let wanted = newer.filter(|event| {
-            self.covers(event)
+            self.covers(state, event)
                 && filter.since.is_none_or(|span| now.since(event.time) <= span.get())
         });
         let mut events: Vec<_> = wanted

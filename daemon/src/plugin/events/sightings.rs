@@ -1,24 +1,21 @@
-//! Events that nobody asked for: deploys, failures, health, and agents coming and going.
+//! Events that nobody asked for: deploys, failures, and health.
 
-use std::time::Duration;
-
-use lbctl_api::Result;
-use lbctl_api::link::{Effect, Health, Outcome, StateReport};
+use lbctl_api::link::{Effect, Health, Outcome};
 use lbctl_api::model::*;
 use lbctl_api::text::count;
 
 use super::about;
 use super::changes::full_title;
-use crate::plugin::live::{AGENT_DOWN_TIME, Known};
-use crate::plugin::records::AgentRecord;
+use crate::plugin::Plugin;
+use crate::plugin::known::Known;
 use crate::plugin::state::State;
-use crate::plugin::{Caller, Plugin};
+use lbctl_api::value::HostName;
 
 /// Keeps one large outage from pushing everything else out of the log.
 const MOST_PER_REPORT: usize = 100;
 
-fn deploy(known: &Known, outcome: &Outcome) -> Option<(EventKind, String)> {
-    let last = known.outcomes.back();
+fn deploy(last: Option<&Outcome>, outcome: &Outcome) -> Option<(EventKind, String)> {
+    let last = last.filter(|last| !last.is_parked);
     let last_failure = last.and_then(|last| Some((last.revision, &last.failure.as_ref()?.reason)));
     let revision = outcome.revision;
     if let Some(failure) = &outcome.failure {
@@ -41,24 +38,38 @@ fn deploy(known: &Known, outcome: &Outcome) -> Option<(EventKind, String)> {
     Some((EventKind::Deployed, format!("revision {revision} is live, {how}")))
 }
 
-/// What `report` says that `known` did not.
-fn news(state: &State, known: &Known, report: &StateReport) -> Vec<Event> {
-    let Some(lb) = state.get(report.loadbalancer) else { return Vec::new() };
-    let deployed = report.outcome.as_ref().and_then(|outcome| deploy(known, outcome));
-    let mut events: Vec<_> =
-        deployed.map(|(kind, message)| about(state, lb, kind, message)).into_iter().collect();
-    match (known.observation.as_ref().is_some_and(|was| was.silent), report.observation.silent) {
-        (false, true) => events.push(about(
-            state,
-            lb,
-            EventKind::ProxySilent,
-            "the proxy has stopped answering".into(),
-        )),
-        (true, false) if report.observation.running => {
-            events.push(about(state, lb, EventKind::ProxyBack, "the proxy answers again".into()))
+/// What `now` says that `known` did not, after a report from one host.
+fn news(
+    state: &State,
+    lb: &Record<LoadBalancer>,
+    [known, now]: [&Known; 2],
+    (host, outcome): (&HostName, Option<&Outcome>),
+) -> Vec<Event> {
+    let (Some(site), Some(seen)) = (known.sites.get(host), now.observation.as_deref()) else {
+        return Vec::new();
+    };
+    let place = if now.sites.len() > 1 { format!("on {host}: ") } else { String::new() };
+    let mut turns: Vec<_> =
+        outcome.and_then(|outcome| deploy(site.last(), outcome)).into_iter().collect();
+    let states = [known, now].map(|known| known.sites.get(host)?.observation.as_deref());
+    match states.map(|seen| seen.is_some_and(|seen| seen.silent)) {
+        [false, true] => {
+            turns.push((EventKind::ProxySilent, "the proxy has stopped answering".into()))
+        }
+        [true, false] if seen.running => {
+            turns.push((EventKind::ProxyBack, "the proxy answers again".into()))
         }
         _ => {}
     }
+    if states.map(|seen| seen.filter(|seen| seen.running).map(|seen| seen.is_standby))
+        == [Some(true), Some(false)]
+    {
+        turns.push((EventKind::Moved, "the standby has taken the address".into()));
+    }
+    let mut events: Vec<_> = turns
+        .into_iter()
+        .map(|(kind, message)| about(state, lb, kind, format!("{place}{message}")))
+        .collect();
     let was_held = |id| {
         known
             .observation
@@ -66,7 +77,7 @@ fn news(state: &State, known: &Known, report: &StateReport) -> Vec<Event> {
             .and_then(|seen| seen.members.get(id))
             .is_some_and(|was| was.health == Health::Held)
     };
-    let mut turns = report.observation.members.iter().filter_map(|(id, sample)| {
+    let mut turns = seen.members.iter().filter_map(|(id, sample)| {
         let (kind, word) = match (sample.health, known.checkpoint.down.contains(id)) {
             (Health::Down, false) => (EventKind::MemberDown, "down"),
             (Health::Up, was_down) if was_down || was_held(id) => (EventKind::MemberUp, "up"),
@@ -94,8 +105,15 @@ fn news(state: &State, known: &Known, report: &StateReport) -> Vec<Event> {
 }
 
 impl Plugin {
-    pub(in crate::plugin) fn log_news(&self, state: &State, report: &StateReport) {
-        let events = news(state, &self.live().known(report.loadbalancer), report);
+    pub(in crate::plugin) fn log_news(
+        &self,
+        state: &State,
+        id: LbId,
+        before: &Known,
+        report: (&HostName, Option<&Outcome>),
+    ) {
+        let Some(lb) = state.get(id) else { return };
+        let events = news(state, lb, [before, &self.live().known(id)], report);
         for event in events
             .iter()
             .filter(|event| matches!(event.kind, EventKind::MemberDown | EventKind::MemberUp))
@@ -105,44 +123,5 @@ impl Plugin {
         if !events.is_empty() {
             self.commit_unattended(|txn| events.into_iter().try_for_each(|event| txn.log(event)));
         }
-    }
-
-    /// After a start, agents get one whole dead period to be heard from.
-    pub(in crate::plugin) async fn keep_watching_agents(&self) {
-        tokio::time::sleep(AGENT_DOWN_TIME).await;
-        loop {
-            if self
-                .state()
-                .agents
-                .values()
-                .any(|agent| agent.lost == self.live().is_alive(&agent.host))
-            {
-                let _ = self
-                    .note_liveness()
-                    .await
-                    .inspect_err(|error| tracing::warn!(%error, "cannot log an agent's state"));
-            }
-            tokio::time::sleep(Duration::from_millis(500)).await;
-        }
-    }
-
-    async fn note_liveness(&self) -> Result<()> {
-        let noted = self.commit(Caller::Daemon, None, |txn| {
-            for agent in txn.state().agents.clone().values() {
-                let (host, lost) = (&agent.host, !txn.context.live.is_alive(&agent.host));
-                if lost != agent.lost {
-                    txn.log(match lost {
-                        true => Event::new(
-                            EventKind::AgentLost,
-                            format!("agent {host} has stopped reporting"),
-                        ),
-                        false => Event::new(EventKind::AgentBack, format!("agent {host} is back")),
-                    })?;
-                    txn.put_agent(AgentRecord { lost, ..agent.clone() })?;
-                }
-            }
-            Ok(())
-        });
-        noted.await.map(drop)
     }
 }

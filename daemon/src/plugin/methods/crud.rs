@@ -6,7 +6,6 @@ use lbctl_api::rpc::*;
 use lbctl_api::{ErrorKind, Result};
 
 use super::registry::{Call, Methods, Params, optional_params, params};
-use crate::plugin::Caller;
 use crate::plugin::lookup::{Findable, find};
 use crate::plugin::resources::{self, Resource, locate, monitor};
 use crate::plugin::state::{Row, State};
@@ -39,7 +38,7 @@ fn create<S: Resource>(txn: &mut Txn, mut fields: Fields) -> Result<Row<S>> {
         return create(txn, fields);
     };
     // A bad value is as bad on the second run of a script as on the first.
-    match create(&mut Txn::new(txn.before, txn.context, Caller::Daemon), fields) {
+    match create(&mut Txn::new(txn.before, txn.context, txn.caller.clone()), fields) {
         Err(error) if error.kind == ErrorKind::Invalid => return Err(error),
         _ => S::concern(txn, &row),
     }
@@ -58,8 +57,12 @@ fn delete<S: Resource>(txn: &mut Txn, mut fields: Fields) -> Result<Option<Row<S
 pub fn register<S: Resource>(methods: &mut Methods) {
     let (noun, kind, options) = (S::KIND.noun(), S::KIND, params::<ChangeOptions>());
 
-    // A pool may take its load balancer from `listen` or `listener_id`.
-    let fields = if kind == Kind::Pool { optional_params::<S>() } else { params::<S>() };
+    // A pool may take its load balancer from `listen` or `listener_id`, and that its address from a network.
+    let fields = if matches!(kind, Kind::Pool | Kind::LoadBalancer) {
+        optional_params::<S>()
+    } else {
+        params::<S>()
+    };
     methods.add(
         format!("{noun}.create"),
         format!("Create a {kind}."),
@@ -72,7 +75,7 @@ pub fn register<S: Resource>(methods: &mut Methods) {
         format!("Show one {kind}."),
         &targeted::<S>(&[]),
         async |mut call: Call| {
-            let state = call.plugin.state();
+            let state = call.state();
             Ok(call.plugin.view(&state, &*target::<S>(&state, &mut call.params)?))
         },
     );
@@ -82,7 +85,7 @@ pub fn register<S: Resource>(methods: &mut Methods) {
         format!("List {kind}s, oldest first."),
         &[params::<ListFilter>()],
         async |call: Call| {
-            let state = call.plugin.state();
+            let state = call.state();
             let rows = resources::list::<S>(&state, &call.params.parse()?)?;
             Ok(rows.iter().map(|row| call.plugin.view(&state, row)).collect::<Vec<_>>())
         },
@@ -113,7 +116,7 @@ pub fn register_wait<S: Awaited + Findable>(methods: &mut Methods) {
         summary,
         &targeted::<S>(&[params::<WaitFor>()]),
         async |mut call: Call| {
-            let id = target::<S>(&call.plugin.state(), &mut call.params)?.id;
+            let id = target::<S>(&call.state(), &mut call.params)?.id;
             call.plugin.until(id, &call.params.parse()?).await
         },
     );

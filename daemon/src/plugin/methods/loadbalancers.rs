@@ -10,6 +10,7 @@ use serde::Serialize;
 
 use super::crud::{change, target};
 use super::registry::{Call, Methods, params};
+use crate::plugin::cluster::placement;
 use crate::plugin::lookup::find;
 use crate::plugin::resources;
 use crate::plugin::state::{Row, State};
@@ -45,7 +46,7 @@ pub fn register(methods: &mut Methods) {
         summary,
         &[params::<OptionalTarget>()],
         async |call: Call| {
-            let (state, chosen) = (call.plugin.state(), call.params.parse()?);
+            let (state, chosen) = (call.state(), call.params.parse()?);
             let trees = select(&state, &chosen)?
                 .iter()
                 .map(|lb| call.plugin.scene(&state, lb).status_tree(lb))
@@ -60,7 +61,7 @@ pub fn register(methods: &mut Methods) {
         summary,
         &[params::<OptionalTarget>()],
         async |call: Call| {
-            let (plugin, state, chosen) = (&call.plugin, call.plugin.state(), call.params.parse()?);
+            let (plugin, state, chosen) = (&call.plugin, call.state(), call.params.parse()?);
             let lbs = select(&state, &chosen)?;
             let current = join_all(lbs.iter().map(|lb| plugin.refresh(lb.id))).await;
             let stats = lbs
@@ -92,6 +93,35 @@ pub fn register(methods: &mut Methods) {
         },
     );
 
+    let (target_params, departure, options) =
+        (params::<Target>(), params::<Departure>(), params::<ChangeOptions>());
+    let summary =
+        "Run it on other agents. Connections on those that it leaves get 15 s, unless given.";
+    methods.add(
+        "loadbalancer.move",
+        summary,
+        &[target_params, params::<Hosts>(), departure, options],
+        |call| {
+            change(call, |txn, mut fields| {
+                let (lb, Departure { force_after }) =
+                    (target(txn.state(), &mut fields)?, fields.split()?);
+                placement::assign(txn, &lb, fields.parse()?, force_after.or(Some(placement::GRACE)))
+                    .map(|()| lb)
+            })
+        },
+    );
+    methods.add(
+        "loadbalancer.unbind",
+        "Run it nowhere, until it is moved.",
+        &[target_params, departure, options],
+        |call| {
+            change(call, |txn, mut fields| {
+                let (lb, Departure { force_after }) =
+                    (target(txn.state(), &mut fields)?, fields.parse()?);
+                placement::unbind(txn, &lb, force_after.or(Some(placement::GRACE))).map(|()| lb)
+            })
+        },
+    );
     methods.add(
         "provider.list",
         "The providers that a load balancer can name.",
@@ -100,8 +130,8 @@ pub fn register(methods: &mut Methods) {
     );
 }
 
-async fn config(Call { plugin, mut params, .. }: Call) -> Result<RenderedConfig> {
-    let lb = target::<LoadBalancer>(&plugin.state(), &mut params)?;
+async fn config(Call { plugin, mut params, peer, .. }: Call) -> Result<RenderedConfig> {
+    let lb = target::<LoadBalancer>(&plugin.state_for(&peer.caller), &mut params)?;
     plugin.require_fresh(lb.id, Ask { config: true, ..Ask::default() }).await?;
     match plugin.live().known(lb.id).config.as_deref() {
         Some(config) if !config.is_empty() => {

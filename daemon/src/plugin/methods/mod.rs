@@ -1,9 +1,12 @@
 //! The RPC methods, apart from any transport.
 
+mod access;
 mod agents;
 mod crud;
 mod discover;
+mod link;
 mod loadbalancers;
+mod networks;
 mod registry;
 mod release;
 mod watching;
@@ -23,6 +26,8 @@ fn register_all(methods: &mut Methods) {
     crud::register_attachments(methods);
     loadbalancers::register(methods);
     agents::register(methods);
+    networks::register(methods);
+    access::register(methods);
     release::register(methods);
     watching::register(methods);
 }

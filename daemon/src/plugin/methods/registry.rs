@@ -20,6 +20,8 @@ use crate::plugin::state::State;
 use crate::plugin::txn::Txn;
 use crate::plugin::writer::Once;
 use crate::plugin::{Caller, Plugin, Subscription};
+use lbctl_api::value::Project;
+use std::sync::atomic::AtomicBool;
 
 type Describe = fn(&mut SchemaGenerator) -> Schema;
 type Handler = Box<dyn Fn(Call) -> BoxFuture<'static, Result<Value>> + Send + Sync>;
@@ -50,14 +52,16 @@ pub struct Method {
 
 /// One client, for as long as it stays connected.
 pub struct Peer {
-    caller: Caller,
+    pub(super) caller: Caller,
+    /// Set once it has spoken as an agent, whose reports may be larger than a user's requests.
+    pub is_agent: AtomicBool,
     /// Where `subscribe` leaves its subscription for the transport to take.
     pub opened: Mutex<Option<Subscription>>,
 }
 
 impl Peer {
     pub fn new(caller: Caller) -> Arc<Self> {
-        Arc::new(Self { caller, opened: Mutex::default() })
+        Arc::new(Self { caller, is_agent: AtomicBool::default(), opened: Mutex::default() })
     }
 }
 
@@ -69,6 +73,10 @@ pub struct Call {
 }
 
 impl Call {
+    pub fn state(&self) -> Arc<State> {
+        self.plugin.state_for(&self.peer.caller)
+    }
+
     /// Commits `change`, waits if asked to, and shows what the change returned.
     pub async fn change<T: Serialize + DeserializeOwned + 'static, Shown>(
         mut self,
@@ -82,13 +90,13 @@ impl Call {
         let change = guarded(method.clone(), options.if_revision, |txn| change(txn, params));
         let committed = plugin.commit(caller.clone(), once, change).await?;
         let changed = committed.receipt.changed;
-        tracing::info!(%method, ?caller, changed, "accepted");
+        tracing::info!(%method, caller = caller.name(), changed, "accepted");
         let effect = match options.wait {
             Some(patience) => Some(plugin.until_live(&committed, patience).await?),
             None => None,
         };
         let value = serde_json::from_value(committed.receipt.value).map_err(Error::internal)?;
-        Ok(Changed { resource: show(&plugin, &plugin.state(), value), changed, effect })
+        Ok(Changed { resource: show(&plugin, &plugin.state_for(caller), value), changed, effect })
     }
 
     /// A change that replies with its plan, and with `dry_run` does no more than that.
@@ -115,9 +123,21 @@ impl Call {
         params.sort_all_objects();
         let mut hasher = XxHash64::with_seed(0);
         hasher.write(self.method.as_bytes());
+        hasher.write(self.peer.caller.project().map_or("", Project::as_str).as_bytes());
         hasher.write(params.to_string().as_bytes());
         hasher.finish()
     }
+}
+
+fn admit(caller: &Caller, method: &str, params: &mut Fields, known: &[&str]) -> Result<()> {
+    caller
+        .check_method(method, known.contains(&"dry_run") && params.get("dry_run")? == Some(true))?;
+    params.refuse_unknown(known)?;
+    if let Some(own) = caller.project().filter(|_| known.contains(&"project_id")) {
+        params.set_default("project_id", own)?;
+        caller.check_project(&params.get("project_id")?.unwrap_or_default())?;
+    }
+    Ok(())
 }
 
 fn guarded<T>(
@@ -133,7 +153,7 @@ fn guarded<T>(
 }
 
 pub struct Methods {
-    plugin: Arc<Plugin>,
+    pub plugin: Arc<Plugin>,
     table: BTreeMap<String, Method>,
 }
 
@@ -164,13 +184,17 @@ impl Methods {
         );
     }
 
-    pub async fn call(&self, peer: &Arc<Peer>, name: &str, params: Fields) -> Result<Value> {
+    pub async fn call(&self, peer: &Arc<Peer>, name: &str, mut params: Fields) -> Result<Value> {
+        if let Some(verb) = name.strip_prefix("link.") {
+            return super::link::call(&self.plugin, peer, verb, params).await;
+        }
+        self.plugin.warm_up().await;
         if name == "rpc.discover" {
             return Ok(super::discover::document(&self.table));
         }
         let method = self.table.get(name).ok_or_else(|| self.unknown(name))?;
         let known: Vec<_> = method.params.iter().flat_map(|group| group.names).copied().collect();
-        let result = match params.refuse_unknown(&known) {
+        let result = match admit(&peer.caller, name, &mut params, &known) {
             Ok(()) => {
                 (method.handler)(Call {
                     plugin: self.plugin.clone(),
@@ -192,7 +216,7 @@ impl Methods {
     fn unknown(&self, name: &str) -> Error {
         let hint = match nearest(name, self.table.keys().map(String::as_str)) {
             _ if name == "agent.create" => {
-                "agents register themselves: start lbd on the host".to_owned()
+                "agents register themselves: start `lbd agent` on the host".to_owned()
             }
             Some(near) => format!("did you mean {near}?"),
             None => "rpc.discover lists the methods".to_owned(),

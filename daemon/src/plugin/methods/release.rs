@@ -26,12 +26,12 @@ pub fn register(methods: &mut Methods) {
         "One load balancer, or everything, as an apply file.",
         &[params::<OptionalTarget>()],
         async |call: Call| {
-            let OptionalTarget { id } = call.params.parse()?;
-            block_in_place(|| apply::export(&call.plugin.state(), id.as_ref()))
+            let OptionalTarget { id } = call.params.clone().parse()?;
+            block_in_place(|| apply::export(&call.state(), id.as_ref()))
         },
     );
     methods.add("backup", "Everything that `lbd restore` needs.", &[], async |call: Call| {
-        block_in_place(|| Ok(json!(Backup::of(&call.plugin.state())?)))
+        block_in_place(|| Ok(json!(Backup::of(&call.state())?)))
     });
     methods.add(
         "doctor",
@@ -44,7 +44,7 @@ pub fn register(methods: &mut Methods) {
         "A load balancer's recent revisions, oldest first.",
         &[params::<Target>()],
         async |mut call: Call| {
-            let state = call.plugin.state();
+            let state = call.state();
             Ok(history::list(
                 &state,
                 call.plugin.live(),
@@ -90,8 +90,8 @@ pub fn register(methods: &mut Methods) {
         "Close the connections of a draining or disabled member.",
         &targeted::<Member>(&[]),
         async |mut call: Call| {
-            let member = target::<Member>(&call.plugin.state(), &mut call.params)?;
-            call.plugin.cut(&member).await.map(|()| call.plugin.view(&call.plugin.state(), &member))
+            let member = target::<Member>(&call.state(), &mut call.params)?;
+            call.plugin.cut(&member).await.map(|()| call.plugin.view(&call.state(), &member))
         },
     );
     register_rollouts(methods);
@@ -117,14 +117,14 @@ fn register_rollouts(methods: &mut Methods) {
         "A rollout's stage, and its members' health and traffic now.",
         &[which],
         async |call: Call| {
-            let which = call.params.parse()?;
+            let which = call.params.clone().parse()?;
             call.plugin
                 .require_fresh(
-                    rollout::locate(&call.plugin.state(), &which)?.0.spec.loadbalancer_id,
+                    rollout::locate(&call.state(), &which)?.0.spec.loadbalancer_id,
                     Default::default(),
                 )
                 .await?;
-            let state = call.plugin.state();
+            let state = call.state();
             Ok(call.plugin.rollout_view(&state, rollout::locate(&state, &which)?))
         },
     );

@@ -15,15 +15,15 @@ pub fn register(methods: &mut Methods) {
         "The event log, oldest first.",
         &[params::<EventFilter>()],
         async |call: Call| {
-            let (state, filter) = (call.plugin.state(), call.params.parse()?);
+            let (state, filter) = (call.state(), call.params.clone().parse()?);
             Ok(Scope::new(&state, &filter)?.select(&state, &filter))
         },
     );
 
     let summary = "The last few minutes of rates of a load balancer, or of one part of it.";
     methods.add("loadbalancer.rates", summary, &[params::<RatesOf>()], async |call: Call| {
-        let RatesOf { loadbalancer_id, resource_id } = call.params.parse()?;
-        let lb = find::<LoadBalancer>(&call.plugin.state(), &loadbalancer_id)?.id;
+        let RatesOf { loadbalancer_id, resource_id } = call.params.clone().parse()?;
+        let lb = find::<LoadBalancer>(&call.state(), &loadbalancer_id)?.id;
         Ok(call.plugin.live().known(lb).rates.series(lb, resource_id.unwrap_or(lb.uuid())))
     });
 
@@ -35,8 +35,12 @@ pub fn register(methods: &mut Methods) {
         &[params::<Subscribe>(), params::<EventFilter>()],
         async |mut call: Call| {
             let Subscribe { topics } = call.params.split()?;
-            let (subscription, first) =
-                Subscription::open(call.plugin, topics, call.params.parse()?)?;
+            let (subscription, first) = Subscription::open(
+                call.plugin,
+                call.peer.caller.clone(),
+                topics,
+                call.params.clone().parse()?,
+            )?;
             *lock(&call.peer.opened) = Some(subscription);
             Ok(first)
         },

@@ -2,22 +2,57 @@ use lbctl_api::rpc::NewLoadBalancer;
 use lbctl_api::text::count;
 
 use super::*;
-use crate::plugin::{agents, scheduler};
+use crate::plugin::cluster::networks;
+use crate::plugin::cluster::placement;
+use lbctl_api::rpc::Hosts;
+use lbctl_api::value::Ip;
+use lbctl_api::value::Project;
+
+/// `members` are addresses that its network must not hand out.
+pub fn create(
+    txn: &mut Txn,
+    extra: NewLoadBalancer,
+    mut fields: Fields,
+    members: Vec<Ip>,
+) -> Result<Row<LoadBalancer>> {
+    if fields.has("network") {
+        fields.set_default("vip_address", "0.0.0.0")?;
+    }
+    let hosts = Hosts { agents: extra.agents, all_agents: extra.all_agents };
+    let lb = establish(
+        txn,
+        Id::random(),
+        &extra.project_id.unwrap_or_default(),
+        fields.parse()?,
+        members,
+    )?;
+    match hosts == Hosts::default() {
+        true => placement::check_is_unambiguous(txn.state(), &lb.spec)?,
+        false => placement::assign(txn, &lb, hosts, None)?,
+    }
+    Ok(lb)
+}
+
+/// Stores a new load balancer, with its addresses.
+pub fn establish(
+    txn: &mut Txn,
+    id: LbId,
+    project: &Project,
+    mut spec: LoadBalancer,
+    members: Vec<Ip>,
+) -> Result<Row<LoadBalancer>> {
+    spec.provider = txn.context.providers.get(&spec.provider)?.name.parse()?;
+    let halves = networks::allocate(txn, &mut spec, members.into_iter())?;
+    let lb = txn.set(id, project, spec)?;
+    txn.check_name(&lb)?;
+    txn.edit_deployment(&lb, |deployment| deployment.halves = halves).map(|()| lb)
+}
 
 impl Resource for LoadBalancer {
     type Extra = NewLoadBalancer;
 
     fn create(txn: &mut Txn, extra: NewLoadBalancer, fields: Fields) -> Result<Row<Self>> {
-        let mut spec: Self = fields.parse()?;
-        let provider = txn.context.providers.get(&spec.provider)?;
-        spec.provider = provider.name.parse()?;
-        lbctl_api::rules::at_most("agents", extra.agents.len(), 1)?;
-        for host in &extra.agents {
-            scheduler::check_fit(txn.context, &agents::find(txn.state(), host)?, provider)?;
-        }
-        let lb = txn.insert(extra.project_id.unwrap_or_default(), spec)?;
-        txn.edit_deployment(&lb, |deployment| deployment.agents = extra.agents)?;
-        Ok(lb)
+        create(txn, extra, fields, Vec::new())
     }
 
     fn existing(state: &State, params: &Fields) -> Option<Row<Self>> {
@@ -42,7 +77,7 @@ impl Resource for LoadBalancer {
         }
         listeners.iter().try_for_each(|listener| txn.remove(listener))?;
         pools.iter().try_for_each(|pool| Pool::delete(txn, pool, false))?;
-        if txn.state().agents_of(lb.id).is_empty() {
+        if txn.state().hosts_of(lb.id).next().is_none() {
             txn.forget(lb.id);
             return Ok(());
         }

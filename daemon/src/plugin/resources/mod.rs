@@ -1,7 +1,7 @@
 //! What each kind of resource adds to the shared create, update and delete.
 
 mod listener;
-mod loadbalancer;
+pub mod loadbalancer;
 mod member;
 pub mod monitor;
 mod pool;
@@ -102,6 +102,7 @@ pub fn list<S: Resource>(state: &State, filter: &ListFilter) -> Result<Vec<Row<S
     };
     let mut rows: Vec<_> = S::table(state)
         .iter()
+        .filter(|row| state.sees(row))
         .filter(|row| pool.as_ref().is_none_or(|pool| S::concerns_pool(row, pool)))
         .filter(|row| lb.as_ref().is_none_or(|lb| is_in(row, lb.id)))
         .filter(|row| filter.project_id.as_ref().is_none_or(|project| row.project_id == *project))

@@ -1,7 +1,7 @@
-use lbctl_api::rpc::{NewLoadBalancer, NewPool, NoParams};
+use lbctl_api::rpc::{NewPool, NoParams};
 use lbctl_api::rules::{MAX_MEMBERS, at_most};
 use lbctl_api::text::shell_word;
-use lbctl_api::value::{Listen, ListenerProtocol, PoolProtocol, Project};
+use lbctl_api::value::{Listen, ListenerProtocol, PoolProtocol};
 use serde_json::json;
 
 use super::*;
@@ -17,8 +17,10 @@ impl Resource for Pool {
             resolve::<Monitor>(&mut fields, "healthmonitor_id", |id| find(txn.state(), id))?;
         fields.0.shift_remove("healthmonitor_id");
         let listener = match (extra.listen, &extra.listener_id, &lb) {
-            (Some(listen), None, None) => {
-                Some(create_front(txn, listen, extra.project_id.clone(), &fields)?)
+            (Some(listen), None, None) => Some(create_front(txn, listen, &extra, &fields)?),
+            (None, ..) if !extra.loadbalancer.0.is_empty() => {
+                return Err(Error::invalid("loadbalancer", "only listen creates one")
+                    .hint("leave it out, or give listen"));
             }
             (None, Some(listener), Some(lb)) => Some(find_in(txn.state(), listener, lb)?),
             (None, Some(listener), None) => Some(find(txn.state(), listener)?),
@@ -126,7 +128,7 @@ fn check_has_no_pool(state: &State, listener: &Record<Listener>) -> Result<()> {
 fn create_front(
     txn: &mut Txn,
     listen: Listen,
-    project_id: Option<Project>,
+    extra: &NewPool,
     pool: &Fields,
 ) -> Result<Row<Listener>> {
     let mut pool = pool.clone();
@@ -138,8 +140,15 @@ fn create_front(
         PoolProtocol::Udp => ListenerProtocol::Udp,
         _ => ListenerProtocol::Tcp,
     };
-    let lb = Fields::of(&json!({"name": pool.name, "vip_address": listen.ip}))?;
-    let lb = LoadBalancer::create(txn, NewLoadBalancer { project_id, agents: Vec::new() }, lb)?;
+    let mut lb = extra.loadbalancer.clone();
+    lb.0.extend(
+        Fields::of(
+            &json!({"name": pool.name, "vip_address": listen.ip, "project_id": extra.project_id}),
+        )?
+        .0,
+    );
+    let members = extra.members.iter().filter_map(|member| member.get("address").ok()?).collect();
+    let lb = super::loadbalancer::create(txn, lb.split()?, lb, members)?;
     let listener = json!({"name": pool.name, "loadbalancer_id": lb.id, "protocol": protocol, "protocol_port": listen.port});
     Listener::create(txn, NoParams {}, Fields::of(&listener)?)
 }

@@ -12,36 +12,60 @@ use lbctl_api::model::*;
 use lbctl_api::value::{HostName, Timestamp};
 pub use views::Shown;
 
-use super::live::{Known, Live};
-use super::records::Deployment;
 use super::state::State;
+use crate::plugin::cluster::Deployment;
+use crate::plugin::known::Known;
+use crate::plugin::live::Live;
 
 /// A status, and the reason for it where one helps.
 type Verdict<Status> = (Status, Option<String>);
 
 /// All that the statuses within one load balancer depend on.
+#[derive(Clone)]
 pub struct Scene<'a> {
     state: &'a State,
     live: &'a Live,
     id: Option<LbId>,
     deployment: Option<&'a Deployment>,
     known: Arc<Known>,
-    dead_agent: Option<&'a HostName>,
+    /// Of all its hosts, or in a scene of one host alone, of that one.
+    seen: Option<Arc<Observation>>,
+    dead_agents: Vec<&'a HostName>,
+    /// Whether no agent is left to report.
+    is_stale: bool,
     now: Timestamp,
 }
 
 impl<'a> Scene<'a> {
     pub fn new(state: &'a State, live: &'a Live, id: Option<LbId>) -> Self {
         let deployment = id.and_then(|id| state.deployments.get(&id));
+        let (known, agents) = (
+            id.map(|id| live.known(id)).unwrap_or_default(),
+            deployment.map_or(&[][..], |found| &found.agents),
+        );
+        let dead_agents: Vec<_> = agents.iter().filter(|host| !live.roll.is_alive(host)).collect();
+        let is_stale = !agents.is_empty() && dead_agents.len() == agents.len();
         Self {
             state,
             live,
             id,
             deployment,
-            known: id.map(|id| live.known(id)).unwrap_or_default(),
-            dead_agent: deployment
-                .and_then(|found| found.agents.iter().find(|host| !live.is_alive(host))),
+            seen: known.observation.clone(),
+            known,
+            dead_agents,
+            is_stale,
             now: Timestamp::now(),
+        }
+    }
+
+    fn on(&self, host: &'a HostName) -> Self {
+        let is_stale = !self.live.roll.is_alive(host);
+        let seen = self.known.sites.get(host).and_then(|site| site.observation.clone());
+        Self {
+            seen,
+            is_stale,
+            dead_agents: Vec::from_iter(is_stale.then_some(host)),
+            ..self.clone()
         }
     }
 
@@ -50,13 +74,13 @@ impl<'a> Scene<'a> {
     }
 
     /// Changes whenever any status in the load balancer may have.
-    pub fn status_key(&self) -> (u64, u64, bool, bool) {
+    pub fn status_key(&self) -> (u64, u64, usize, bool) {
         let revision = self.deployment.map_or(0, |deployment| deployment.revision);
-        (revision, self.known.status_version, self.dead_agent.is_some(), self.is_overdue())
+        (revision, self.known.status_version, self.dead_agents.len(), self.is_overdue())
     }
 
     fn observation(&self) -> Option<&Observation> {
-        self.known.observation.as_deref()
+        self.seen.as_deref()
     }
 
     pub fn sample(&self, id: MemberId) -> Option<&MemberSample> {

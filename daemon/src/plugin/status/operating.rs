@@ -6,6 +6,7 @@ use lbctl_api::text::count;
 use lbctl_api::value::OperatingStatus::{self, *};
 
 use super::{Scene, Verdict};
+use crate::plugin::known::Site;
 
 const SILENT: &str = "the proxy does not answer";
 
@@ -29,6 +30,8 @@ impl Scene<'_> {
             "its load balancer is disabled"
         } else if listeners.filter(|listener| listener.spec.admin_state_up).count() == 0 {
             "no listener is enabled"
+        } else if self.deployment.is_some_and(|found| found.hosts().next().is_none()) {
+            "it is bound to no agent"
         } else if self.is_silent() {
             SILENT
         } else {
@@ -122,7 +125,52 @@ impl Scene<'_> {
         lb.is_some_and(|lb| lb.revision > self.known.checkpoint.applied_revision)
     }
 
+    pub(super) fn hosts(&self, lb: &Record<LoadBalancer>) -> Vec<HostStatus> {
+        let Some(deployment) = self.deployment else { return Vec::new() };
+        let status = |host| {
+            let (scene, site) = (self.on(host), self.known.sites.get(host));
+            let role = match scene.observation() {
+                _ if deployment.leaving.contains_key(host) => HostRole::Leaving,
+                _ if site.is_some_and(Site::is_parked) => HostRole::Arriving,
+                Some(seen) if seen.is_standby => HostRole::Standby,
+                _ => HostRole::Active,
+            };
+            let (operating_status, status_reason) = scene.own_status(lb);
+            let address = deployment.halves.get(deployment.seat(host).index).copied();
+            HostStatus {
+                host: host.clone(),
+                alive: !scene.is_stale,
+                role,
+                operating_status,
+                status_reason,
+                address,
+            }
+        };
+        deployment.hosts().map(status).collect()
+    }
+
+    /// One host in trouble among several that serve degrades the whole.
     pub(super) fn lb_status(&self, lb: &Record<LoadBalancer>) -> Verdict<OperatingStatus> {
+        let whole = self.own_status(lb);
+        if !matches!(whole.0, Online | Degraded) || self.known.sites.len() < 2 {
+            return whole;
+        }
+        let is_settled =
+            |host: &HostStatus| matches!(host.role, HostRole::Active | HostRole::Standby);
+        match self
+            .hosts(lb)
+            .into_iter()
+            .filter(is_settled)
+            .find(|host| matches!(host.operating_status, Error | Offline))
+        {
+            Some(HostStatus { host, status_reason, .. }) => {
+                because(Degraded, format!("on {host}: {}", status_reason.unwrap_or_default()))
+            }
+            None => whole,
+        }
+    }
+
+    fn own_status(&self, lb: &Record<LoadBalancer>) -> Verdict<OperatingStatus> {
         let enabled = self
             .state
             .children::<Listener, _>(lb.id)
@@ -130,10 +178,17 @@ impl Scene<'_> {
         let listeners: Vec<_> = enabled.map(|listener| self.listener_status(listener)).collect();
         let all_are = |wanted| listeners.iter().all(|(status, _)| *status == wanted);
         let trouble = listeners.iter().find(|(status, _)| matches!(status, Error | Degraded));
-        match (self.dead_agent, trouble) {
+        match (self.dead_agents.first().filter(|_| self.is_stale), trouble) {
             _ if !lb.spec.admin_state_up => because(Offline, "disabled"),
             (Some(host), _) if !listeners.is_empty() => {
-                because(Error, format!("agent {host} is dead; its proxy may still be serving"))
+                let fate = self
+                    .known
+                    .hindrance
+                    .as_ref()
+                    .map_or("its proxy may still be serving".into(), |why| {
+                        format!("it stays there: {why}")
+                    });
+                because(Error, format!("agent {host} is dead; {fate}"))
             }
             _ if all_are(Offline) => because(Offline, self.not_running()),
             (_, Some((_, reason))) => {

@@ -12,23 +12,25 @@ use crate::plugin::state::Stored;
 const DEADLINE: Duration = Duration::from_secs(60);
 
 impl Scene<'_> {
-    /// The newest revision that the agent has tried.
-    fn attempted_revision(&self) -> u64 {
-        self.known
-            .outcomes
-            .back()
-            .map_or(self.known.checkpoint.applied_revision, |last| last.revision)
-    }
-
     pub(super) fn is_overdue(&self) -> bool {
         self.deployment.is_some_and(|deployment| self.now.since(deployment.changed_at) > DEADLINE)
     }
 
     pub fn waiting_for(&self) -> String {
-        match (self.dead_agent, self.deployment.and_then(|found| found.agents.first())) {
-            (Some(host), _) => format!("waiting for agent {host}, which is dead"),
-            (None, Some(host)) => format!("waiting for agent {host}"),
-            (None, None) => "waiting for an agent".to_owned(),
+        let revision = self.deployment.map_or(0, |deployment| deployment.revision);
+        let behind = self
+            .known
+            .bound()
+            .find(|(_, site)| site.last().is_none_or(|last| last.revision < revision));
+        let leaving = self.deployment.and_then(|found| found.leaving.keys().next());
+        match (self.dead_agents.first(), behind, leaving) {
+            (Some(host), ..) => format!("waiting for agent {host}, which is dead"),
+            (None, None, Some(host)) => format!("waiting for its connections on {host} to end"),
+            _ => behind
+                .or(self.known.bound().next())
+                .map_or("waiting for an agent".into(), |(host, _)| {
+                    format!("waiting for agent {host}")
+                }),
         }
     }
 
@@ -36,13 +38,14 @@ impl Scene<'_> {
         &self,
         record: &Record<S>,
     ) -> Verdict<ProvisioningStatus> {
-        let Some(deployment) = self.deployment.filter(|found| !found.agents.is_empty()) else {
+        let Some(deployment) = self.deployment.filter(|found| found.hosts().next().is_some())
+        else {
             return (Active, None);
         };
         let is_whole = S::KIND == Kind::LoadBalancer;
         let (wanted, attempted) = (
             if is_whole { deployment.revision } else { record.revision },
-            self.attempted_revision(),
+            self.known.attempted_revision(),
         );
         if wanted <= attempted && !deployment.deleting {
             let failure = self.known.failure();
@@ -50,6 +53,9 @@ impl Scene<'_> {
                 .filter(|failure| is_whole || failure.stuck.contains(&record.id.uuid()))
             {
                 Some(failure) => (Error, Some(failure.reason.clone())),
+                None if is_whole && !self.known.is_settled() => {
+                    (PendingUpdate, Some(self.waiting_for()))
+                }
                 None => (Active, None),
             };
         }

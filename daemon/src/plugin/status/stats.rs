@@ -6,6 +6,8 @@ use lbctl_api::model::*;
 use uuid::Uuid;
 
 use super::Scene;
+use crate::plugin::known::Site;
+use lbctl_api::value::HostName;
 
 impl Scene<'_> {
     /// The traffic of the load balancer and each part of it, by id.
@@ -38,9 +40,15 @@ impl Scene<'_> {
             pool: figures(pool, traffic),
             members: self.state.children(pool.id).map(|member| figures(member, traffic)).collect(),
         };
+        let host = |(host, site): (&HostName, &Site)| HostStats {
+            host: host.clone(),
+            stale: !self.live.roll.is_alive(host),
+            traffic: site.observation.as_ref().map(|seen| seen.total).unwrap_or_default(),
+        };
         LbStats {
             loadbalancer: figures(lb, traffic),
-            stale,
+            stale: stale || !self.dead_agents.is_empty(),
+            hosts: self.known.sites.iter().map(host).collect(),
             listeners: self
                 .state
                 .children(lb.id)

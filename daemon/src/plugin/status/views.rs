@@ -5,6 +5,7 @@ use lbctl_api::value::{OperatingStatus, ProvisioningStatus};
 
 use super::{Scene, Verdict};
 use crate::plugin::Plugin;
+use crate::plugin::cluster::Placement;
 use crate::plugin::state::{State, Stored};
 
 pub trait Shown: Stored {
@@ -25,7 +26,7 @@ impl Shown for LoadBalancer {
         scene.lb_status(lb)
     }
 
-    fn detail(scene: &Scene, _: &Record<Self>) -> LbDetail {
+    fn detail(scene: &Scene, lb: &Record<Self>) -> LbDetail {
         let deployment = scene.deployment.cloned().unwrap_or_default();
         let runs_nowhere = deployment.agents.is_empty();
         LbDetail {
@@ -35,6 +36,8 @@ impl Shown for LoadBalancer {
             } else {
                 scene.known.checkpoint.applied_revision
             },
+            all_agents: deployment.placement == Placement::Everywhere,
+            hosts: scene.hosts(lb),
             agents: deployment.agents,
             old_workers: scene.observation().map_or(0, |seen| seen.old_workers),
         }
@@ -136,6 +139,7 @@ impl Scene<'_> {
             provisioning_status,
             operating_status,
             status_reason: pending.or(trouble),
+            stale: self.is_stale,
             detail: S::detail(self, record),
             project_id: record.project_id.clone(),
             created_at: record.created_at,

@@ -1,28 +1,31 @@
-//! Starts HAProxy, finds it again, and signals only what is provably ours.
+//! Starts a detached process, finds it again, and signals only what is provably ours.
 //!
 //! A process is ours when its command line carries a marker that names our run directory and it
-//! belongs to a user that we run HAProxy as. Signals go through a pidfd that was opened before
+//! belongs to a user that we run it as. Signals go through a pidfd that was opened before
 //! the process's start time was checked, so a reused pid is never hit.
 
+mod account;
+mod hush;
+mod spawn;
+
 use std::collections::HashMap;
-use std::fs::{self, File};
+use std::fs::{self};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::process::Stdio;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use lbctl_api::model::LbId;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{Gid, Pid, PidfdFlags, Signal, Uid};
-use rustix::thread::{self, CapabilitySet, CapabilitySets};
+use rustix::process::{Pid, PidfdFlags, Signal};
 use serde::{Deserialize, Serialize};
+use std::path::PathBuf;
 use tokio::net::unix::pipe;
-use tokio::process::Command;
 
-use super::account::{Account, Privileges};
-use super::rundir::{CONFIG, MASTER_SOCKET};
+pub use self::account::{Account, Privileges};
+pub use self::hush::hush;
+pub use self::spawn::spawn;
 
 /// How long open connections get to finish when a proxy is stopped.
 pub const STOP_GRACE: Duration = Duration::from_secs(5);
@@ -71,15 +74,18 @@ impl Identity {
 }
 
 pub struct Process {
+    pub pid: i32,
     /// A pidfd. Tokio's pipe type is the safe way to wait for a descriptor to become readable.
     handle: pipe::Receiver,
 }
 
 impl Process {
     fn open(pid: i32) -> io::Result<Self> {
-        let pid = Pid::from_raw(pid).ok_or(io::ErrorKind::InvalidInput)?;
-        let pidfd = rustix::process::pidfd_open(pid, PidfdFlags::empty())?;
-        Ok(Self { handle: pipe::Receiver::from_owned_fd_unchecked(pidfd)? })
+        let pidfd = rustix::process::pidfd_open(
+            Pid::from_raw(pid).ok_or(io::ErrorKind::InvalidInput)?,
+            PidfdFlags::empty(),
+        )?;
+        Ok(Self { pid, handle: pipe::Receiver::from_owned_fd_unchecked(pidfd)? })
     }
 
     /// None if it has exited.
@@ -102,33 +108,59 @@ impl Process {
     }
 }
 
-/// The argument of `-S`. HAProxy ignores the socket's name and keeps it across reloads.
-fn marker(dir: &Path) -> String {
-    let escape = |byte: &u8| match byte {
-        b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'/' | b'-' | b'_' | b'.' => {
-            char::from(*byte).to_string()
-        }
-        other => format!("%{other:02X}"),
+pub fn locate(program: &Path) -> Option<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    // A plain user's PATH often lacks the directories that daemons are installed in.
+    let directories =
+        std::env::split_paths(&path).chain(["/usr/local/sbin".into(), "/usr/sbin".into()]);
+    let found = match program.components().count() {
+        1 => directories.map(|directory| directory.join(program)).find(|path| path.is_file()),
+        _ => Some(program.to_owned()).filter(|path| path.is_file()),
     };
-    let name: String = dir.as_os_str().as_bytes().iter().map(escape).collect();
-    format!("unix@{MASTER_SOCKET},mode,600,name,{name}")
+    std::path::absolute(found?).ok()
+}
+
+/// A flag whose value a program ignores and keeps, so that it can carry the name of a run directory.
+#[derive(Clone, Copy)]
+pub struct Marker {
+    pub program: &'static str,
+    pub flag: &'static str,
+    /// What the value must begin with to be valid.
+    pub lead: &'static str,
+}
+
+impl Marker {
+    pub fn value(self, dir: &Path) -> String {
+        let escape = |byte: &u8| match byte {
+            b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'/' | b'-' | b'_' | b'.' => {
+                char::from(*byte).to_string()
+            }
+            other => format!("%{other:02X}"),
+        };
+        self.lead.to_owned() + &dir.as_os_str().as_bytes().iter().map(escape).collect::<String>()
+    }
 }
 
 /// The processes of every load balancer under `root`.
-pub async fn scan(root: &Path, account: Option<Account>) -> io::Result<HashMap<LbId, Vec<Found>>> {
-    let prefix = format!("{}/", marker(root));
+pub async fn scan(
+    marker: Marker,
+    root: &Path,
+    account: Option<Account>,
+) -> io::Result<HashMap<LbId, Vec<Found>>> {
+    let prefix = format!("{}/", marker.value(root));
     let owners = [Some(rustix::process::geteuid().as_raw()), account.map(|account| account.uid)];
     let examine = move |pid: i32| {
         let read = |file: &str| fs::read(format!("/proc/{pid}/{file}")).ok();
         let found = Found::parse(pid, &read("stat")?)?;
         let mut command = read("cmdline")?;
         // A master's command line reads empty for an instant while it executes itself again.
-        if command.is_empty() && read("comm")?.starts_with(b"haproxy") {
+        if command.is_empty() && read("comm")?.starts_with(marker.program.as_bytes()) {
             std::thread::sleep(Duration::from_millis(20));
             command = read("cmdline")?;
         }
-        let mut arguments =
-            command.split(|byte| *byte == 0).skip_while(|argument| *argument != b"-S");
+        let mut arguments = command
+            .split(|byte| *byte == 0)
+            .skip_while(|argument| *argument != marker.flag.as_bytes());
         let id =
             uuid::Uuid::try_parse_ascii(arguments.nth(1)?.strip_prefix(prefix.as_bytes())?).ok()?;
         let status = read("status")?;
@@ -146,43 +178,6 @@ pub async fn scan(root: &Path, account: Option<Account>) -> io::Result<HashMap<L
         Ok(families)
     });
     scanned.await?
-}
-
-pub fn spawn(binary: &Path, dir: &Path, log: File, privileges: Privileges) -> io::Result<Process> {
-    let mut command = Command::new(binary);
-    command.args(["-W", "-S", &marker(dir), "-f", CONFIG]).current_dir(dir);
-    // The daemon's environment may hold secrets, or a service manager's socket.
-    command
-        .env_clear()
-        .envs(std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "LD_LIBRARY_PATH"));
-    command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
-    #[allow(unsafe_code, reason = "std has no safe way to start a session or keep a capability")]
-    // SAFETY: `detach` makes only system calls; it takes no lock and allocates nothing.
-    unsafe {
-        command.pre_exec(move || detach(privileges));
-    }
-    // Dropping the child leaves it running, and Tokio reaps it if it exits before we do.
-    let child = command.spawn()?;
-    Process::open(child.id().and_then(|pid| i32::try_from(pid).ok()).unwrap_or_default())
-}
-
-/// Runs in the child. Its own session keeps the daemon's terminal and signals away from it.
-fn detach(privileges: Privileges) -> io::Result<()> {
-    rustix::process::setsid()?;
-    let Privileges::Dropped(Account { uid, gid }) = privileges else { return Ok(()) };
-    let (uid, gid) = (Uid::from_raw(uid), Gid::from_raw(gid));
-    thread::set_keep_capabilities(true)?;
-    // A user namespace may forbid this, and then has no groups to leave.
-    let _ = thread::set_thread_groups(&[]);
-    thread::set_thread_res_gid(gid, gid, gid)?;
-    thread::set_thread_res_uid(uid, uid, uid)?;
-    // Where even root may not bind low ports, a listener on one fails later, with its cause.
-    let low_ports = CapabilitySet::NET_BIND_SERVICE;
-    let sets =
-        CapabilitySets { effective: low_ports, permitted: low_ports, inheritable: low_ports };
-    let _ = thread::set_capabilities(None, sets)
-        .and_then(|()| thread::configure_capability_in_ambient_set(low_ports, true));
-    Ok(thread::set_no_new_privs(true)?)
 }
 
 pub async fn end_gracefully(found: &[Found]) -> io::Result<()> {
@@ -205,5 +200,5 @@ pub async fn end(found: &[Found], first: &[(Signal, Duration)]) -> io::Result<()
             return Ok(());
         }
     }
-    Err(io::Error::other("HAProxy did not exit, even after SIGKILL"))
+    Err(io::Error::other("a process did not exit, even after SIGKILL"))
 }

@@ -1,4 +1,4 @@
-//! A blocking client for `lbd`'s socket. Every call has a deadline.
+//! The Unix socket.
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
@@ -7,39 +7,24 @@ use std::time::{Duration, Instant};
 
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-use serde_json::json;
-use serde_json::value::RawValue;
 
+use super::{no_reply, remaining};
 use crate::paths::{ShortPath, default_sockets};
-use crate::rpc::{MAX_REQUEST_BYTES, Update, WireError, request_too_long};
-use crate::value::Span;
+use crate::rpc::MAX_REPLY_BYTES;
 use crate::{Error, ErrorKind, Result};
 
 /// Lets `lbd & lbctl ...` work although the daemon has not opened its socket yet.
 const STARTUP_GRACE: Duration = Duration::from_millis(500);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
-const MAX_REPLY_BYTES: usize = 1 << 30;
 
-pub struct Client {
-    pub socket: PathBuf,
+pub struct Socket {
+    pub path: PathBuf,
     stream: BufReader<UnixStream>,
     /// A line that a timeout interrupted.
     partial: Vec<u8>,
-    last_id: u64,
 }
 
-#[derive(Deserialize)]
-struct Incoming<'a> {
-    #[serde(default)]
-    id: Option<u64>,
-    #[serde(borrow)]
-    result: Option<&'a RawValue>,
-    error: Option<WireError>,
-}
-
-impl Client {
+impl Socket {
     /// Connects to `socket`, or with none to the user's daemon and then the system's.
     pub fn connect(socket: Option<&Path>) -> Result<Self> {
         let candidates = socket.map_or_else(default_sockets, |path| vec![path.to_owned()]);
@@ -49,10 +34,9 @@ impl Client {
                 match open(path) {
                     Ok(stream) => {
                         return Ok(Self {
-                            socket: path.clone(),
+                            path: path.clone(),
                             stream: BufReader::new(stream),
                             partial: Vec::new(),
-                            last_id: 0,
                         });
                     }
                     Err(error) if is_absent(&error) => {}
@@ -66,71 +50,18 @@ impl Client {
         }
     }
 
-    pub fn call<T: DeserializeOwned>(
-        &mut self,
-        method: &str,
-        params: impl Serialize,
-        timeout: Duration,
-    ) -> Result<T> {
-        let deadline = Instant::now() + timeout;
-        self.last_id += 1;
-        let request =
-            json!({"jsonrpc": "2.0", "id": self.last_id, "method": method, "params": params});
-        let mut line = request.to_string();
-        if line.len() > MAX_REQUEST_BYTES {
-            return Err(Error { kind: ErrorKind::Invalid, ..request_too_long() });
-        }
-        line.push('\n');
+    pub fn send(&mut self, line: &str, deadline: Instant) -> Result<()> {
         let stream = self.stream.get_mut();
         let sent = stream
             .set_write_timeout(Some(remaining(deadline)))
             .and_then(|()| stream.write_all(line.as_bytes()));
-        loop {
-            // A daemon that turned us away may have said why before it closed.
-            let line = match (self.read_line(deadline), &sent) {
-                (Ok(Some(line)), _) => line,
-                (_, Err(error)) => {
-                    return Err(Error::new(
-                        ErrorKind::Unavailable,
-                        format!("cannot send to lbd: {error}"),
-                    ));
-                }
-                (Ok(None), _) => {
-                    return Err(no_reply(format!(
-                        "lbd did not answer within {}",
-                        Span::from(timeout)
-                    )));
-                }
-                (Err(error), _) => return Err(error),
-            };
-            let incoming: Incoming = serde_json::from_slice(&line).map_err(unreadable)?;
-            match incoming {
-                Incoming { id: Some(id), .. } if id != self.last_id => {}
-                Incoming { error: Some(error), .. } => return Err(error.into()),
-                Incoming { id: None, .. } => {}
-                Incoming { result, .. } => {
-                    return serde_json::from_str(result.map_or("null", RawValue::get))
-                        .map_err(unreadable);
-                }
-            }
-        }
-    }
-
-    /// The next update of this connection's subscription. They come at least once a second.
-    pub fn next_update(&mut self, timeout: Duration) -> Result<Update> {
-        #[derive(Deserialize)]
-        struct Pushed {
-            params: Update,
-        }
-
-        let line = self.read_line(Instant::now() + timeout)?;
-        let line = line
-            .ok_or_else(|| no_reply(format!("lbd has sent nothing for {}", Span::from(timeout))))?;
-        Ok(serde_json::from_slice::<Pushed>(&line).map_err(unreadable)?.params)
+        sent.map_err(|error| {
+            Error::new(ErrorKind::Unavailable, format!("cannot send to lbd: {error}"))
+        })
     }
 
     /// The next line, or none if `deadline` passes first.
-    fn read_line(&mut self, deadline: Instant) -> Result<Option<Vec<u8>>> {
+    pub fn read_line(&mut self, deadline: Instant) -> Result<Option<Vec<u8>>> {
         let lost = |cause: &dyn std::fmt::Display| {
             no_reply(format!("lost the connection to lbd: {cause}"))
         };
@@ -167,10 +98,6 @@ impl Client {
     }
 }
 
-fn remaining(deadline: Instant) -> Duration {
-    deadline.saturating_duration_since(Instant::now()).max(Duration::from_millis(1))
-}
-
 fn open(path: &Path) -> io::Result<UnixStream> {
     let short = ShortPath::new(path)?;
     let socket = rustix::net::socket_with(
@@ -195,21 +122,11 @@ fn not_running(candidates: &[PathBuf]) -> Error {
         .hint("start it with `lbd`, or name its socket with --socket or LBCTL_SOCKET")
 }
 
-fn cannot_connect(path: &Path, error: &io::Error) -> Error {
+pub fn cannot_connect(path: &Path, error: &io::Error) -> Error {
     let message = format!("cannot connect to {}: {error}", path.display());
     if error.kind() == io::ErrorKind::PermissionDenied {
         return Error::new(ErrorKind::Forbidden, message)
             .hint("use sudo, or join the group that owns the socket");
     }
     Error::new(ErrorKind::Unavailable, message).hint("check that lbd is running, and read its log")
-}
-
-fn no_reply(message: String) -> Error {
-    Error::new(ErrorKind::Timeout, message)
-        .hint("a change may or may not be stored; `lbctl status` shows which")
-}
-
-fn unreadable(error: serde_json::Error) -> Error {
-    Error::internal(format!("cannot read lbd's reply: {error}"))
-        .hint("check that the socket is lbd's, and that lbd is no older than lbctl")
 }

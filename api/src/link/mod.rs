@@ -1,15 +1,28 @@
 //! The one trait through which an agent meets the plugin. The agent makes every call.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod observation;
+mod remote;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+pub use self::observation::*;
+pub use self::remote::{Envelope, Joining, RemoteLink};
 use crate::Result;
-use crate::model::*;
-use crate::value::HostName;
+use crate::model::{AgentState, LbId, MemberId, Tree};
+use crate::value::{Cidr, HostName, Ip, Name, Span};
+
+/// Raise it when a peer that does not know a change would misbehave; an added field that it can
+/// ignore needs no raise. Each release must still speak the one before, so hosts upgrade in turn.
+pub const PROTOCOL: u32 = 1;
+pub const OLDEST_PROTOCOL: u32 = 1;
+/// The longest that a call for notices waits.
+pub const NOTICE_PATIENCE: Duration = Duration::from_secs(20);
 
 #[async_trait]
 pub trait PluginLink: Send + Sync {
@@ -34,11 +47,31 @@ pub struct Heartbeat {
     /// Set until the first heartbeat after a start is acknowledged.
     pub start_flag: bool,
     pub state: AgentState,
+    /// The oldest and the newest protocol that it speaks.
+    pub protocols: (u32, u32),
+    /// Names its state directory, and this run of it.
+    pub instance: Uuid,
+    pub run: Uuid,
+    /// For each probe of the last reply, whether anything answered.
+    pub probed: Vec<(Probe, bool)>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct HeartbeatReply {
     pub admin_state_up: bool,
+    /// The newest that both speak.
+    pub protocol: u32,
+    /// Changes when the agent may have missed notices.
+    pub session: Uuid,
+    pub down_time: Span,
+    pub probes: Vec<Probe>,
+}
+
+/// Asks whether an address is in use on a network.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Probe {
+    pub network: Name,
+    pub address: Ip,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -73,9 +106,11 @@ impl Ask {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Orders {
-    Run(Desired),
+    Run(Box<Desired>),
     /// Positive word that the load balancer was deleted or belongs elsewhere.
     Remove,
+    /// The same, but another host waits for its address, so connections get only a moment.
+    Yield,
     /// The plugin has no record of it, which is no reason to stop its traffic.
     Unknown,
 }
@@ -88,6 +123,36 @@ pub struct Desired {
     /// Rises when a user asks for a reload that no setting calls for.
     pub reloads: u64,
     pub tree: Tree,
+    pub duty: Duty,
+    pub plug: Option<Plug>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Duty {
+    #[default]
+    Serve,
+    /// The address is changing hands. Serve if this host has it; else get ready, and leave it.
+    Hold,
+    /// Take no new connection, and finish the rest.
+    Finish,
+}
+
+/// How a load balancer is connected to its network.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Plug {
+    pub network: Name,
+    pub cidr: Cidr,
+    pub gateway: Option<Ip>,
+    /// Rises with each binding, so that of two hosts with one address the later can be told.
+    pub epoch: u64,
+    pub pair: Option<Pair>,
+}
+
+/// The halves' own addresses in an active-standby pair.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pair {
+    pub own: Ip,
+    pub peer: Ip,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -129,6 +194,9 @@ pub struct Outcome {
     pub revision: u64,
     pub effect: Effect,
     pub failure: Option<Failure>,
+    pub duty: Duty,
+    /// It is ready, but does not have the address.
+    pub is_parked: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -136,116 +204,4 @@ pub struct Failure {
     pub reason: String,
     /// The resources that do not run as desired. All the others do.
     pub stuck: BTreeSet<Uuid>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Observation {
-    pub running: bool,
-    /// It runs, but has not answered for some seconds.
-    pub silent: bool,
-    pub old_workers: usize,
-    /// Of the process that takes new connections.
-    pub proxy_version: Option<String>,
-    /// The most connections that it can hold.
-    pub capacity: Option<u64>,
-    /// Names the count that the totals belong to. A new one starts from zero.
-    pub ledger: Uuid,
-    pub total: Traffic,
-    pub listeners: BTreeMap<ListenerId, ListenerSample>,
-    pub pools: BTreeMap<PoolId, PoolSample>,
-    pub members: BTreeMap<MemberId, MemberSample>,
-    /// Removed or disabled members that an idle client from before a reload could still reach.
-    pub still_reachable: BTreeSet<Uuid>,
-}
-
-impl Observation {
-    /// The traffic of each listener, pool and member.
-    pub fn parts(&self) -> impl Iterator<Item = (Uuid, &Traffic)> {
-        let listeners = self.listeners.iter().map(|(id, sample)| (id.uuid(), &sample.traffic));
-        let pools = self.pools.iter().map(|(id, sample)| (id.uuid(), &sample.traffic));
-        listeners
-            .chain(pools)
-            .chain(self.members.iter().map(|(id, sample)| (id.uuid(), &sample.traffic)))
-    }
-
-    /// Whether the two agree on everything that a status depends on.
-    pub fn has_same_states(&self, other: &Self) -> bool {
-        fn states(
-            seen: &Observation,
-        ) -> (
-            impl Iterator<Item: PartialEq>,
-            impl Iterator<Item: PartialEq>,
-            impl Iterator<Item: PartialEq>,
-        ) {
-            (
-                seen.listeners.iter().map(|(id, sample)| (*id, sample.state)),
-                seen.pools.iter().map(|(id, sample)| (*id, sample.present)),
-                seen.members.iter().map(|(id, sample)| (*id, sample.health, &sample.last_check)),
-            )
-        }
-        let (ours, theirs) = (states(self), states(other));
-        (self.running, self.silent, self.old_workers)
-            == (other.running, other.silent, other.old_workers)
-            && ours.0.eq(theirs.0)
-            && ours.1.eq(theirs.1)
-            && ours.2.eq(theirs.2)
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct ListenerSample {
-    pub state: ListenerState,
-    pub traffic: Traffic,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum ListenerState {
-    #[default]
-    Absent,
-    Open,
-    /// At its connection limit.
-    Full,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct PoolSample {
-    pub present: bool,
-    pub traffic: Traffic,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct MemberSample {
-    pub health: Health,
-    pub last_check: Option<String>,
-    pub traffic: Traffic,
-    /// Connections that could still reach it through a worker from before a reload.
-    pub lingering: u64,
-}
-
-impl MemberSample {
-    /// The connections that keep it from being drained.
-    pub fn held(&self) -> u64 {
-        self.traffic.active_connections.max(self.lingering)
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Health {
-    /// Not in the running proxy.
-    #[default]
-    Absent,
-    Disabled,
-    Unmonitored,
-    /// Takes traffic ahead of its first check, because nothing else in its pool could.
-    Presumed,
-    /// Gets no traffic until it passes its first checks.
-    Held,
-    Up,
-    Down,
-}
-
-impl Health {
-    pub fn is_usable(self) -> bool {
-        matches!(self, Self::Unmonitored | Self::Presumed | Self::Up)
-    }
 }

@@ -1,0 +1,174 @@
+//! The link to a plugin in another process: the `link.*` methods, on its socket or over TLS.
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::UnixStream;
+use tokio::sync::{Mutex, Semaphore};
+use tokio::time::timeout;
+use uuid::Uuid;
+
+use super::{Heartbeat, HeartbeatReply, NOTICE_PATIENCE, Notice, Orders, PluginLink, Report};
+use crate::client::socket::cannot_connect;
+use crate::client::{Destination, no_reply};
+use crate::model::LbId;
+use crate::paths::{ShortPath, default_socket};
+use crate::remote::Remote;
+use crate::rpc::{MAX_REPLY_BYTES, read_reply, request_line};
+use crate::value::HostName;
+use crate::{Error, Result};
+
+const HEARTBEAT_PATIENCE: Duration = Duration::from_millis(2500);
+const PATIENCE: Duration = Duration::from_secs(15);
+/// Calls at once, beside the heartbeat and the wait for notices, which nothing may hold up.
+const LANES: usize = 4;
+
+/// The parameters of every call.
+#[derive(Serialize, Deserialize)]
+pub struct Envelope<T> {
+    pub host: HostName,
+    pub run: Uuid,
+    pub body: T,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Joining {
+    /// The hash of the token that the agent has made for itself.
+    pub credential: String,
+}
+
+enum Wire {
+    Socket { path: PathBuf, idle: Mutex<Vec<BufReader<UnixStream>>> },
+    Https { remote: Remote, client: reqwest::Client, failures: AtomicUsize },
+}
+
+pub struct RemoteLink {
+    wire: Wire,
+    run: Uuid,
+    lanes: Semaphore,
+}
+
+impl Wire {
+    async fn exchange(&self, request: String, patience: Duration) -> Result<Vec<u8>> {
+        match self {
+            Self::Socket { path, idle } => {
+                let exchange = async {
+                    let kept = idle.lock().await.pop();
+                    let mut stream = match kept {
+                        Some(stream) => stream,
+                        None => BufReader::new(UnixStream::connect(&ShortPath::new(path)?).await?),
+                    };
+                    let mut line = Vec::new();
+                    stream.write_all(request.as_bytes()).await?;
+                    (&mut stream).take(MAX_REPLY_BYTES as u64).read_until(b'\n', &mut line).await?;
+                    line.ends_with(b"\n")
+                        .then_some((stream, line))
+                        .ok_or(std::io::ErrorKind::UnexpectedEof.into())
+                };
+                let result =
+                    timeout(patience, exchange).await.unwrap_or_else(|late| Err(late.into()));
+                let mut idle = idle.lock().await;
+                let (stream, line) = result
+                    .inspect_err(|_| idle.clear())
+                    .map_err(|error| cannot_connect(path, &error))?;
+                idle.push(stream);
+                Ok(line)
+            }
+            Self::Https { remote, client, failures } => {
+                let turn = failures.load(Relaxed);
+                let server = remote
+                    .servers
+                    .get(turn % remote.servers.len().max(1))
+                    .ok_or_else(|| Error::internal("no server was named"))?;
+                let request = client
+                    .post(server.endpoint())
+                    .bearer_auth(remote.token.reveal())
+                    .timeout(patience)
+                    .body(request);
+                let reply = async { request.send().await?.bytes().await }.await;
+                reply.map(Vec::from).map_err(|error| {
+                    failures.fetch_max(turn + 1, Relaxed);
+                    server.explain(&error)
+                })
+            }
+        }
+    }
+}
+
+impl RemoteLink {
+    pub fn new(destination: Destination, run: Uuid) -> Result<Self> {
+        let wire = match destination {
+            Destination::Socket(path) => {
+                Wire::Socket { path: path.unwrap_or_else(default_socket), idle: Mutex::default() }
+            }
+            Destination::Server(remote) => Wire::Https {
+                client: remote.http()?.build().map_err(Error::internal)?,
+                remote,
+                failures: AtomicUsize::default(),
+            },
+        };
+        Ok(Self { wire, run, lanes: Semaphore::new(LANES) })
+    }
+
+    async fn call<T: DeserializeOwned>(
+        &self,
+        verb: &str,
+        host: &HostName,
+        body: impl Serialize,
+        patience: Duration,
+    ) -> Result<T> {
+        let request = request_line(
+            1,
+            &format!("link.{verb}"),
+            Envelope { host: host.clone(), run: self.run, body },
+        )?;
+        let line = self.wire.exchange(request, patience).await?;
+        read_reply(1, &line)
+            .unwrap_or_else(|| Err(no_reply("the plugin answered something else".into())))
+    }
+
+    async fn queue<T: DeserializeOwned>(
+        &self,
+        verb: &str,
+        host: &HostName,
+        body: impl Serialize,
+    ) -> Result<T> {
+        let _lane = timeout(PATIENCE, self.lanes.acquire())
+            .await
+            .map_err(|_| no_reply("the plugin is slow to answer".into()))?;
+        self.call(verb, host, body, PATIENCE).await
+    }
+
+    /// For a link that was made with a join token.
+    pub async fn join(&self, host: &HostName, joining: Joining) -> Result<()> {
+        self.queue("join", host, joining).await
+    }
+}
+
+#[async_trait]
+impl PluginLink for RemoteLink {
+    async fn heartbeat(&self, heartbeat: Heartbeat) -> Result<HeartbeatReply> {
+        self.call("heartbeat", &heartbeat.host, &heartbeat, HEARTBEAT_PATIENCE).await
+    }
+
+    async fn assignments(&self, host: &HostName) -> Result<Vec<LbId>> {
+        self.queue("assignments", host, ()).await
+    }
+
+    async fn orders(&self, host: &HostName, id: LbId) -> Result<Orders> {
+        self.queue("orders", host, id).await
+    }
+
+    async fn notices(&self, host: &HostName) -> Result<Vec<Notice>> {
+        self.call("notices", host, (), NOTICE_PATIENCE + HEARTBEAT_PATIENCE).await
+    }
+
+    async fn report(&self, host: &HostName, report: Report) -> Result<()> {
+        self.queue("report", host, report).await
+    }
+}

@@ -1,0 +1,97 @@
+use lbctl_api::Result;
+
+use super::flags::{IfNew, given};
+use super::shared::{Target, change_setting, tabulate};
+use crate::output::network_table;
+use crate::session::Session;
+use clap::Args;
+use clap::Subcommand;
+use serde::Serialize;
+use serde_json::json;
+
+#[derive(Subcommand)]
+pub enum Verb {
+    /// Create a network; an agent offers it with `lbd --network NAME=BRIDGE`
+    #[command(visible_alias = "add")]
+    Create(Create),
+    /// List networks, and the agents that offer each
+    #[command(visible_alias = "ls")]
+    List,
+    /// Show every field of one
+    #[command(alias = "get")]
+    Show(Target),
+    /// Change the fields that are named, and keep the rest
+    #[command(visible_alias = "set")]
+    Update(Update),
+    /// Delete a network that no load balancer uses
+    #[command(visible_alias = "rm")]
+    Delete {
+        #[command(flatten)]
+        target: Target,
+        /// Succeed if there is nothing to delete
+        #[arg(long)]
+        if_exists: bool,
+    },
+}
+
+#[derive(Args, Serialize)]
+pub struct Create {
+    name: String,
+    /// The segment's addresses, such as 192.0.2.0/24
+    #[arg(long)]
+    cidr: String,
+    #[command(flatten)]
+    #[serde(flatten)]
+    flags: Flags,
+    #[command(flatten)]
+    #[serde(flatten)]
+    if_new: IfNew,
+}
+
+#[derive(Args, Serialize)]
+pub struct Update {
+    #[command(flatten)]
+    #[serde(flatten)]
+    target: Target,
+    #[command(flatten)]
+    #[serde(flatten)]
+    flags: Flags,
+}
+
+#[derive(Args, Serialize)]
+struct Flags {
+    /// The addresses that load balancers may be given [default: all]
+    #[arg(long, value_name = "FIRST-LAST")]
+    range: Option<String>,
+    /// The router to clients and members on other networks
+    #[arg(long, value_name = "IP")]
+    gateway: Option<String>,
+    /// A note for people
+    #[arg(long, value_name = "TEXT")]
+    description: Option<String>,
+}
+
+impl Verb {
+    pub fn run(self, session: &mut Session) -> Result<()> {
+        let mut change = |verb: &str, name: &str, params| {
+            change_setting(
+                session,
+                &format!("network.{verb}"),
+                params,
+                &format!("network {name}"),
+                &format!("{verb}d"),
+            )
+        };
+        match self {
+            Self::Create(create) => change("create", &create.name, json!(given(&create)?)),
+            Self::Update(update) => change("update", &update.target.id, json!(given(&update)?)),
+            Self::Delete { target, if_exists } => {
+                change("delete", &target.id, json!({"id": target.id, "if_exists": if_exists}))
+            }
+            Self::List => tabulate(session, "network.list", network_table),
+            Self::Show(target) => {
+                session.call("network.get", target).and_then(|reply| session.out.record(&reply))
+            }
+        }
+    }
+}

@@ -1,0 +1,69 @@
+use lbctl_api::Result;
+
+use super::flags::given;
+use super::shared::{change_setting, tabulate};
+use crate::output::quota_table;
+use crate::output::typed;
+use crate::session::Session;
+use clap::Args;
+use clap::Subcommand;
+use serde::Serialize;
+use serde_json::json;
+
+#[derive(Subcommand)]
+pub enum Verb {
+    /// Set the limits that are named; -1 lifts one
+    #[command(alias = "update")]
+    Set(Limits),
+    /// List the projects that have a quota
+    #[command(visible_alias = "ls")]
+    List,
+    /// Show what a project has and may have
+    #[command(alias = "get")]
+    Show { project: String },
+    /// Lift every limit of a project
+    #[command(visible_alias = "rm")]
+    Delete { project: String },
+}
+
+#[derive(Args, Serialize)]
+pub struct Limits {
+    #[arg(value_name = "PROJECT")]
+    project_id: String,
+    #[arg(long = "loadbalancers", alias = "loadbalancer", value_name = "N")]
+    loadbalancer: Option<String>,
+    #[arg(long = "listeners", alias = "listener", value_name = "N")]
+    listener: Option<String>,
+    #[arg(long = "pools", alias = "pool", value_name = "N")]
+    pool: Option<String>,
+    #[arg(long = "members", alias = "member", value_name = "N")]
+    member: Option<String>,
+    #[arg(long = "monitors", alias = "healthmonitor", value_name = "N")]
+    healthmonitor: Option<String>,
+}
+
+impl Verb {
+    pub fn run(self, session: &mut Session) -> Result<()> {
+        match self {
+            Self::Set(limits) => change_setting(
+                session,
+                "quota.update",
+                given(&limits)?,
+                &format!("quota of {}", limits.project_id),
+                "set",
+            ),
+            Self::Delete { project } => change_setting(
+                session,
+                "quota.delete",
+                json!({"project_id": project}),
+                &format!("quota of {project}"),
+                "lifted",
+            ),
+            Self::List => tabulate(session, "quota.list", quota_table),
+            Self::Show { project } => {
+                let reply = session.call("quota.get", json!({"project_id": project}))?;
+                session.out.table(&reply, || Ok(quota_table(&[typed(&reply)?])))
+            }
+        }
+    }
+}

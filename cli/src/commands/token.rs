@@ -1,0 +1,93 @@
+use lbctl_api::Result;
+
+use super::shared::{Target, change_setting, tabulate};
+use crate::output::token_table;
+use crate::output::typed;
+use crate::session::Session;
+use clap::ArgGroup;
+use clap::Args;
+use clap::Subcommand;
+use lbctl_api::model::TokenRole;
+use lbctl_api::rpc::Authority;
+use lbctl_api::rpc::IssuedToken;
+use lbctl_api::value::Span;
+use serde_json::Value;
+use serde_json::json;
+
+#[derive(Subcommand)]
+pub enum Verb {
+    /// Print a new token; it cannot be shown again
+    #[command(visible_alias = "add")]
+    Create(Create),
+    /// List tokens
+    #[command(visible_alias = "ls")]
+    List,
+    /// Revoke a token, at once
+    #[command(visible_alias = "rm", alias = "revoke")]
+    Delete(Target),
+    /// Print the certificate authority of the TLS listener, for curl and the like
+    Ca,
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("role").required(true).multiple(true).args(["admin", "read_only", "project"]))]
+pub struct Create {
+    /// What events call its holder
+    name: Option<String>,
+    /// It can do everything
+    #[arg(long, conflicts_with_all = ["read_only", "project"])]
+    admin: bool,
+    /// It can change nothing
+    #[arg(long)]
+    read_only: bool,
+    /// It can see and change only this project
+    #[arg(long)]
+    project: Option<String>,
+    /// How long it works [default: until it is deleted]
+    #[arg(long, value_name = "DURATION")]
+    ttl: Option<Span>,
+}
+
+/// Prints the secret alone, and for people the command that `usage` makes of the server.
+pub fn issue(session: &mut Session, params: Value, usage: fn(&str) -> String) -> Result<()> {
+    let reply = session.change("token.create", params)?;
+    let IssuedToken { view, token, server } = typed(&reply)?;
+    let expiry =
+        view.expires_at.map(|at| format!(", good until {}", at.local())).unwrap_or_default();
+    session.out.note(&format!("token {} created{expiry}; use it like this:", view.name));
+    session.out.note(&format!("  {}", usage(server.as_deref().unwrap_or("URL"))));
+    if server.is_none() {
+        session.out.note("first restart lbd with --listen IP:PORT; so far it has only its socket");
+    }
+    session.out.secret(&reply, &token)
+}
+
+impl Verb {
+    pub fn run(self, session: &mut Session) -> Result<()> {
+        match self {
+            Self::Create(Create { name, admin, read_only, project, ttl }) => {
+                let role = match (admin, read_only) {
+                    (true, _) => TokenRole::Admin,
+                    (_, true) => TokenRole::ReadOnly,
+                    _ => TokenRole::Project,
+                };
+                let params = json!({"name": name, "role": role, "project_id": project, "ttl": ttl});
+                issue(session, params, |server| {
+                    format!("LBCTL_TOKEN=TOKEN lbctl --server {server} status")
+                })
+            }
+            Self::List => tabulate(session, "token.list", token_table),
+            Self::Delete(target) => change_setting(
+                session,
+                "token.delete",
+                &target,
+                &format!("token {}", target.id),
+                "revoked",
+            ),
+            Self::Ca => {
+                let reply = session.call("token.authority", json!({}))?;
+                session.out.data(&reply, || Ok(typed::<Authority>(&reply)?.certificate))
+            }
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! The interface driver for Linux bridges: a veth pair, one end in the bridge.
+
+use std::os::fd::AsRawFd;
+
+use rtnetlink::packet_route::link::{InfoData, InfoKind, InfoVeth, LinkAttribute, LinkInfo};
+use rtnetlink::{LinkMessageBuilder, LinkUnspec, LinkVeth};
+use twox_hash::XxHash64;
+
+use super::frames::Mac;
+use super::namespace::{find_link, mac_of, on_host, refused};
+use super::{InterfaceDriver, LINK, Namespace};
+use async_trait::async_trait;
+use lbctl_api::model::LbId;
+use lbctl_api::value::HostName;
+use std::io;
+
+pub struct Veth {
+    /// Keeps apart the links of two agents on one machine.
+    pub host: HostName,
+}
+
+#[async_trait]
+impl InterfaceDriver for Veth {
+    async fn plug(&self, id: LbId, namespace: &Namespace, device: &str) -> io::Result<()> {
+        let [a, b, c, d, e, ..] =
+            XxHash64::oneshot(0, format!("{id} {}", self.host).as_bytes()).to_be_bytes();
+        // The hardware address shows that a link of this name is ours. It is high, because a bridge takes its lowest port's.
+        let (name, mac) = (format!("lb{}-{a:02x}{b:02x}", id.short()), Mac([0xfe, a, b, c, d, e]));
+        let is_there =
+            namespace.inside(async |handle| Ok(find_link(handle, LINK).await.is_some())).await?;
+        let (device, fd) = (device.to_owned(), namespace.0.clone());
+        on_host(async move |handle| {
+            let is_bridge = |attribute: &LinkAttribute| matches!(attribute, LinkAttribute::LinkInfo(info) if info.contains(&LinkInfo::Kind(InfoKind::Bridge)));
+            let bridge = find_link(handle, &device).await.filter(|link| link.attributes.iter().any(is_bridge));
+            let bridge = bridge.ok_or_else(|| io::Error::other(format!("there is no bridge {device}")))?;
+            let mtu = bridge.attributes.iter().find_map(|it| if let LinkAttribute::Mtu(mtu) = it { Some(*mtu) } else { None }).unwrap_or(1500);
+            if !is_there {
+                match find_link(handle, &name).await {
+                    // It leads to a namespace whose proxy has died, and may be going away by itself.
+                    Some(stale) if mac_of(&stale) == Some(mac) => drop(handle.link().del(stale.header.index).execute().await),
+                    Some(_) => return Err(io::Error::other(format!("another program has a link called {name}"))),
+                    None => {}
+                }
+                let inner = LinkUnspec::new_with_name(LINK).setns_by_fd(fd.as_raw_fd()).mtu(mtu).build();
+                let pair = LinkMessageBuilder::<LinkVeth>::new_with_info_kind(InfoKind::Veth).name(&name).address(mac.0.into()).mtu(mtu);
+                handle.link().add(pair.set_info_data(InfoData::Veth(InfoVeth::Peer(inner))).build()).execute().await.map_err(refused)?;
+            }
+            let joined = LinkUnspec::new_with_name(&name).controller(bridge.header.index).up();
+            handle.link().set(joined.build()).execute().await.map_err(refused)
+        })
+        .await?;
+        namespace
+            .inside(async |handle| {
+                handle
+                    .link()
+                    .set(LinkUnspec::new_with_name(LINK).up().build())
+                    .execute()
+                    .await
+                    .map_err(refused)
+            })
+            .await
+    }
+
+    async fn unplug(&self, namespace: &Namespace) -> io::Result<()> {
+        namespace
+            .inside(async |handle| match find_link(handle, LINK).await {
+                Some(link) => handle.link().del(link.header.index).execute().await.map_err(refused),
+                None => Ok(()),
+            })
+            .await
+    }
+}

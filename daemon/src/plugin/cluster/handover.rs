@@ -1,0 +1,130 @@
+//! What each host should do while a load balancer moves: the new one gets ready, the old one lets
+//! its connections end and gives up the address, and only then does the new one take it.
+
+use crate::plugin::Plugin;
+use crate::plugin::cluster::Deployment;
+use crate::plugin::cluster::networks;
+use crate::plugin::state::State;
+use lbctl_api::link::*;
+use lbctl_api::model::LbId;
+use lbctl_api::model::LoadBalancer;
+use lbctl_api::model::Network;
+use lbctl_api::model::Record;
+use lbctl_api::value::HostName;
+use lbctl_api::value::Timestamp;
+use lbctl_api::{Error, Result};
+
+pub enum Order {
+    Run(Duty),
+    Remove,
+    Yield,
+}
+
+impl Plugin {
+    fn order(&self, deployment: &Deployment, lb: &Record<LoadBalancer>, host: &HostName) -> Order {
+        let has_address = lb.spec.network.is_some();
+        let shares_seat = |other: &&HostName| {
+            !has_address || deployment.seat(other).index == deployment.seat(host).index
+        };
+        if deployment.deleting {
+            return Order::Remove;
+        }
+        let Some(force_at) = deployment.leaving.get(host) else {
+            let must_wait =
+                has_address && deployment.leaving.keys().any(|other| shares_seat(&other));
+            return Order::Run(if must_wait { Duty::Hold } else { Duty::Serve });
+        };
+        let (known, is_late) =
+            (self.live().known(lb.id), force_at.is_some_and(|at| Timestamp::now() >= at));
+        let current = |host: &HostName| {
+            let site = known.sites.get(host)?;
+            Some((
+                site.last().filter(|last| last.revision == deployment.revision)?,
+                site.observation.as_deref()?,
+            ))
+        };
+        let stack = |host| self.live().roll.living(host).map(|said| said.network_stack.clone());
+        // A successor on the same host cannot have the port until this one lets go of it.
+        let is_ready = |other| {
+            current(other).is_some_and(|(last, _)| last.failure.is_none())
+                || !has_address && stack(other) == stack(host)
+        };
+        let successors: Vec<_> = deployment.agents.iter().filter(shares_seat).collect();
+        let is_relieved = successors.is_empty()
+            || successors.iter().any(|other| self.live().roll.is_alive(other) && is_ready(other));
+        let own = current(host);
+        match (has_address && !successors.is_empty(), is_relieved) {
+            // Its reload has left the connections from before the move to an old worker.
+            (true, true) if is_late || own.is_some_and(|(_, seen)| seen.old_workers == 0) => {
+                Order::Yield
+            }
+            (true, _) => Order::Run(Duty::Hold),
+            (false, false) => Order::Run(Duty::Serve),
+            (false, true) if is_late => Order::Yield,
+            (false, true)
+                if own.is_some_and(|(last, seen)| {
+                    last.duty == Duty::Finish && seen.total.active_connections == 0
+                }) =>
+            {
+                Order::Remove
+            }
+            (false, true) => Order::Run(Duty::Finish),
+        }
+    }
+
+    pub(super) fn orders_for(&self, host: &HostName, id: LbId) -> Result<Orders> {
+        // Drawn before the snapshot, which therefore holds every change with an earlier ticket.
+        let ticket = self.live().ticket();
+        let state = self.state();
+        // Bound elsewhere may only mean that this host was renamed, so it is no word to stop.
+        let deployment =
+            state.deployments.get(&id).filter(|found| found.hosts().any(|other| other == host));
+        let (Some(deployment), Some(tree)) = (deployment, deployment.and_then(|_| state.tree(id)))
+        else {
+            return Ok(
+                match state.agents.get(host).is_some_and(|agent| agent.evicted.contains(&id)) {
+                    true => Orders::Yield,
+                    false if self.live().roll.is_condemned(host, id) => Orders::Remove,
+                    false => Orders::Unknown,
+                },
+            );
+        };
+        let duty = match self.order(deployment, &tree.loadbalancer, host) {
+            Order::Run(duty) => duty,
+            Order::Remove => return Ok(Orders::Remove),
+            Order::Yield => return Ok(Orders::Yield),
+        };
+        let (lb, seat) = (&tree.loadbalancer.spec, deployment.seat(host));
+        let plug = |name| {
+            let Network { cidr, gateway, .. } = networks::find(&state, name)?.spec;
+            let halves =
+                deployment.halves.get(seat.index).zip(deployment.halves.get(seat.index ^ 1));
+            let pair = halves.map(|(own, peer)| Pair { own: *own, peer: *peer });
+            Ok::<_, Error>(Plug { network: name.clone(), cidr, gateway, epoch: seat.epoch, pair })
+        };
+        Ok(Orders::Run(Box::new(Desired {
+            ticket,
+            revision: deployment.revision,
+            driver: self.context.providers.get(&lb.provider)?.driver.clone(),
+            reloads: deployment.reloads
+                + u64::from(duty == Duty::Hold && deployment.leaving.contains_key(host)),
+            duty,
+            plug: lb.network.as_ref().map(plug).transpose()?,
+            tree,
+        })))
+    }
+
+    /// Wakes the hosts of a moving load balancer whose orders have changed since they last reported.
+    pub(super) fn nudge(&self, state: &State, id: LbId) {
+        let (Some(deployment), Some(lb)) = (state.deployments.get(&id), state.get(id)) else {
+            return;
+        };
+        for (host, site) in &self.live().known(id).sites {
+            let is_at_it = |duty| site.last().is_none_or(|last| last.duty == duty);
+            let order = self.order(deployment, lb, host);
+            if !matches!(order, Order::Run(duty) if is_at_it(duty)) {
+                self.live().roll.post(host, id, Ask::reconcile(Ticket::default()));
+            }
+        }
+    }
+}

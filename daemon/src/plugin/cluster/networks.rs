@@ -1,0 +1,155 @@
+//! Networks, and the addresses that load balancers take from them.
+
+use lbctl_api::model::*;
+use lbctl_api::{Error, Result};
+
+use crate::plugin::Plugin;
+use crate::plugin::records::NetworkRecord;
+use crate::plugin::records::prefix;
+use crate::plugin::state::Row;
+use crate::plugin::state::State;
+use crate::plugin::txn::Txn;
+use lbctl_api::text::nearest;
+use lbctl_api::text::some_of;
+use lbctl_api::value::HostName;
+use lbctl_api::value::Ip;
+use lbctl_api::value::Name;
+use std::collections::BTreeMap;
+use std::collections::BTreeSet;
+use uuid::Uuid;
+
+/// By name or id.
+pub fn find(state: &State, name: &Name) -> Result<NetworkRecord> {
+    let by_id = || state.networks.values().find(|network| network.id.to_string() == name.as_str());
+    state.networks.get(name).or_else(by_id).cloned().ok_or_else(|| {
+        let near = nearest(name.as_str(), state.networks.keys().map(Name::as_str));
+        let hint = near
+            .map_or("see `lbctl network list`".to_owned(), |near| format!("did you mean {near}?"));
+        Error::not_found(format!("no network \"{name}\"")).field("network").hint(hint)
+    })
+}
+
+fn tenants<'a>(state: &'a State, name: &'a Name) -> impl Iterator<Item = &'a Row<LoadBalancer>> {
+    state.loadbalancers.iter().filter(move |lb| lb.spec.network.as_ref() == Some(name))
+}
+
+fn addresses_in_use(state: &State, name: &Name) -> BTreeMap<Ip, LbId> {
+    let halves = |lb: LbId| {
+        state
+            .deployments
+            .get(&lb)
+            .into_iter()
+            .flat_map(|deployment| deployment.halves.iter().copied())
+    };
+    tenants(state, name)
+        .flat_map(|lb| lb.spec.vips().chain(halves(lb.id)).map(|ip| (ip, lb.id)))
+        .collect()
+}
+
+pub fn store(txn: &mut Txn, network: &NetworkRecord) -> Result<()> {
+    txn.write(prefix::NETWORK, &network.spec.name, network)?;
+    txn.state.networks.insert(network.spec.name.clone(), network.clone());
+    Ok(())
+}
+
+/// Creates a network, or changes the one of that name.
+pub fn put(txn: &mut Txn, spec: Network) -> Result<NetworkRecord> {
+    spec.check()?;
+    let (name, stored) = (spec.name.clone(), txn.state().networks.get(&spec.name).cloned());
+    if let Some(same) = stored.as_ref().filter(|stored| stored.spec == spec) {
+        return Ok(same.clone());
+    }
+    txn.caller.check_admin("change networks")?;
+    if let Some(was) =
+        stored.as_ref().filter(|was| (was.spec.cidr, was.spec.gateway) != (spec.cidr, spec.gateway))
+    {
+        check_is_unused(txn.state(), &was.spec.name)
+            .map_err(|error| error.hint("only its range and description can change meanwhile"))?;
+    }
+    let kind = if stored.is_some() { EventKind::Updated } else { EventKind::Created };
+    let (id, created_at) =
+        stored.map_or((Uuid::new_v4(), txn.now), |stored| (stored.id, stored.created_at));
+    let network = NetworkRecord { id, created_at, spec };
+    store(txn, &network)?;
+    txn.log(Event::new(kind, format!("network {name} {kind}"))).map(|()| network)
+}
+
+fn check_is_unused(state: &State, name: &Name) -> Result<()> {
+    match some_of(tenants(state, name).map(|lb| lb.label())) {
+        users if users.is_empty() => Ok(()),
+        users => Err(Error::conflict(format!("network {name} is in use by {users}"))
+            .hint("delete them first")),
+    }
+}
+
+pub fn delete(txn: &mut Txn, name: &Name) -> Result<NetworkRecord> {
+    let network = find(txn.state(), name)?;
+    let name = &network.spec.name;
+    check_is_unused(txn.state(), name)?;
+    txn.erase(prefix::NETWORK, name);
+    txn.state.networks.remove(name);
+    txn.log(Event::new(EventKind::Deleted, format!("network {name} deleted"))).map(|()| network)
+}
+
+/// Checks a new load balancer's addresses and allocates what it lacks. Gives those of its halves.
+pub fn allocate(
+    txn: &Txn,
+    lb: &mut LoadBalancer,
+    members: impl Iterator<Item = Ip>,
+) -> Result<Vec<Ip>> {
+    let (state, Some(name)) = (txn.state(), &lb.network) else { return Ok(Vec::new()) };
+    let network = find(state, name)?.spec;
+    lb.network = Some(network.name.clone());
+    let in_use = addresses_in_use(state, &network.name);
+    for vip in lb.vips().skip(lb.awaits_vip().into()) {
+        network.check_vip(vip)?;
+        if let Some(owner) = in_use.get(&vip).and_then(|id| state.get(*id)) {
+            let owner = if state.sees(owner) { owner.title() } else { "another project".into() };
+            return Err(Error::conflict(format!("{vip} is taken by {owner}"))
+                .field("vip_address")
+                .hint("leave it out to be given a free one"));
+        }
+    }
+    // Hosts and members often live on the same segment.
+    let offering = state
+        .agents
+        .keys()
+        .filter_map(|host| txn.context.live.roll.pulse(host))
+        .filter(|pulse| pulse.state.networks.contains(&network.name));
+    let hosts = offering.flat_map(|pulse| pulse.state.addresses.clone());
+    let pools = tenants(state, &network.name).flat_map(|other| state.children::<Pool, _>(other.id));
+    let known = pools
+        .flat_map(|pool| state.children::<Member, _>(pool.id))
+        .filter_map(|member| member.spec.address.ip());
+    let taken: BTreeSet<_> =
+        in_use.into_keys().chain(lb.vips()).chain(hosts).chain(known).chain(members).collect();
+    let mut free = network.free(&taken);
+    let full = || {
+        Error::conflict(format!("network {} has no free address", network.name))
+            .hint("widen its range with `lbctl network update`")
+    };
+    if lb.awaits_vip() {
+        lb.vip_address = free.next().ok_or_else(full)?;
+    }
+    (0..lb.seats()).filter(|_| lb.seats() > 1).map(|_| free.next_back().ok_or_else(full)).collect()
+}
+
+impl Plugin {
+    pub(in crate::plugin) fn network_view(
+        &self,
+        state: &State,
+        NetworkRecord { id, created_at, spec }: NetworkRecord,
+    ) -> NetworkView {
+        let offers_it = |host: &&HostName| {
+            self.live().roll.living(host).is_some_and(|said| said.networks.contains(&spec.name))
+        };
+        let agents = state.agents.keys().filter(offers_it).cloned().collect();
+        NetworkView {
+            id,
+            agents,
+            addresses_used: addresses_in_use(state, &spec.name).len(),
+            created_at,
+            spec,
+        }
+    }
+}

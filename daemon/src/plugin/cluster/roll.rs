@@ -1,0 +1,175 @@
+//! The agents as they are now: heartbeats, by this process's clock alone, and notices that wait.
+
+use crate::sync::lock;
+use lbctl_api::Error;
+use lbctl_api::Result;
+use lbctl_api::link::Ask;
+use lbctl_api::link::Heartbeat;
+use lbctl_api::link::NOTICE_PATIENCE;
+use lbctl_api::link::Notice;
+use lbctl_api::link::Probe;
+use lbctl_api::link::Ticket;
+use lbctl_api::model::AgentState;
+use lbctl_api::model::LbId;
+use lbctl_api::value::HostName;
+use lbctl_api::value::Timestamp;
+use std::collections::BTreeMap;
+use std::collections::HashMap;
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::Mutex;
+use std::time::Duration;
+use std::time::Instant;
+use tokio::sync::Notify;
+use tokio::time::timeout;
+use uuid::Uuid;
+#[derive(Clone, Debug)]
+pub struct Pulse {
+    at: Instant,
+    pub timestamp: Timestamp,
+    pub state: Arc<AgentState>,
+    instance: Uuid,
+    run: Uuid,
+    session: Uuid,
+}
+
+#[derive(Default)]
+struct Host {
+    pulse: Option<Pulse>,
+    /// One entry per load balancer, however many notices it was sent.
+    mailbox: HashMap<LbId, Ask>,
+    /// Wakes the newest call for notices. An older one may be on a dead connection.
+    mail: Arc<Notify>,
+    /// Orphans that an operator has condemned.
+    pruned: HashSet<LbId>,
+    /// The addresses that it is to look for, and whether each last answered.
+    probes: BTreeMap<Probe, Option<bool>>,
+}
+
+pub struct Roll {
+    pub down_time: Duration,
+    pub started: (Instant, Timestamp),
+    hosts: Mutex<HashMap<HostName, Host>>,
+}
+
+pub fn name_is_held(host: &HostName) -> Error {
+    Error::conflict(format!("another agent holds the name {host}")).field("host").hint(format!(
+        "choose another --host, or end that agent and run `lbctl agent delete {host}`"
+    ))
+}
+
+impl Roll {
+    pub fn new(down_time: Duration) -> Self {
+        Self { down_time, started: (Instant::now(), Timestamp::now()), hosts: Mutex::default() }
+    }
+
+    fn with_host<T>(&self, host: &HostName, action: impl FnOnce(&mut Host) -> T) -> T {
+        action(lock(&self.hosts).entry(host.clone()).or_default())
+    }
+
+    /// Gives the agent's session, and what it should probe.
+    pub fn beat(&self, beat: Heartbeat) -> Result<(Uuid, Vec<Probe>)> {
+        let Heartbeat { host: name, start_flag, state, instance, run, probed, .. } = beat;
+        self.with_host(&name, |host| {
+            let living = host.pulse.as_ref().filter(|pulse| pulse.at.elapsed() <= self.down_time);
+            // Only a restart, from the same state directory, takes a living agent's place.
+            if living.is_some_and(|pulse| {
+                pulse.run != run && !(start_flag && pulse.instance == instance)
+            }) {
+                return Err(name_is_held(&name));
+            }
+            let session = living.map_or_else(Uuid::new_v4, |pulse| pulse.session);
+            host.pruned.retain(|id| state.orphans.contains(id));
+            host.pulse = Some(Pulse {
+                at: Instant::now(),
+                timestamp: Timestamp::now(),
+                state: state.into(),
+                instance,
+                run,
+                session,
+            });
+            for (probe, answered) in probed {
+                host.probes.entry(probe).and_modify(|result| *result = Some(answered));
+            }
+            Ok((session, host.probes.keys().cloned().collect()))
+        })
+    }
+
+    /// Whether `run` is the one whose heartbeats count.
+    pub fn is_held_by(&self, host: &HostName, run: Uuid) -> bool {
+        self.pulse(host).is_some_and(|pulse| pulse.run == run)
+    }
+
+    pub fn forget(&self, host: &HostName) {
+        lock(&self.hosts).remove(host);
+    }
+
+    pub fn pulse(&self, host: &HostName) -> Option<Pulse> {
+        lock(&self.hosts).get(host)?.pulse.clone()
+    }
+
+    /// What a living agent last said of itself.
+    pub fn living(&self, host: &HostName) -> Option<Arc<AgentState>> {
+        self.pulse(host)
+            .filter(|pulse| pulse.at.elapsed() <= self.down_time)
+            .map(|pulse| pulse.state)
+    }
+
+    pub fn is_alive(&self, host: &HostName) -> bool {
+        self.living(host).is_some()
+    }
+
+    /// Whether it has been silent for most of the time that makes it dead.
+    pub fn is_suspect(&self, host: &HostName) -> bool {
+        self.pulse(host).is_none_or(|pulse| pulse.at.elapsed() > self.down_time * 3 / 5)
+    }
+
+    pub fn post(&self, host: &HostName, id: LbId, ask: Ask) {
+        self.with_host(host, |host| {
+            host.mailbox.entry(id).or_default().merge(ask);
+            host.mail.notify_one();
+        });
+    }
+
+    pub async fn take_notices(&self, host: &HostName) -> Vec<Notice> {
+        let mail = Arc::new(Notify::new());
+        let is_empty = self.with_host(host, |host| {
+            std::mem::replace(&mut host.mail, mail.clone()).notify_one();
+            host.mailbox.is_empty()
+        });
+        if is_empty {
+            let _ = timeout(NOTICE_PATIENCE, mail.notified()).await;
+        }
+        let mailbox = self.with_host(host, |host| match Arc::ptr_eq(&host.mail, &mail) {
+            true => std::mem::take(&mut host.mailbox),
+            false => HashMap::new(),
+        });
+        mailbox.into_iter().map(|(loadbalancer, ask)| Notice { loadbalancer, ask }).collect()
+    }
+
+    pub fn condemn(&self, host: &HostName, orphan: LbId) {
+        self.with_host(host, |host| host.pruned.insert(orphan));
+        self.post(host, orphan, Ask::reconcile(Ticket::default()));
+    }
+
+    pub fn is_condemned(&self, host: &HostName, orphan: LbId) -> bool {
+        lock(&self.hosts).get(host).is_some_and(|host| host.pruned.contains(&orphan))
+    }
+
+    /// Sets what each agent probes from now on. For each address that has a result, says whether
+    /// any of them had an answer.
+    pub fn probe(&self, mut wanted: HashMap<HostName, Vec<Probe>>) -> BTreeMap<Probe, bool> {
+        let mut answered = BTreeMap::new();
+        for (name, host) in lock(&self.hosts).iter_mut() {
+            let before = std::mem::take(&mut host.probes);
+            for probe in wanted.remove(name).unwrap_or_default() {
+                let result = before.get(&probe).copied().flatten();
+                result
+                    .into_iter()
+                    .for_each(|result| *answered.entry(probe.clone()).or_default() |= result);
+                host.probes.insert(probe, result);
+            }
+        }
+        answered
+    }
+}

@@ -1,0 +1,117 @@
+//! The TLS listener: `POST /rpc` with a token. The response is what the socket would have sent.
+
+use futures_util::stream;
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::{Bytes, Frame, Incoming};
+use hyper::header::{AUTHORIZATION, CONNECTION, HeaderValue};
+use hyper::{Method, Request, StatusCode};
+use lbctl_api::{Error, ErrorKind, Result};
+use tokio::io::{AsyncReadExt, DuplexStream};
+use tokio::net::TcpListener;
+use tokio_rustls::TlsAcceptor;
+
+use super::exchange;
+use super::http::{self, Reply, reply};
+use crate::plugin::{Caller, Methods, Peer, Plugin};
+use crate::sync::lock;
+use lbctl_api::remote::crypto;
+use lbctl_api::rpc::MAX_REPORT_BYTES;
+use lbctl_api::rpc::MAX_REQUEST_BYTES;
+use lbctl_api::rpc::request_too_long;
+use lbctl_api::value::Secret;
+use std::io;
+use std::sync::Arc;
+
+const MAX_CONNECTIONS: usize = 8192;
+const JSON: &str = "application/json";
+const CHUNK: usize = 16 << 10;
+
+/// `names` are those that clients who check names may reach it by.
+pub async fn acceptor(plugin: &Plugin, names: Vec<String>) -> Result<TlsAcceptor> {
+    let (chain, key) = plugin.server_identity(names).await?;
+    let tls = rustls::ServerConfig::builder_with_provider(crypto().into())
+        .with_safe_default_protocol_versions();
+    Ok(Arc::new(
+        tls.and_then(|tls| tls.with_no_client_auth().with_single_cert(chain, key))
+            .map_err(Error::internal)?,
+    )
+    .into())
+}
+
+pub async fn serve(listener: TcpListener, tls: TlsAcceptor, methods: Arc<Methods>) {
+    http::serve(listener, Some(tls), MAX_CONNECTIONS, move |request| {
+        answer(request, methods.clone())
+    })
+    .await;
+}
+
+fn refuse(status: StatusCode, error: Error) -> Reply {
+    let mut reply = reply(status, JSON, exchange::refusal(error));
+    reply.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+    reply
+}
+
+async fn answer(request: Request<Incoming>, methods: Arc<Methods>) -> Reply {
+    if (request.method(), request.uri().path()) != (&Method::POST, "/rpc") {
+        return refuse(
+            StatusCode::NOT_FOUND,
+            Error::new(ErrorKind::BadRequest, "there is only POST /rpc"),
+        );
+    }
+    let bearer =
+        request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+    let secret = bearer
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+        .map(|(_, text)| Secret::from(text.trim().to_owned()));
+    let caller = match methods.plugin.authenticate(secret.as_ref()) {
+        Ok(caller) => caller,
+        Err(error) => return refuse(StatusCode::UNAUTHORIZED, error),
+    };
+    let limit =
+        if matches!(caller, Caller::Agent(_)) { MAX_REPORT_BYTES } else { MAX_REQUEST_BYTES };
+    let body = match http::read_body(request.into_body(), limit).await {
+        Ok(body) => body,
+        Err(status @ StatusCode::PAYLOAD_TOO_LARGE) => return refuse(status, request_too_long()),
+        Err(status) => {
+            return refuse(status, Error::new(ErrorKind::Parse, "the request did not arrive whole"));
+        }
+    };
+    let (mut writer, reader) = tokio::io::duplex(CHUNK);
+    let talk = async move {
+        let peer = Peer::new(caller);
+        exchange::answer(&methods, &peer, &body, &mut writer).await?;
+        let mut subscription = lock(&peer.opened).take();
+        while let Some(subscription) = &mut subscription {
+            let update = subscription.next().await;
+            // Revoking a token ends its subscriptions too.
+            methods.plugin.authenticate(secret.as_ref()).map_err(io::Error::other)?;
+            exchange::push(&mut writer, &update).await?;
+        }
+        io::Result::Ok(())
+    };
+    reply(StatusCode::OK, JSON, String::new())
+        .map(|_| streamed(reader, tokio::spawn(talk).abort_handle()).boxed_unsync())
+}
+
+/// Dropping the body, as happens when its client goes, ends the task that writes it.
+fn streamed(
+    reader: DuplexStream,
+    task: tokio::task::AbortHandle,
+) -> impl hyper::body::Body<Data = Bytes, Error = io::Error> {
+    struct Source(DuplexStream, tokio::task::AbortHandle);
+    impl Drop for Source {
+        fn drop(&mut self) {
+            self.1.abort();
+        }
+    }
+    StreamBody::new(stream::unfold(Source(reader, task), async |mut source| {
+        let mut chunk = Vec::with_capacity(CHUNK);
+        source
+            .0
+            .read_buf(&mut chunk)
+            .await
+            .ok()
+            .filter(|length| *length > 0)
+            .map(|_| (Ok(Frame::data(Bytes::from(chunk))), source))
+    }))
+}

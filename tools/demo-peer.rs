@@ -1,4 +1,4 @@
-//! The backends and clients of `scripts/demo`, all on loopback.
+//! The backends and clients of `scripts/demo`, on loopback or else at `DEMO_IP`.
 //!
 //! ```text
 //! demo-peer serve NAME [flapping|faulty]    print an address, then answer there with NAME
@@ -22,7 +22,8 @@ fn chance() -> f64 {
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     let listen = || {
-        let listener = TcpListener::bind("127.0.0.1:0")?;
+        let listener =
+            TcpListener::bind((std::env::var("DEMO_IP").as_deref().unwrap_or("127.0.0.1"), 0))?;
         writeln!(io::stdout(), "{}", listener.local_addr()?)?;
         io::Result::Ok(listener)
     };

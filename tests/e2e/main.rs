@@ -1,4 +1,4 @@
-//! End-to-end tests: the built programs, real HAProxy and real sockets, all on loopback.
+//! End-to-end tests: the built programs, real HAProxy and real sockets, on loopback or in namespaces of their own.
 
 #![allow(
     clippy::unwrap_used,
@@ -8,12 +8,15 @@
     reason = "a test fails by panicking, and says why"
 )]
 
+mod access;
 mod apply;
 mod changes;
 mod command_line;
 mod dashboard;
+mod failover;
 mod harness;
 mod health;
+mod hosts;
 mod lifecycle;
 mod manual;
 mod release;

@@ -5,6 +5,7 @@ use lbctl_api::link::*;
 
 use super::Agent;
 use crate::sync::lock;
+use lbctl_api::ErrorKind;
 use lbctl_api::model::AgentState;
 use std::fs;
 use std::sync::Arc;
@@ -24,7 +25,8 @@ pub struct Pulse {
     /// The results so far, and what the plugin wants probed next.
     probed: Vec<(Probe, bool)>,
     probes: Vec<Probe>,
-    last_failure: Option<String>,
+    /// Its kind alone, because the wording of an outage keeps changing.
+    last_failure: Option<ErrorKind>,
 }
 
 /// Blocks.
@@ -96,11 +98,13 @@ impl Pulse {
         let reply = self.agent.link.heartbeat(heartbeat).await;
         let session = reply.as_ref().ok().map(|reply| reply.session);
         self.agent.session.send_if_modified(|known| std::mem::replace(known, session) != session);
-        let failure = reply.as_ref().err().map(ToString::to_string);
+        let failure = reply.as_ref().err().map(|error| {
+            if error.kind == ErrorKind::Timeout { ErrorKind::Unavailable } else { error.kind }
+        });
         match (std::mem::replace(&mut self.last_failure, failure), &reply) {
             (Some(_), Ok(_)) => tracing::info!("in touch with the plugin again"),
             (last, Err(error)) if last != self.last_failure => {
-                tracing::warn!(%error, hint = error.hint, "out of touch with the plugin; serving as last told")
+                tracing::warn!(%error, "out of touch with the plugin; serving as last told")
             }
             _ => {}
         }

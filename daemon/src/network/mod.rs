@@ -37,8 +37,8 @@ pub trait InterfaceDriver: Send + Sync {
     /// Leaves [`LINK`] in the namespace, and connected to `device`. It mends one that is there.
     async fn plug(&self, id: LbId, namespace: &Namespace, device: &str) -> io::Result<()>;
 
-    /// Nothing of it is left on the host once this returns.
-    async fn unplug(&self, namespace: &Namespace) -> io::Result<()>;
+    /// Also for a namespace that nobody holds but its dying sockets, and that still has its address.
+    async fn unplug(&self, id: LbId) -> io::Result<()>;
 }
 
 /// The networks that this host offers.

@@ -182,10 +182,9 @@ impl Namespace {
             }
             let Some(gateway) = gateway else { return Ok(()) };
             let route = RouteMessageBuilder::<IpAddr>::new()
-                .gateway(gateway.get())
-                .map_err(io::Error::other)?
-                .output_interface(index)
-                .build();
+                .destination_prefix(gateway.any().get(), 0)
+                .and_then(|route| route.gateway(gateway.get()));
+            let route = route.map_err(io::Error::other)?.output_interface(index).build();
             handle.route().add(route).replace().execute().await.map_err(refused)
         })
         .await

@@ -196,8 +196,8 @@ impl VipPort {
 
     pub async fn remove(&mut self) -> io::Result<()> {
         self.let_go().await?;
-        if let Some(namespace) = &self.namespace {
-            self.networks.driver.unplug(namespace).await?;
+        if !self.networks.devices.is_empty() {
+            self.networks.driver.unplug(self.id).await?;
         }
         self.namespace = None;
         Ok(())

@@ -19,15 +19,25 @@ pub struct Veth {
     pub host: HostName,
 }
 
+impl Veth {
+    /// The hardware address shows that a link of this name is ours. It is high, because a bridge
+    /// takes its lowest port's.
+    fn outer_end(&self, id: LbId) -> (String, Mac) {
+        let [a, b, c, d, e, ..] =
+            XxHash64::oneshot(0, format!("{id} {}", self.host).as_bytes()).to_be_bytes();
+        (format!("lb{}-{a:02x}{b:02x}", id.short()), Mac([0xfe, a, b, c, d, e]))
+    }
+}
+
 #[async_trait]
 impl InterfaceDriver for Veth {
     async fn plug(&self, id: LbId, namespace: &Namespace, device: &str) -> io::Result<()> {
-        let [a, b, c, d, e, ..] =
-            XxHash64::oneshot(0, format!("{id} {}", self.host).as_bytes()).to_be_bytes();
-        // The hardware address shows that a link of this name is ours. It is high, because a bridge takes its lowest port's.
-        let (name, mac) = (format!("lb{}-{a:02x}{b:02x}", id.short()), Mac([0xfe, a, b, c, d, e]));
+        let (name, mac) = self.outer_end(id);
         let is_there =
             namespace.inside(async |handle| Ok(find_link(handle, LINK).await.is_some())).await?;
+        if !is_there {
+            self.unplug(id).await?;
+        }
         let (device, fd) = (device.to_owned(), namespace.0.clone());
         on_host(async move |handle| {
             let is_bridge = |attribute: &LinkAttribute| matches!(attribute, LinkAttribute::LinkInfo(info) if info.contains(&LinkInfo::Kind(InfoKind::Bridge)));
@@ -35,12 +45,6 @@ impl InterfaceDriver for Veth {
             let bridge = bridge.ok_or_else(|| io::Error::other(format!("there is no bridge {device}")))?;
             let mtu = bridge.attributes.iter().find_map(|it| if let LinkAttribute::Mtu(mtu) = it { Some(*mtu) } else { None }).unwrap_or(1500);
             if !is_there {
-                match find_link(handle, &name).await {
-                    // It leads to a namespace whose proxy has died, and may be going away by itself.
-                    Some(stale) if mac_of(&stale) == Some(mac) => drop(handle.link().del(stale.header.index).execute().await),
-                    Some(_) => return Err(io::Error::other(format!("another program has a link called {name}"))),
-                    None => {}
-                }
                 let inner = LinkUnspec::new_with_name(LINK).setns_by_fd(fd.as_raw_fd()).mtu(mtu).build();
                 let pair = LinkMessageBuilder::<LinkVeth>::new_with_info_kind(InfoKind::Veth).name(&name).address(mac.0.into()).mtu(mtu);
                 handle.link().add(pair.set_info_data(InfoData::Veth(InfoVeth::Peer(inner))).build()).execute().await.map_err(refused)?;
@@ -61,12 +65,19 @@ impl InterfaceDriver for Veth {
             .await
     }
 
-    async fn unplug(&self, namespace: &Namespace) -> io::Result<()> {
-        namespace
-            .inside(async |handle| match find_link(handle, LINK).await {
-                Some(link) => handle.link().del(link.header.index).execute().await.map_err(refused),
-                None => Ok(()),
-            })
-            .await
+    async fn unplug(&self, id: LbId) -> io::Result<()> {
+        let (name, mac) = self.outer_end(id);
+        on_host(async move |handle| {
+            let Some(own) = find_link(handle, &name).await.filter(|link| mac_of(link) == Some(mac))
+            else {
+                return Ok(());
+            };
+            match handle.link().del(own.header.index).execute().await {
+                // It may have gone with its namespace meanwhile.
+                Err(error) if find_link(handle, &name).await.is_some() => Err(refused(error)),
+                _ => Ok(()),
+            }
+        })
+        .await
     }
 }

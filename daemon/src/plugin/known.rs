@@ -154,7 +154,8 @@ impl Known {
     fn add_up(&mut self) {
         let is_alone = self.sites.len() == 1;
         let mut failure: Option<Failure> = None;
-        for (host, site) in &self.sites {
+        for (host, site) in self.sites.iter().filter(|(_, site)| !site.is_leaving || site.serves())
+        {
             if let Some(Failure { reason, stuck }) =
                 site.last().and_then(|last| last.failure.as_ref())
             {

@@ -30,7 +30,10 @@ impl Live {
         // Starts above any ticket from before a restart that an agent may still answer.
         let first = u64::try_from(Timestamp::now().unix_millis()).unwrap_or(0) << 16;
         let live = Self {
-            roll: Roll::new(down_time),
+            roll: Roll::new(
+                down_time,
+                state.events.get_max().map_or_else(Timestamp::now, |(_, event)| event.time),
+            ),
             watchers: AtomicUsize::default(),
             stirred: watch::Sender::default(),
             last_ticket: first.into(),

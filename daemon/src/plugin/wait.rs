@@ -110,7 +110,7 @@ impl Plugin {
     /// Just after a start, waits a moment for the agents, so that early clients see true statuses.
     pub(super) async fn warm_up(&self) {
         let roll = &self.live().roll;
-        while roll.started.0.elapsed() < WARM_UP.min(roll.down_time) {
+        while roll.started.elapsed() < WARM_UP.min(roll.down_time) {
             let state = self.state();
             let has_reported = |host: &HostName, id| {
                 self.live().known(id).sites.get(host).is_none_or(|site| site.observation.is_some())

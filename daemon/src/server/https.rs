@@ -73,7 +73,10 @@ async fn answer(request: Request<Incoming>, methods: Arc<Methods>) -> Reply {
         Ok(body) => body,
         Err(status @ StatusCode::PAYLOAD_TOO_LARGE) => return refuse(status, request_too_long()),
         Err(status) => {
-            return refuse(status, Error::new(ErrorKind::Parse, "the request did not arrive whole"));
+            return refuse(
+                status,
+                Error::new(ErrorKind::Parse, "the request did not arrive whole"),
+            );
         }
     };
     let (mut writer, reader) = tokio::io::duplex(CHUNK);

@@ -121,6 +121,13 @@ impl Lbd {
     }
 
     pub fn start(&mut self, flags: &[&str]) {
+        self.launch(&[&["--host", "one"], flags].concat());
+        eventually(true, || UnixStream::connect(&self.socket).is_ok());
+        self.ok("agent list");
+    }
+
+    /// Does not wait for it.
+    pub fn launch(&mut self, flags: &[&str]) {
         let log = File::options()
             .create(true)
             .append(true)
@@ -132,10 +139,7 @@ impl Lbd {
                 std::env::var("LBCTL_TEST_HAPROXY").iter().flat_map(|path| ["--haproxy", path]),
             );
         }
-        self.process =
-            Some(Owned(command.args(["--host", "one"]).args(flags).stderr(log).spawn().unwrap()));
-        eventually(true, || UnixStream::connect(&self.socket).is_ok());
-        self.ok("agent list");
+        self.process = Some(Owned(command.args(flags).stderr(log).spawn().unwrap()));
     }
 
     pub fn pid(&self) -> u32 {
@@ -242,7 +246,7 @@ impl Lbd {
         self.json(line)["operating_status"].take()
     }
 
-    /// Every HAProxy process of this daemon, oldest first.
+    /// Every process that this daemon has started, oldest first.
     pub fn proxies(&self) -> Vec<u32> {
         let own = self.dir.path().to_str().unwrap();
         let pids = fs::read_dir("/proc")
@@ -253,7 +257,9 @@ impl Lbd {
                 let command = fs::read_to_string(format!("/proc/{pid}/cmdline")).ok()?;
                 let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
                 let started = stat.rsplit_once(')')?.1.split_whitespace().nth(19)?.parse().ok()?;
-                (command.contains("master.sock") && command.contains(own)).then_some((started, pid))
+                (["master.sock", "--config-id"].iter().any(|mark| command.contains(mark))
+                    && command.contains(own))
+                .then_some((started, pid))
             })
             .collect();
         found.sort_unstable();

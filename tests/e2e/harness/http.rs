@@ -10,6 +10,7 @@ use std::thread::{self, JoinHandle};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
 use super::{PATIENCE, eventually};
+use std::time::Duration;
 
 #[derive(Debug)]
 pub struct Reply {
@@ -93,6 +94,20 @@ pub fn get(address: SocketAddr, path: &str, headers: &str) -> Reply {
 /// The backend that answers one request, or the status, or the kind of error.
 pub fn who(address: SocketAddr) -> String {
     name_of(Connection::open(address))
+}
+
+/// Like [`who`], for an address that may have gone silent.
+pub fn who_within(patience: Duration, address: SocketAddr) -> String {
+    let stream = TcpStream::connect_timeout(&address, patience);
+    name_of(stream.and_then(|stream| {
+        stream.set_read_timeout(Some(patience)).map(|()| Connection(BufReader::new(stream)))
+    }))
+}
+
+/// Waits until `backend` answers there.
+#[track_caller]
+pub fn reaches(address: SocketAddr, backend: &str) {
+    eventually(backend, || who_within(Duration::from_millis(300), address));
 }
 
 pub fn who_from(source: Ipv4Addr, address: SocketAddr) -> String {

@@ -1,4 +1,5 @@
 mod backend;
+mod cluster;
 mod daemon;
 mod http;
 mod terminal;
@@ -10,6 +11,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 pub use backend::*;
+pub use cluster::*;
 pub use daemon::*;
 pub use http::*;
 pub use terminal::*;

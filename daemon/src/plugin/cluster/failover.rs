@@ -28,7 +28,7 @@ const WITNESSES: usize = 3;
 /// Whether most agents fell silent along with one that was last heard at `last`. The fault is then
 /// more likely the plugin's own link. `silent` includes that one; those lost long before are left out.
 fn is_mass_loss(last: Timestamp, silent: &[Timestamp], alive: usize, window: Duration) -> bool {
-    silent.iter().filter(|other| other.since(last).max(last.since(**other)) <= window).count()
+    silent.iter().filter(|other| other.since(last).max(last.since(**other)) <= 2 * window).count()
         > alive
 }
 
@@ -84,7 +84,7 @@ impl Plugin {
         roll.pulse(&agent.host)
             .map(|pulse| pulse.timestamp)
             .or(agent.lost_at)
-            .unwrap_or(roll.started.1)
+            .unwrap_or(roll.last_awake)
     }
 
     fn note_liveness(&self, state: &State, may_judge: bool) {

@@ -48,7 +48,9 @@ struct Host {
 
 pub struct Roll {
     pub down_time: Duration,
-    pub started: (Instant, Timestamp),
+    pub started: Instant,
+    /// The last that is known of the plugin before this start, and so of an agent not heard since.
+    pub last_awake: Timestamp,
     hosts: Mutex<HashMap<HostName, Host>>,
 }
 
@@ -59,8 +61,8 @@ pub fn name_is_held(host: &HostName) -> Error {
 }
 
 impl Roll {
-    pub fn new(down_time: Duration) -> Self {
-        Self { down_time, started: (Instant::now(), Timestamp::now()), hosts: Mutex::default() }
+    pub fn new(down_time: Duration, last_awake: Timestamp) -> Self {
+        Self { down_time, started: Instant::now(), last_awake, hosts: Mutex::default() }
     }
 
     fn with_host<T>(&self, host: &HostName, action: impl FnOnce(&mut Host) -> T) -> T {

@@ -1,0 +1,83 @@
+//! How long an address is silent when its host dies, or hands it over. Default timings; needs root.
+
+#![allow(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    clippy::print_stdout,
+    clippy::print_stderr,
+    reason = "a benchmark reports, or fails"
+)]
+
+#[allow(dead_code, unused_imports, reason = "the benchmark needs only part of the harness")]
+#[path = "../tests/e2e/harness/mod.rs"]
+mod harness;
+
+use std::net::SocketAddr;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use harness::{Cluster, eventually, reaches, who_within};
+
+const CLIENTS: usize = 4;
+const PATIENCE: Duration = Duration::from_millis(20);
+
+/// The longest time between two answers while `event` happens, and until one comes after it.
+fn outage(front: SocketAddr, event: impl FnOnce()) -> Duration {
+    let (answers, is_over) = (Mutex::new(vec![Instant::now()]), AtomicBool::new(false));
+    thread::scope(|scope| {
+        for _ in 0..CLIENTS {
+            scope.spawn(|| {
+                while !is_over.load(SeqCst) {
+                    if who_within(PATIENCE, front) == "a" {
+                        answers.lock().unwrap().push(Instant::now());
+                    }
+                    thread::sleep(PATIENCE / 2);
+                }
+            });
+        }
+        event();
+        let over_at = Instant::now() + PATIENCE;
+        eventually(true, || answers.lock().unwrap().last().is_some_and(|last| *last > over_at));
+        is_over.store(true, SeqCst);
+    });
+    answers.into_inner().unwrap().windows(2).map(|pair| pair[1] - pair[0]).max().unwrap()
+}
+
+fn main() {
+    let rounds = if std::env::args().any(|word| word == "--quick") { 1 } else { 5 };
+    let mut is_within_targets = true;
+    for (name, flags, target) in [
+        ("planned move", "", 0.3),
+        ("active-standby", "--topology active-standby", 1.0),
+        ("rescheduling", "", 7.0),
+    ] {
+        let round = |_| {
+            let mut cluster = Cluster::new(3, ["5s", "1s"]);
+            let backend = cluster.backend("a");
+            let front =
+                cluster.create("web", &backend, &format!("--monitor http:/healthz {flags}"));
+            reaches(front, "a");
+            let owner = cluster.hosts.iter().position(|host| host.holds(front.ip())).unwrap();
+            outage(front, || {
+                if name == "planned move" {
+                    drop(cluster.plugin.ok("lb move web"))
+                } else {
+                    cluster.hosts[owner].crash()
+                }
+            })
+        };
+        let mut times: Vec<_> = (0..rounds).map(round).map(|time| time.as_secs_f64()).collect();
+        times.sort_by(f64::total_cmp);
+        println!(
+            "{name:16} median {:.2} s, from {:.2} to {:.2}; target {target} s",
+            times[rounds / 2],
+            times[0],
+            times[rounds - 1]
+        );
+        is_within_targets &= times[rounds - 1] < target;
+    }
+    assert!(is_within_targets, "over budget");
+}

@@ -1,0 +1,185 @@
+//! Hosts made of network namespaces. The test's own thread moves into one more, which has the
+//! plugin, the clients and the backends: 10.8.0.1 towards agents, and 10.9.0.1 on the shared segment.
+
+use std::net::{IpAddr, SocketAddr};
+use std::process::{Command, Stdio};
+
+use rustix::process::Signal;
+
+use super::{Backend, Lbd, Owned, Ran, eventually, signal};
+
+pub const SERVER: &str = "https://10.8.0.1:7443";
+/// Shorter than the defaults, and still long enough for a busy machine.
+pub const QUICK: [&str; 2] = ["3s", "250ms"];
+
+#[track_caller]
+pub fn sh(script: &str) -> String {
+    Ran::from(
+        Command::new("sh")
+            .args(["-ec", &format!("PATH=$PATH:/usr/sbin; {script}")])
+            .output()
+            .unwrap(),
+    )
+    .succeeded()
+    .out
+}
+
+pub struct Host {
+    pub name: String,
+    pub lbd: Lbd,
+    flags: Vec<String>,
+    /// Keeps the namespace in being. It comes last, so that `lbd` is cleaned up first.
+    holder: Owned,
+}
+
+impl Host {
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> String {
+        sh(&format!("nsenter -t {} -n sh -ec '{script}'", self.holder.0.id()))
+    }
+
+    pub fn start(&mut self) {
+        let starts = |lbd: &Lbd| lbd.log().matches(" ready").count();
+        let before = starts(&self.lbd);
+        self.lbd.launch(&self.flags.iter().map(String::as_str).collect::<Vec<_>>());
+        eventually(before + 1, || starts(&self.lbd));
+    }
+
+    /// `links` are among `ctl`, to the plugin, and `lan`.
+    pub fn set_links(&self, links: &[&str], state: &str) {
+        links
+            .iter()
+            .for_each(|link| drop(sh(&format!("ip link set {link}-{} {state}", self.name))));
+    }
+
+    pub fn cut_off(&self) {
+        self.set_links(&["lan", "ctl"], "down");
+    }
+
+    pub fn reconnect(&self) {
+        self.set_links(&["lan", "ctl"], "up");
+    }
+
+    /// As a power cut would: no process gets to say goodbye.
+    pub fn crash(&mut self) {
+        self.cut_off();
+        self.lbd.kill();
+        let all = self.lbd.proxies();
+        all.iter().for_each(|pid| signal(*pid, Signal::STOP));
+        sh(&format!(
+            "for pid in {}; do kill -9 $pid || true; done",
+            all.iter().map(|pid| format!("{pid} ")).collect::<String>()
+        ));
+        eventually(Vec::<u32>::new(), || self.lbd.proxies());
+    }
+
+    /// Whether one of its namespaces has `ip`.
+    pub fn holds(&self, ip: IpAddr) -> bool {
+        self.lbd.proxies().iter().any(|pid| {
+            sh(&format!("nsenter -t {pid} -n ip -o address || true")).contains(&format!(" {ip}/"))
+        })
+    }
+
+    pub fn links(&self) -> Vec<String> {
+        self.sh("ip -br link")
+            .lines()
+            .map(|line| line.split([' ', '@']).next().unwrap().to_owned())
+            .collect()
+    }
+}
+
+pub struct Cluster {
+    pub hosts: Vec<Host>,
+    pub plugin: Lbd,
+    timing: [&'static str; 2],
+}
+
+impl Cluster {
+    /// With the network `lan`. `timing` is the down time and the report interval.
+    pub fn new(hosts: usize, timing: [&'static str; 2]) -> Self {
+        nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWNET).expect("these tests need root");
+        sh("ip link set lo up
+            ip link add ctl address 02:ff:00:00:00:08 up type bridge; ip address add 10.8.0.1/24 dev ctl
+            ip link add lan address 02:ff:00:00:00:09 up type bridge; ip address add 10.9.0.1/24 dev lan; ip address add fd09::1/64 dev lan nodad");
+        let mut cluster = Self { hosts: Vec::new(), plugin: Lbd::prepare(), timing };
+        cluster.start_plugin();
+        cluster.plugin.ok("network create lan --cidr 10.9.0.0/24 --range 10.9.0.100-10.9.0.199 --gateway 10.9.0.1");
+        (0..hosts).for_each(|_| cluster.add_host(""));
+        cluster
+    }
+
+    pub fn start_plugin(&mut self) {
+        self.plugin.start(&[
+            "--no-agent",
+            "--listen",
+            "10.8.0.1:7443",
+            "--agent-down-time",
+            self.timing[0],
+        ]);
+    }
+
+    /// Host `hN` is 10.9.0.1N on the segment.
+    pub fn add_host(&mut self, flags: &str) {
+        let (number, mut lbd) = (self.hosts.len() + 1, Lbd::prepare());
+        let holder = Owned(
+            Command::new("unshare").args(["-n", "cat"]).stdin(Stdio::piped()).spawn().unwrap(),
+        );
+        let (name, pid) = (format!("h{number}"), holder.0.id());
+        eventually("cat\n", || std::fs::read_to_string(format!("/proc/{pid}/comm")).unwrap());
+        for link in ["ctl", "lan"] {
+            sh(&format!(
+                "ip link add {link}-{name} up master {link} type veth peer {link} netns {pid}"
+            ));
+        }
+        lbd.wrapper = format!("nsenter -t {pid} -n").split(' ').map(String::from).collect();
+        let token = self.plugin.ok("agent token").out;
+        let flags = format!(
+            "agent --host {name} --server {SERVER} --token {token} --network lan=br0 --report-interval {} --haproxy-threads 1 {flags}",
+            self.timing[1]
+        );
+        let mut host =
+            Host { name, lbd, flags: flags.split_whitespace().map(String::from).collect(), holder };
+        host.sh(&format!(
+            "ip link set lo up; ip link set ctl up; ip address add 10.8.0.1{number}/24 dev ctl
+             ip link add br0 up type bridge; ip link set lan up master br0; ip address add 10.9.0.1{number}/24 dev br0"
+        ));
+        host.start();
+        self.hosts.push(host);
+    }
+
+    pub fn backend(&self, name: &str) -> Backend {
+        Backend::at(name, "10.9.0.1:0".parse().unwrap())
+    }
+
+    /// Makes a load balancer on `lan`, and gives its address.
+    #[track_caller]
+    pub fn create(&self, name: &str, backend: &Backend, flags: &str) -> SocketAddr {
+        let line = format!(
+            "pool create {name} --listen :80 --network lan --member {} {flags}",
+            backend.address
+        );
+        self.plugin.json(&line)["listen"][0].as_str().unwrap().parse().unwrap()
+    }
+
+    pub fn agents_of(&self, lb: &str) -> String {
+        lbctl_api::text::plain(&self.plugin.json(&format!("lb show {lb}"))["agents"])
+    }
+
+    /// The hosts that have the address, as their kernels tell it.
+    pub fn owners(&self, address: SocketAddr) -> String {
+        let owners: Vec<_> = self
+            .hosts
+            .iter()
+            .filter(|host| host.holds(address.ip()))
+            .map(|host| host.name.as_str())
+            .collect();
+        owners.join(", ")
+    }
+
+    pub fn reason(&self, lb: &str) -> String {
+        self.plugin.json(&format!("lb show {lb}"))["status_reason"]
+            .as_str()
+            .unwrap_or_default()
+            .to_owned()
+    }
+}

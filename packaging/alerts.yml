@@ -50,3 +50,8 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Listener {{ $labels.loadbalancer }}/{{ $labels.listener }} is near its connection limit"
+      - alert: LbctlCertificateExpiring
+        expr: lbctl_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "Certificate {{ $labels.certificate }} runs out within 14 days"

@@ -10,6 +10,7 @@ pub mod mirror;
 pub mod model;
 pub mod paths;
 pub mod remote;
+pub mod route;
 pub mod rpc;
 pub mod rules;
 pub mod shorthand;

@@ -20,6 +20,8 @@ pub struct Mirror {
     pub pools: Views<Pool>,
     pub members: Views<Member>,
     pub monitors: Views<Monitor>,
+    pub policies: Views<Policy>,
+    pub certificates: Views<Certificate>,
     pub agents: Vec<AgentView>,
     stats: IndexMap<Uuid, Reading, RandomState>,
 }
@@ -41,6 +43,8 @@ impl Mirror {
         merge(&mut self.pools, update.pools, &removed);
         merge(&mut self.members, update.members, &removed);
         merge(&mut self.monitors, update.monitors, &removed);
+        merge(&mut self.policies, update.l7policies, &removed);
+        merge(&mut self.certificates, update.certificates, &removed);
         for id in &removed {
             self.stats.swap_remove(id);
         }

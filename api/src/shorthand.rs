@@ -3,7 +3,10 @@
 use serde_json::{Value, json};
 
 use crate::fields::Fields;
+use crate::model::CompareType;
+use crate::model::RuleType;
 use crate::text::quoted;
+use crate::value::BadValue;
 use crate::value::Endpoint;
 use crate::{Error, Result};
 
@@ -65,6 +68,26 @@ fn split_kind(text: &str) -> (&str, Option<&str>) {
 pub fn monitor(text: &str) -> Value {
     let (kind, path) = split_kind(text);
     json!({"type": kind, "url_path": path})
+}
+
+/// `[not] TYPE [KEY] COMPARE VALUE`, such as `header X-Version starts-with 2.`
+pub fn rule(text: &str) -> Result<Fields> {
+    let mut rest = text.trim_start();
+    let mut word = || {
+        let (word, after) = rest.split_once(' ').unwrap_or((rest, ""));
+        rest = after.trim_start();
+        word
+    };
+    let first = word();
+    let (invert, kind) =
+        if first.eq_ignore_ascii_case("not") { (true, word()) } else { (false, first) };
+    let explain = |bad: BadValue| Error::from(bad).within("rule");
+    let kind: RuleType = kind.parse().map_err(explain)?;
+    let key = kind.has_key().then(&mut word);
+    let compare: CompareType = word().parse().map_err(explain)?;
+    Fields::of(
+        &json!({"type": kind, "key": key, "compare_type": compare, "value": rest, "invert": invert}),
+    )
 }
 
 /// `none`, `KIND` or `KIND:COOKIE`

@@ -37,7 +37,7 @@ pub fn answer_the_shell() {
 
 /// `noun` is the nearest one among the commands above.
 fn with_names(command: Command, noun: &'static str) -> Command {
-    let own = ["lb", "listener", "pool", "member", "monitor", "agent", "network", "token"]
+    let own = ["lb", "listener", "pool", "member", "monitor", "agent", "network", "token", "cert", "route"]
         .into_iter()
         .find(|name| *name == command.get_name());
     let noun = own.unwrap_or(noun);
@@ -56,7 +56,7 @@ fn with_names(command: Command, noun: &'static str) -> Command {
             Some("monitor") => "monitor",
             Some("host") => "agent",
             Some("network") => "network",
-            Some("token") => "token",
+            Some("token") => "token", Some("cert") => "certificate", Some("route") => "l7policy",
             _ => return argument,
         };
         argument.add(ArgValueCandidates::new(move || names(kind).unwrap_or_default()))

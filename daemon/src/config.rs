@@ -10,7 +10,7 @@ use lbctl_api::{Error, ErrorKind, Result, paths};
 use serde::{Deserialize, Serialize};
 use tracing::level_filters::LevelFilter;
 
-use crate::driver::haproxy;
+use crate::driver;
 use crate::plugin;
 use crate::webhook;
 use lbctl_api::remote::Server;
@@ -126,7 +126,7 @@ pub struct Settings {
     /// HAProxy 2.6 or later [default: haproxy, in PATH or /usr/sbin]
     #[arg(long, global = true, value_name = "PATH")]
     pub haproxy: Option<PathBuf>,
-    /// The user that HAProxy runs as when lbd is root [default: haproxy, else nobody]
+    /// The user that proxies run as when lbd is root [default: haproxy, else nobody]
     #[arg(long, global = true, value_name = "NAME")]
     pub haproxy_user: Option<String>,
     /// Threads for each load balancer, 1 to 64 [default: one per core, up to 4]
@@ -279,7 +279,7 @@ impl Settings {
         }
     }
 
-    pub fn haproxy(&self) -> Result<haproxy::Options> {
+    pub fn drivers(&self) -> Result<driver::Options> {
         let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(4));
         let threads = self.haproxy_threads.unwrap_or(u16::try_from(cores).unwrap_or(1));
         if !(1..=64).contains(&threads) {
@@ -291,8 +291,7 @@ impl Settings {
             let problem = format!("{old_worker_lifetime} is out of range");
             return Err(Error::invalid("old_worker_lifetime", problem).hint("use 1s to 24 days"));
         }
-        Ok(haproxy::Options {
-            binary: self.haproxy.clone(),
+        Ok(driver::Options { programs: self.haproxy.clone().map(|path| ("haproxy", path)).into_iter().collect(),
             user: self.haproxy_user.clone(),
             threads,
             old_worker_lifetime,

@@ -6,7 +6,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::agent::{self, Agent, Memory};
 use crate::config::Settings;
 use crate::driver::Driver;
-use crate::driver::haproxy::Haproxy;
+
 use crate::enrolment;
 use crate::network::Networks;
 use crate::plugin::{Methods, Plugin};
@@ -41,8 +41,7 @@ fn exit_signal() -> Result<impl Future<Output = ()>> {
 
 async fn agent_options(settings: &Settings, dir: &StateDir) -> Result<agent::Options> {
     let host = dir.host(settings.host.as_ref())?;
-    let drivers: Vec<Arc<dyn Driver>> =
-        vec![Arc::new(Haproxy::new(&dir.path, settings.haproxy()?).await?)];
+    let drivers = crate::driver::open_all(&dir.path, &settings.drivers()?).await?;
     Ok(agent::Options {
         networks: Networks::new(&settings.network, &host, &dir.path)?.into(),
         host,
@@ -91,7 +90,7 @@ pub async fn run(settings: &Settings) -> Result<()> {
         .listen
         .zip(names.first().cloned())
         .map(|(listen, address)| format!("https://{}", Endpoint { address, port: listen.port }));
-    let (options, _) = (settings.plugin(server)?, settings.haproxy()?);
+    let (options, _) = (settings.plugin(server)?, settings.drivers()?);
     let dir = StateDir::open(&settings.state_dir())?;
     dir.lock().await?;
     // Bound first, so that a client started right after the daemon waits instead of failing.

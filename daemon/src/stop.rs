@@ -9,7 +9,7 @@ use rustix::process::{PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use tokio::time::{Instant, sleep};
 
 use crate::config::Settings;
-use crate::driver::haproxy;
+use crate::driver;
 use crate::state_dir::StateDir;
 
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -27,7 +27,7 @@ pub async fn run(settings: &Settings) -> Result<()> {
         (std::path::absolute(&given).map_err(Error::internal)?, false, None)
     };
     crate::network::stop_all(&path).await.map_err(Error::internal)?;
-    let proxies = haproxy::stop_all(&path, settings.haproxy_user.as_deref()).await?;
+    let proxies = driver::stop_all(&path, settings.haproxy_user.as_deref()).await?;
     let summary = match (daemon, proxies) {
         (false, 0) => format!("nothing was running from {}", path.display()),
         (false, _) => format!("stopped {}; lbd was not running", count(proxies, "load balancer")),

@@ -14,8 +14,7 @@ pub enum Item {
     Listener(ListenerId),
     Pool(PoolId),
     Member(MemberId),
-    Monitor(MonitorId),
-    Agent(HostName),
+    Monitor(MonitorId), Route(PolicyId), Certificate(CertificateId), Agent(HostName),
     Event(u64),
 }
 
@@ -75,6 +74,8 @@ macro_rules! with_view {
             Item::Pool(id) => $model.mirror.pools.get(id).map(|$view| $body),
             Item::Member(id) => $model.mirror.members.get(id).map(|$view| $body),
             Item::Monitor(id) => $model.mirror.monitors.get(id).map(|$view| $body),
+            Item::Route(id) => $model.mirror.policies.get(id).map(|$view| $body),
+            Item::Certificate(id) => $model.mirror.certificates.get(id).map(|$view| $body),
             Item::Agent(_) | Item::Event(_) => None,
         }
     };
@@ -87,14 +88,14 @@ impl Item {
             Self::Listener(id) => Some((Kind::Listener, id.uuid())),
             Self::Pool(id) => Some((Kind::Pool, id.uuid())),
             Self::Member(id) => Some((Kind::Member, id.uuid())),
-            Self::Monitor(id) => Some((Kind::Monitor, id.uuid())),
+            Self::Monitor(id) => Some((Kind::Monitor, id.uuid())),Self::Route(id) => Some((Kind::Policy, id.uuid())), Self::Certificate(id) => Some((Kind::Certificate, id.uuid())),
             Self::Agent(_) | Self::Event(_) => None,
         }
     }
 
     /// The id under which its traffic is counted.
     pub fn counted_as(&self) -> Option<Uuid> {
-        self.resource().filter(|(kind, _)| *kind != Kind::Monitor).map(|(_, id)| id)
+        self.resource().filter(|(kind, _)| matches!(kind, Kind::LoadBalancer | Kind::Listener | Kind::Pool | Kind::Member)).map(|(_, id)| id)
     }
 
     pub fn member<'a>(&self, model: &'a Model) -> Option<&'a View<Member>> {
@@ -103,6 +104,16 @@ impl Item {
 
     pub fn monitor<'a>(&self, model: &'a Model) -> Option<&'a View<Monitor>> {
         if let Self::Monitor(id) = self { model.mirror.monitors.get(id) } else { None }
+    }
+
+    pub fn certificate<'a>(&self, model: &'a Model) -> Option<&'a View<Certificate>> {
+        if let Self::Certificate(id) = self { model.mirror.certificates.get(id) } else { None }
+    }
+
+    /// `path starts with /v1 → pool api`
+    pub fn route(&self, model: &Model) -> Option<String> {
+        let Self::Route(id) = self else { return None };
+        model.mirror.policies.get(id).map(|View { detail, .. }| format!("{} → {}", detail.condition, detail.target))
     }
 
     pub fn agent<'a>(&self, model: &'a Model) -> Option<&'a AgentView> {
@@ -120,7 +131,7 @@ impl Item {
     /// The pool that it is, is in, or feeds.
     pub fn pool<'a>(&self, model: &'a Model) -> Option<&'a View<Pool>> {
         let id = match self {
-            Self::Pool(id) => *id,
+            Self::Pool(id) => *id,Self::Route(id) => model.mirror.policies.get(id)?.spec.redirect_pool_id?,
             Self::Listener(id) => model.mirror.listeners.get(id)?.spec.default_pool_id?,
             _ => self.member(model)?.spec.pool_id,
         };
@@ -172,6 +183,9 @@ impl Item {
     }
 
     pub fn is_enabled(&self, model: &Model) -> Option<bool> {
+if self.certificate(model).is_some() {
+return None;
+}
         with_view!(self, model, |view| view.spec.admin_state_up)
             .or_else(|| Some(self.agent(model)?.admin_state_up))
     }
@@ -184,6 +198,11 @@ impl Item {
             Self::Pool(_) => own
                 .zip(self.pool(model))
                 .map(|(own, pool)| own.with_members(pool.detail.online_count)),
+            Self::Certificate(_) => own.map(|Status(tone, _)| match tone {
+                Tone::Bad => Status(tone, "✗ EXPIRED"),
+                Tone::Warn => Status(tone, "▲ EXPIRING"),
+                _ => Status(tone, "● VALID"),
+            }),
             Self::Agent(_) => self.agent(model).map(|agent| match agent {
                 AgentView { alive: false, .. } => Status(Tone::Bad, "✗ DEAD"),
                 _ if !agent.state.orphans.is_empty() => Status(Tone::Warn, "▲ ORPHANS"),

@@ -77,7 +77,7 @@ pub const BINDINGS: &[Binding] = &[
     bind(&[PageUp], "pgup", "", "a page up (ctrl-b)", Act::Leap(-1)),
     bind(&[Home, Char('g')], "g", "", "first", Act::Step(isize::MIN)),
     bind(&[End, Char('G')], "G", "", "last", Act::Step(isize::MAX)),
-    bind(&[Tab], "tab", "", "next view (or 1 to 5)", Act::Turn(1)),
+    bind(&[Tab], "tab", "", "next view (or 1 to 6)", Act::Turn(1)),
     bind(&[BackTab], "S-tab", "", "previous view", Act::Turn(-1)),
     bind(&[Char('?')], "?", "", "this help", Act::Help),
     bind(&[Char('q')], "q", "", "quit (or ctrl-c)", Act::Quit),

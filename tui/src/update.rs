@@ -202,7 +202,7 @@ impl Model {
             return Some(Effect::Quit);
         }
         match (self.overlay.take(), key.code) {
-            (None, KeyCode::Char(digit @ '1'..='5')) => {
+            (None, KeyCode::Char(digit @ '1'..='6')) => {
                 self.open_tab(digit as usize - '1' as usize)
             }
             (None, _) => self.act(keys::lookup(key).filter(|act| act.applies(self))?),

@@ -14,8 +14,12 @@ use uuid::Uuid;
 pub use self::observation::*;
 pub use self::remote::{Envelope, Joining, RemoteLink};
 use crate::Result;
+use crate::model::CertificateId;
 use crate::model::{AgentState, LbId, MemberId, Tree};
+use crate::rpc::LogLine;
+use crate::value::Secret;
 use crate::value::{Cidr, HostName, Ip, Name, Span};
+use std::collections::BTreeMap;
 
 /// Raise it when a peer that does not know a change would misbehave; an added field that it can
 /// ignore needs no raise. Each release must still speak the one before, so hosts upgrade in turn.
@@ -23,6 +27,9 @@ pub const PROTOCOL: u32 = 1;
 pub const OLDEST_PROTOCOL: u32 = 1;
 /// The longest that a call for notices waits.
 pub const NOTICE_PATIENCE: Duration = Duration::from_secs(20);
+
+/// Of each load balancer, on its agent and in the plugin.
+pub const LOG_LINES_KEPT: usize = 2000;
 
 #[async_trait]
 pub trait PluginLink: Send + Sync {
@@ -86,6 +93,7 @@ pub struct Ask {
     pub ticket: Ticket,
     pub reconcile: bool,
     pub config: bool,
+    pub logs: bool,
     /// Members whose open connections are to be closed.
     pub cut: BTreeSet<MemberId>,
 }
@@ -100,6 +108,7 @@ impl Ask {
         self.ticket = self.ticket.max(other.ticket);
         self.reconcile |= other.reconcile;
         self.config |= other.config;
+        self.logs |= other.logs;
         self.cut.extend(other.cut);
     }
 }
@@ -125,6 +134,9 @@ pub struct Desired {
     pub tree: Tree,
     pub duty: Duty,
     pub plug: Option<Plug>,
+    /// The PEM of each of the tree's certificates.
+    #[serde(default)]
+    pub pems: BTreeMap<CertificateId, Secret>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -169,6 +181,9 @@ pub struct StateReport {
     pub outcome: Option<Outcome>,
     pub observation: Observation,
     pub config: Option<String>,
+    /// Those that it has not sent before.
+    #[serde(default)]
+    pub logs: Vec<LogLine>,
 }
 
 /// What it took to make a change live, least disruptive first.

@@ -127,9 +127,21 @@ impl Reader<'_> {
     /// Rewrites the short forms that a file may use into the fields' own.
     fn expand(&mut self, path: &str, key: &str, value: &Value) -> Value {
         match (key, value) {
-            ("admin_state_up" | "backup" | "draining", _) => {
-                shorthand::switch(&plain(value)).map_or_else(|| value.clone(), Value::from)
+            ("sni_container_refs" | "tls_versions" | "alpn_protocols", Value::String(_)) => {
+                json!([value])
             }
+            ("value", Value::Bool(_)) => plain(value).into(),
+            (
+                "admin_state_up"
+                | "backup"
+                | "draining"
+                | "invert"
+                | "access_log"
+                | "tls_enabled"
+                | "hsts_include_subdomains"
+                | "hsts_preload",
+                _,
+            ) => shorthand::switch(&plain(value)).map_or_else(|| value.clone(), Value::from),
             ("session_persistence", Value::String(text)) => shorthand::persistence(text),
             ("session_persistence", Value::Object(_)) => {
                 json!(self.object(&join(path, key), value))
@@ -174,6 +186,17 @@ impl Reader<'_> {
                 );
             }
         }
+        let names = &mut self.manifest.certificate_names;
+        let named = map_certificates(&mut fields, |field, name| {
+            let name: Text = name.parse().map_err(|bad| Error::from(bad).within(field))?;
+            let id = names
+                .iter()
+                .find(|(_, other)| **other == name)
+                .map_or_else(Id::random, |(id, _)| *id);
+            names.insert(id, name);
+            Ok(id.to_string())
+        });
+        named.unwrap_or_else(|error| self.complain(path, error));
         let (stand_ins, mut is_whole) = (stand_ins(S::KIND), true);
         let spec = loop {
             let error = match fields.clone().parse::<S>() {

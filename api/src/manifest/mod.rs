@@ -2,6 +2,7 @@
 
 mod entry;
 mod read;
+mod routes;
 mod schema;
 #[cfg(test)]
 mod tests;
@@ -17,7 +18,9 @@ pub use schema::schema;
 use uuid::Uuid;
 pub use write::{stated, write};
 
+use crate::fields::Fields;
 use crate::model::*;
+use crate::value::Project;
 use crate::value::{Tag, Text};
 
 /// The ids in it are made up, and only tie its parts together.
@@ -27,6 +30,10 @@ pub struct Manifest {
     pub owners: BTreeSet<Tag>,
     pub monitors: Vec<Arc<Record<Monitor>>>,
     pub networks: Vec<Network>,
+    /// Each with its path in the file, its project, and the fields of `certificate.create`.
+    pub certificates: Vec<(String, Project, Fields)>,
+    /// The name that each made-up id of a certificate stands for.
+    pub certificate_names: BTreeMap<CertificateId, Text>,
     /// For the load balancers that say where they run.
     pub hosts: BTreeMap<LbId, Hosts>,
     /// Each with its path in the file.
@@ -49,16 +56,26 @@ impl Unstated {
 const KEPT_UNLESS_STATED: &[&str] = &["admin_state_up", "draining", "members", "owner"];
 
 /// Fields that follow from where an entry stands in the file.
-const IMPLIED: &[&str] =
-    &["loadbalancer_id", "pool_id", "default_pool_id", "healthmonitor_id", "owner_pool_id"];
+const IMPLIED: &[&str] = &[
+    "loadbalancer_id",
+    "pool_id",
+    "default_pool_id",
+    "healthmonitor_id",
+    "owner_pool_id",
+    "listener_id",
+    "l7policy_id",
+    "redirect_pool_id",
+    "position",
+];
 
 /// The keys that an entry has beside the fields of its resource.
 fn extra_keys(kind: Kind) -> &'static [&'static str] {
     match kind {
         Kind::LoadBalancer => &["project", "agents", "all_agents", "listeners", "pools"],
-        Kind::Listener => &["default_pool"],
+        Kind::Listener => &["default_pool", "l7policies"],
+        Kind::Policy => &["redirect_pool", "rules"],
         Kind::Pool => &["monitor", "shared_monitor", "members"],
-        Kind::Member => &[],
+        Kind::Member | Kind::Rule | Kind::Certificate => &[],
         Kind::Monitor => &["project"],
     }
 }
@@ -73,6 +90,9 @@ fn stand_ins(kind: Kind) -> serde_json::Value {
         Kind::Pool => json!({"loadbalancer_id": id}),
         Kind::Member => json!({"pool_id": id, "address": "192.0.2.1", "protocol_port": 1}),
         Kind::Monitor => json!({"type": "HTTP"}),
+        Kind::Policy => json!({"listener_id": id, "action": "REJECT"}),
+        Kind::Rule => json!({"l7policy_id": id, "type": "PATH", "value": "/"}),
+        Kind::Certificate => json!({}),
     }
 }
 

@@ -13,7 +13,8 @@ use crate::text::{nearest, plain, quoted};
 use crate::value::{Address, Endpoint, ListenerProtocol, Project};
 use crate::{Error, Result, shorthand};
 
-const TOP_KEYS: &[&str] = &["$schema", "owner", "project", "networks", "monitors", "loadbalancers"];
+const TOP_KEYS: &[&str] =
+    &["$schema", "owner", "project", "networks", "certificates", "monitors", "loadbalancers"];
 
 /// `documents` is one document or a list of them; `locate` finds a path's place in its file.
 pub fn read(documents: &Value, locate: &dyn Fn(&str) -> Option<Place>) -> Result<Manifest> {
@@ -59,7 +60,8 @@ impl Reader<'_> {
             self.value(path, &fields, "project").unwrap_or_else(|| project.clone()),
         );
         if !fields.0.contains_key("loadbalancers")
-            && (owner.is_some() || !(fields.has("monitors") || fields.has("networks")))
+            && (owner.is_some()
+                || !["monitors", "networks", "certificates"].iter().any(|key| fields.has(key)))
         {
             self.complain(
                 path,
@@ -77,6 +79,16 @@ impl Reader<'_> {
                 Some(Err(error)) => self.complain(&path, error),
                 None => {}
             }
+        }
+        for (path, item) in self.list(path, &fields, "certificates") {
+            let Some(mut fields) = self.object(&path, item) else { continue };
+            self.require_name(&path, &fields);
+            fields
+                .refuse_unknown(&["name", "project", "type", "files", "pem", "description", "tags"])
+                .unwrap_or_else(|error| self.complain(&path, error));
+            let project = self.value(&path, &fields, "project").unwrap_or_else(|| project.clone());
+            fields.0.shift_remove("project");
+            self.manifest.certificates.push((path, project, fields));
         }
         for (path, item) in self.list(path, &fields, "monitors") {
             self.shared_monitor(&path, item, &project, seen);
@@ -141,9 +153,9 @@ impl Reader<'_> {
             pools.push(branch);
         }
 
-        let (mut records, mut paths) = (Vec::new(), Vec::new());
+        let (mut records, mut paths, mut policies) = (Vec::new(), Vec::new(), Vec::new());
         for (fields, path) in listeners {
-            let implied = json!({"loadbalancer_id": id, "default_pool_id": self.default_pool(&path, &fields, &pools)});
+            let implied = json!({"loadbalancer_id": id, "default_pool_id": self.pool_named(&path, &fields, "default_pool", &pools)});
             let Some(listener) = self.record::<Listener>(&path, &fields, &project, implied) else {
                 continue;
             };
@@ -151,14 +163,20 @@ impl Reader<'_> {
             self.once(
                 &mut seen,
                 &join(&path, "protocol_port"),
-                format!("port {}", listener.spec.protocol_port),
+                format!(
+                    "{}port {}",
+                    if listener.spec.socket().1 { "UDP " } else { "" },
+                    listener.spec.protocol_port
+                ),
             );
+            policies.extend(self.policies(&path, &fields, &listener, &pools));
             records.push(listener);
             paths.push(path);
         }
 
         let Some(loadbalancer) = lb else { return };
-        let tree = Tree { loadbalancer, listeners: records, pools };
+        let tree =
+            Tree { loadbalancer, listeners: records, pools, policies, certificates: Vec::new() };
         for (listener, path) in tree.listeners.iter().zip(paths) {
             check_listener(&tree, listener).unwrap_or_else(|error| self.complain(&path, error));
         }
@@ -173,13 +191,14 @@ impl Reader<'_> {
         self.manifest.loadbalancers.push((path.to_owned(), tree));
     }
 
-    fn default_pool(
+    pub(super) fn pool_named(
         &mut self,
         path: &str,
-        listener: &Fields,
+        entry: &Fields,
+        key: &str,
         pools: &[PoolTree],
     ) -> Option<PoolId> {
-        let name: Text = self.value(path, listener, "default_pool")?;
+        let name: Text = self.value(path, entry, key)?;
         let found = pools.iter().find(|branch| branch.pool.spec.name == name);
         if found.is_none() {
             let near =
@@ -187,11 +206,7 @@ impl Reader<'_> {
             let hint = near.map_or("name one of this load balancer's pools".into(), |near| {
                 format!("did you mean {near}?")
             });
-            self.refuse(
-                &join(path, "default_pool"),
-                format!("no pool {}", quoted(name.as_str())),
-                &hint,
-            );
+            self.refuse(&join(path, key), format!("no pool {}", quoted(name.as_str())), &hint);
         }
         found.map(|branch| branch.pool.id)
     }

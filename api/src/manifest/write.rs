@@ -10,7 +10,8 @@ use crate::value::{Interval, Project, Timeout};
 /// The fields of `spec` that a file must state, with units on its durations.
 pub fn stated<S: Spec>(spec: &S) -> Result<Fields> {
     let required = Fields::of(&stand_ins(S::KIND))?;
-    let defaults = Fields::of(&required.clone().parse::<S>()?)?;
+    let defaults =
+        required.clone().parse::<S>().and_then(|spec| Fields::of(&spec)).unwrap_or_default();
     let all = Fields::of(spec)?;
     let mut fields = Fields::default();
     for (key, value) in all.0.iter().filter(|(key, _)| !IMPLIED.contains(&key.as_str())) {
@@ -46,8 +47,28 @@ fn member(member: &Member) -> Result<Value> {
     Ok(if fields.0.len() == 2 { json!(member.endpoint()) } else { json!(fields) })
 }
 
-fn pool(PoolTree { pool, monitor, members }: &PoolTree) -> Result<Fields> {
-    let mut fields = named(pool)?;
+fn name_certificates(tree: &Tree, mut fields: Fields) -> Result<Fields> {
+    let name = |id: &str| {
+        tree.certificates
+            .iter()
+            .find(|it| it.id.to_string() == id)
+            .map_or_else(|| id.to_owned(), |it| it.label())
+    };
+    map_certificates(&mut fields, |_, id| Ok(name(id))).map(|()| fields)
+}
+
+fn policy(tree: &Tree, PolicyTree { policy, rules }: &PolicyTree) -> Result<Fields> {
+    let mut fields = stated(&policy.spec)?;
+    if let Some(branch) = policy.spec.redirect_pool_id.and_then(|id| tree.pool(id)) {
+        fields.set("redirect_pool", branch.pool.label())?;
+    }
+    fields
+        .set("rules", rules.iter().map(|rule| stated(&rule.spec)).collect::<Result<Vec<_>>>()?)
+        .map(|()| fields)
+}
+
+fn pool(tree: &Tree, PoolTree { pool, monitor, members }: &PoolTree) -> Result<Fields> {
+    let mut fields = name_certificates(tree, named(pool)?)?;
     match monitor {
         Some(own) if own.spec.owner_pool_id.is_some() => {
             let mut inline = stated(&own.spec)?;
@@ -65,15 +86,25 @@ fn pool(PoolTree { pool, monitor, members }: &PoolTree) -> Result<Fields> {
 
 fn loadbalancer(tree: &Tree) -> Result<Fields> {
     let listener = |listener: &Arc<Record<Listener>>| {
-        let mut fields = stated(&listener.spec)?;
+        let mut fields = name_certificates(tree, stated(&listener.spec)?)?;
         if let Some(branch) = listener.spec.default_pool_id.and_then(|id| tree.pool(id)) {
             fields.set("default_pool", branch.pool.label())?;
+        }
+        let policies = tree
+            .policies_of(listener.id)
+            .map(|branch| policy(tree, branch))
+            .collect::<Result<Vec<_>>>()?;
+        if !policies.is_empty() {
+            fields.set("l7policies", policies)?;
         }
         Ok(fields)
     };
     let mut fields = named(&tree.loadbalancer)?;
     fields.set("listeners", tree.listeners.iter().map(listener).collect::<Result<Vec<_>>>()?)?;
-    fields.set("pools", tree.pools.iter().map(pool).collect::<Result<Vec<_>>>()?)?;
+    fields.set(
+        "pools",
+        tree.pools.iter().map(|branch| pool(tree, branch)).collect::<Result<Vec<_>>>()?,
+    )?;
     Ok(fields)
 }
 

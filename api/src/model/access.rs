@@ -43,6 +43,8 @@ pub struct Quota {
     pub pool: Limit,
     pub member: Limit,
     pub healthmonitor: Limit,
+    pub l7policy: Limit,
+    pub l7rule: Limit,
 }
 
 impl Quota {
@@ -53,6 +55,8 @@ impl Quota {
             (Kind::Pool, self.pool),
             (Kind::Member, self.member),
             (Kind::Monitor, self.healthmonitor),
+            (Kind::Policy, self.l7policy),
+            (Kind::Rule, self.l7rule),
         ]
     }
 }

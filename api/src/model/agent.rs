@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::LbId;
+use crate::value::words;
 use crate::value::*;
 use crate::value::{Ip, Label, Name};
 
@@ -73,6 +74,7 @@ pub struct AgentView {
     pub started_at: Timestamp,
     pub created_at: Timestamp,
     pub loadbalancers: Vec<LbId>,
+    #[serde(default)]
     pub loadbalancer_names: Vec<String>,
     #[serde(flatten)]
     pub state: AgentState,
@@ -87,4 +89,25 @@ pub struct Provider {
     pub listener_protocols: Vec<ListenerProtocol>,
     pub pool_protocols: Vec<PoolProtocol>,
     pub monitor_types: Vec<MonitorType>,
+    /// Those of them that the agent runs, because the proxy cannot.
+    pub agent_monitor_types: Vec<MonitorType>,
+    pub features: Vec<Feature>,
+}
+
+words!(Feature, "a feature" {
+    Persistence = "persistence",
+    ConnectionLimit = "connection_limit",
+    InspectDelay = "inspect_delay",
+    /// Client and member may have different timeouts.
+    SeparateTimeouts = "separate_timeouts",
+    PoolTls = "pool_tls",
+    /// HTTP checks of a PROXY pool.
+    ProxiedChecks = "proxied_checks",
+    /// A change to members reloads nothing.
+    RuntimeMembers = "runtime_members",
+});
+impl Provider {
+    pub fn has(&self, feature: Feature) -> bool {
+        self.features.contains(&feature)
+    }
 }

@@ -21,6 +21,8 @@ words!(EventKind, "a kind of event" {
     MemberDown = "member_down",
     Moved = "moved",
     MoveBlocked = "move_blocked",
+    CertificateExpiring = "certificate_expiring",
+    CertificateExpired = "certificate_expired",
     AgentStarted = "agent_started",
     AgentLost = "agent_lost",
     AgentBack = "agent_back",
@@ -36,6 +38,8 @@ impl EventKind {
                 | Self::MemberDown
                 | Self::AgentLost
                 | Self::MoveBlocked
+                | Self::CertificateExpiring
+                | Self::CertificateExpired
         )
     }
 

@@ -17,6 +17,9 @@ pub type ListenerId = Id<Listener>;
 pub type PoolId = Id<Pool>;
 pub type MemberId = Id<Member>;
 pub type MonitorId = Id<Monitor>;
+pub type PolicyId = Id<super::Policy>;
+pub type RuleId = Id<super::Rule>;
+pub type CertificateId = Id<super::Certificate>;
 
 // The traits below are written out because deriving them would demand them of `S` too.
 #[derive(Serialize, Deserialize)]

@@ -20,6 +20,11 @@ pub enum Kind {
     Pool,
     Member,
     Monitor,
+    #[serde(rename = "l7policy")]
+    Policy,
+    #[serde(rename = "l7rule")]
+    Rule,
+    Certificate,
 }
 
 impl Kind {
@@ -31,18 +36,31 @@ impl Kind {
             Self::Pool => "pool",
             Self::Member => "member",
             Self::Monitor => "monitor",
+            Self::Policy => "l7policy",
+            Self::Rule => "l7rule",
+            Self::Certificate => "certificate",
         }
     }
 
     /// The noun on the command line.
     pub fn command(self) -> &'static str {
-        if self == Self::LoadBalancer { "lb" } else { self.noun() }
+        match self {
+            Self::LoadBalancer => "lb",
+            Self::Policy => "route",
+            Self::Rule => "rule",
+            Self::Certificate => "cert",
+            other => other.noun(),
+        }
     }
 }
 
 impl fmt::Display for Kind {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(if *self == Self::LoadBalancer { "load balancer" } else { self.noun() })
+        out.write_str(match self {
+            Self::LoadBalancer => "load balancer",
+            Self::Certificate => self.noun(),
+            other => other.command(),
+        })
     }
 }
 

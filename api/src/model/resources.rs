@@ -11,44 +11,6 @@ use super::*;
 use crate::value::*;
 use crate::value::{Label, Name, Topology};
 
-macro_rules! resource {
-    ($(#[$meta:meta])* $name:ident { $($fields:tt)* }) => {
-        $(#[$meta])*
-        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-        pub struct $name {
-            /// Unique among its siblings, or empty.
-            #[serde(default)]
-            pub name: Text,
-            $($fields)*
-            /// False takes this, and all that it owns, out of service.
-            #[serde(default = "yes")]
-            pub admin_state_up: bool,
-            #[serde(default)]
-            pub description: Text,
-            #[serde(default)]
-            pub tags: Vec<Tag>,
-        }
-
-        impl Common for $name {
-            fn name(&self) -> &Text {
-                &self.name
-            }
-
-            fn tags(&self) -> &[Tag] {
-                &self.tags
-            }
-
-            fn admin_state_up(&self) -> bool {
-                self.admin_state_up
-            }
-        }
-    };
-}
-
-fn yes() -> bool {
-    true
-}
-
 resource!(
     /// A set of addresses with the listeners and pools behind them; one proxy process.
     LoadBalancer {
@@ -150,6 +112,41 @@ resource!(
         /// The clients to admit; empty admits all.
         #[serde(default)]
         pub allowed_cidrs: Vec<Cidr>,
+        /// What one client address may send; the rest get 429.
+        #[serde(default)]
+        pub rate_limit: Option<RateLimit>,
+        #[serde(default)]
+        pub access_log: bool,
+        /// Sends what no policy takes to HTTPS on this port, instead of to a default pool.
+        #[serde(default)]
+        pub https_redirect: Option<Port>,
+        #[serde(default)]
+        pub default_tls_container_ref: Option<CertificateId>,
+        /// More certificates, each for the names that it has.
+        #[serde(default)]
+        pub sni_container_refs: Vec<CertificateId>,
+        #[serde(default)]
+        pub client_authentication: ClientAuthentication,
+        #[serde(default)]
+        pub client_ca_tls_container_ref: Option<CertificateId>,
+        #[serde(default)]
+        pub client_crl_container_ref: Option<CertificateId>,
+        /// Seconds; unset, no HSTS header is sent.
+        #[serde(default)]
+        pub hsts_max_age: Option<Whole>,
+        #[serde(default)]
+        pub hsts_include_subdomains: bool,
+        #[serde(default)]
+        pub hsts_preload: bool,
+        /// Unset, TLS 1.2 and 1.3.
+        #[serde(default)]
+        pub tls_versions: Option<Vec<TlsVersion>>,
+        /// Unset, those with forward secrecy and authenticated encryption.
+        #[serde(default)]
+        pub tls_ciphers: Option<Ciphers>,
+        /// In order of preference; unset, all.
+        #[serde(default)]
+        pub alpn_protocols: Option<Vec<Alpn>>,
     }
 );
 
@@ -164,6 +161,11 @@ impl Listener {
 
     fn default_inspect_timeout() -> Timeout {
         Timeout::from_millis(0)
+    }
+
+    /// TCP and UDP each have their own ports.
+    pub fn socket(&self) -> (Port, bool) {
+        (self.protocol_port, self.protocol == ListenerProtocol::Udp)
     }
 
     pub fn inserted_headers(&self) -> impl Iterator<Item = ForwardedHeader> {
@@ -203,6 +205,23 @@ resource!(
         pub session_persistence: Option<Persistence>,
         #[serde(default)]
         pub healthmonitor_id: Option<MonitorId>,
+        /// Speak TLS to the members.
+        #[serde(default)]
+        pub tls_enabled: bool,
+        /// The certificate to show them.
+        #[serde(default)]
+        pub tls_container_ref: Option<CertificateId>,
+        /// The authority to verify theirs against; unset, they are not verified.
+        #[serde(default)]
+        pub ca_tls_container_ref: Option<CertificateId>,
+        #[serde(default)]
+        pub crl_container_ref: Option<CertificateId>,
+        #[serde(default)]
+        pub tls_versions: Option<Vec<TlsVersion>>,
+        #[serde(default)]
+        pub tls_ciphers: Option<Ciphers>,
+        #[serde(default)]
+        pub alpn_protocols: Option<Vec<Alpn>>,
     }
 );
 

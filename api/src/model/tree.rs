@@ -5,12 +5,36 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::*;
+use super::{Certificate, ListenerId, Policy, Rule};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Tree {
     pub loadbalancer: Arc<Record<LoadBalancer>>,
     pub listeners: Vec<Arc<Record<Listener>>>,
     pub pools: Vec<PoolTree>,
+    /// Each listener's in order of position.
+    #[serde(default)]
+    pub policies: Vec<PolicyTree>,
+    /// Those that its listeners and pools name.
+    #[serde(default)]
+    pub certificates: Vec<Arc<Record<Certificate>>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PolicyTree {
+    pub policy: Arc<Record<Policy>>,
+    pub rules: Vec<Arc<Record<Rule>>>,
+}
+
+impl PolicyTree {
+    pub fn enabled_rules(&self) -> impl Iterator<Item = &Rule> {
+        self.rules.iter().map(|rule| &rule.spec).filter(|rule| rule.admin_state_up)
+    }
+
+    /// With no rule it never matches.
+    pub fn can_match(&self) -> bool {
+        self.policy.spec.admin_state_up && self.enabled_rules().next().is_some()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -25,8 +49,21 @@ impl Tree {
         self.pools.iter().find(|branch| branch.pool.id == id)
     }
 
+    pub fn policies_of(&self, listener: ListenerId) -> impl Iterator<Item = &PolicyTree> {
+        self.policies.iter().filter(move |branch| branch.policy.spec.listener_id == listener)
+    }
+
+    /// Its default pool, and those that its policies lead to.
+    pub fn pools_behind(&self, listener: &Record<Listener>) -> impl Iterator<Item = PoolId> {
+        listener.spec.default_pool_id.into_iter().chain(
+            self.policies_of(listener.id).filter_map(|branch| branch.policy.spec.redirect_pool_id),
+        )
+    }
+
     pub fn listeners_of(&self, pool: PoolId) -> impl Iterator<Item = &Arc<Record<Listener>>> {
-        self.listeners.iter().filter(move |listener| listener.spec.default_pool_id == Some(pool))
+        self.listeners
+            .iter()
+            .filter(move |listener| self.pools_behind(listener).any(|other| other == pool))
     }
 
     /// The ids of its listeners, pools and members.

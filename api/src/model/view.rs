@@ -21,6 +21,7 @@ pub struct View<S: Spec> {
     /// What a pending resource waits for, or why one is not online.
     pub status_reason: Option<String>,
     /// No agent of its load balancer reports, so its health is the last that was known.
+    #[serde(default)]
     pub stale: bool,
     #[serde(flatten)]
     pub detail: S::Detail,
@@ -36,6 +37,7 @@ impl<S: Spec> View<S> {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
 pub struct LbDetail {
     pub agents: Vec<HostName>,
     /// Rises with each change to the load balancer or anything in it.
@@ -108,6 +110,8 @@ pub struct StatusTree {
     #[serde(flatten)]
     pub loadbalancer: View<LoadBalancer>,
     pub listeners: Vec<View<Listener>>,
+    #[serde(default)]
+    pub l7policies: Vec<View<super::Policy>>,
     pub pools: Vec<PoolStatus>,
 }
 

@@ -81,6 +81,10 @@ pub struct Update {
     pub members: Vec<View<Member>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub monitors: Vec<View<Monitor>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub l7policies: Vec<View<Policy>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub certificates: Vec<View<Certificate>>,
     /// The ids of resources that are gone.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "Vec<String>")]

@@ -2,12 +2,14 @@
 
 mod cluster;
 mod feed;
+mod front;
 mod params;
 mod release;
 mod wire;
 
 pub use cluster::*;
 pub use feed::*;
+pub use front::*;
 pub use params::*;
 pub use release::*;
 pub use wire::*;

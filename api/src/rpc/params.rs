@@ -58,6 +58,9 @@ pub struct OptionalTarget {
 #[serde(default)]
 pub struct ListFilter {
     pub loadbalancer_id: Option<Ref>,
+    /// For policies, and for rules.
+    pub listener_id: Option<Ref>,
+    pub l7policy_id: Option<Ref>,
     pub pool_id: Option<Ref>,
     pub project_id: Option<Project>,
     /// Only resources that have every one of these.
@@ -102,6 +105,10 @@ pub struct NewPool {
     pub project_id: Option<Project>,
     /// More parameters of `loadbalancer.create` for it, such as `network` or `agents`.
     pub loadbalancer: Fields,
+    /// More fields for its listener. With a certificate among them, that terminates TLS.
+    pub listener: Fields,
+    /// Also create a listener here that redirects HTTP to that one.
+    pub redirect_http: Option<Listen>,
     /// Members to create, each with the fields of `member.create`.
     pub members: Vec<Fields>,
     /// A monitor that the pool will own, with the fields of `monitor.create`.

@@ -47,12 +47,14 @@ pub(crate) use {scalar, written_as_text};
 
 mod address;
 mod number;
+mod rate;
 mod string;
 mod time;
 mod words;
 
 pub use address::*;
 pub use number::*;
+pub use rate::*;
 pub use string::*;
 pub use time::*;
 pub use words::*;

@@ -53,6 +53,8 @@ number!(
     1..=10
 );
 
+number!(RedirectCode, "a redirect's status", 301..=308);
+
 impl Weight {
     pub const ZERO: Self = Self(0);
 }
@@ -100,6 +102,22 @@ impl FromStr for ConnectionLimit {
 }
 
 scalar!(ConnectionLimit, {"type": "integer", "minimum": -1, "maximum": 1_000_000, "not": {"const": 0}});
+
+/// Up to what fits in 31 bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)] pub struct Whole(pub u32);
+
+impl FromStr for Whole {
+    type Err = BadValue;
+
+    fn from_str(text: &str) -> Result<Self, BadValue> {
+        let number = text.parse::<i32>().ok().and_then(|number| u32::try_from(number).ok());
+        number
+            .map(Self)
+            .ok_or_else(|| BadValue::new(text, "a whole number", "one from 0 to 2147483647"))
+    }
+}
+
+scalar!(Whole, {"type": "integer", "minimum": 0, "maximum": 2_147_483_647});
 
 /// One figure of a quota; -1 stands for no limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

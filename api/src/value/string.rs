@@ -120,6 +120,28 @@ string!(
     |text| text.starts_with('/') && is_word(text, |c| c.is_ascii_graphic())
 );
 
+string!(
+    /// An absolute URL to redirect to.
+    Location, "a URL", "up to 255 ASCII characters that begin with http:// or https://, with no space",
+    |text| ["http://", "https://"].iter().any(|scheme| text.strip_prefix(scheme).is_some_and(|rest| !rest.is_empty())) && is_word(text, |c| c.is_ascii_graphic())
+);
+
+string!(
+    Ciphers,
+    "a cipher list",
+    "OpenSSL's names joined by ':', in up to 2048 characters",
+    |text| {
+        (1..=2048).contains(&text.len())
+            && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_:+!@=.".contains(c))
+    }
+);
+
+string!(
+    /// What a rule compares with.
+    Pattern, "a value", "1 to 255 characters, with no newline or other control character",
+    |text| !text.is_empty() && is_line(text, 255)
+);
+
 string!(DomainName, "a DNS name", "a name such as app.example.org", is_dns_name);
 
 impl Default for Project {
@@ -166,6 +188,16 @@ impl fmt::Debug for Secret {
 /// The HTTP statuses that pass a check: `200`, `200,202` or `200-204`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ExpectedCodes(String);
+
+impl ExpectedCodes {
+    pub fn contains(&self, code: u16) -> bool {
+        let number = |text: &str| text.parse::<u16>().unwrap_or(0);
+        match self.0.split_once('-') {
+            Some((low, high)) => (number(low)..=number(high)).contains(&code),
+            None => self.0.split(',').any(|one| number(one) == code),
+        }
+    }
+}
 
 impl Default for ExpectedCodes {
     fn default() -> Self {

@@ -133,6 +133,14 @@ words!(ForwardedHeader, "a header that a listener can insert" {
     For = "X-Forwarded-For",
     Port = "X-Forwarded-Port",
     Proto = "X-Forwarded-Proto",
+    ClientVerify = "X-SSL-Client-Verify",
+    ClientHasCert = "X-SSL-Client-Has-Cert",
+    ClientDn = "X-SSL-Client-DN",
+    ClientCn = "X-SSL-Client-CN",
+    Issuer = "X-SSL-Issuer",
+    ClientSha1 = "X-SSL-Client-SHA1",
+    ClientNotBefore = "X-SSL-Client-Not-Before",
+    ClientNotAfter = "X-SSL-Client-Not-After",
 });
 
 words!(#[derive(Default)] Topology, "a topology" {

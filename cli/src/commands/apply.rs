@@ -73,7 +73,8 @@ impl Files {
 
 impl Wanted {
     pub fn apply(&self, session: &mut Session, dry_run: &DryRun) -> Result<bool> {
-        let (documents, _) = self.files.read()?;
+        let (mut documents, _) = self.files.read()?;
+documents.read_certificates()?;
         let params = json!({"manifest": documents.all(), "prune": self.prune});
         dry_run.run(session, "apply", params).map_err(|error| documents.explain(error))
     }

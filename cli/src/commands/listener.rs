@@ -8,21 +8,21 @@ use serde::{Serialize, Serializer};
 use super::flags::{CommonFlags, IfNew, UpdateFlags, given};
 use super::shared::{self, Doomed, SharedVerb, Target};
 use crate::session::Session;
+use lbctl_api::value::ListenerProtocol;
+use lbctl_api::fields::Fields;
 
 #[derive(Subcommand)]
 pub enum Verb {
     /// Open a port on a load balancer
     #[command(visible_alias = "add")]
-    Create(Create),
+    Create(Box<Create>),
     /// Change the fields that are named, and keep the rest
     #[command(visible_alias = "set")]
     Update {
         #[command(flatten)]
         target: Target,
         #[command(flatten)]
-        flags: Flags,
-        #[command(flatten)]
-        update: UpdateFlags,
+        flags: Box<Flags>, #[command(flatten)] update: UpdateFlags,
     },
     /// Close a port; its pool stays
     #[command(visible_alias = "rm")]
@@ -40,7 +40,7 @@ pub struct Create {
     /// Its load balancer
     #[arg(long = "lb", value_name = "LB")]
     loadbalancer_id: String,
-    /// http, tcp, or https to pass TLS through
+    /// http, tcp, udp, or https: with --cert that ends TLS, and without it passes TLS through
     #[arg(long)]
     protocol: String,
     /// The port to listen on
@@ -81,6 +81,15 @@ pub struct Flags {
     #[command(flatten)]
     #[serde(flatten)]
     common: CommonFlags,
+    /// Redirect what no route takes to HTTPS on this port
+    #[arg(long, value_name = "PORT")]
+    https_redirect: Option<String>,
+    #[command(flatten)]
+    #[serde(skip)]
+    front: super::tls::Front,
+    #[command(flatten)]
+    #[serde(flatten)]
+    handshake: super::tls::Handshake,
 }
 
 fn all_on<S: Serializer>(headers: &[String], to: S) -> Result<S::Ok, S::Error> {
@@ -96,12 +105,17 @@ impl Verb {
     pub fn run(self, session: &mut Session) -> Result<()> {
         match self {
             Self::Create(create) => {
-                shared::change::<Listener>(session, "create", given(&create)?, "created")
+                let mut fields = given(&create)?;
+                fields.0.extend(create.flags.front.fields()?.0);
+                if !create.flags.front.cert.is_empty() && create.protocol.eq_ignore_ascii_case("https") {
+                    fields.set("protocol", ListenerProtocol::TerminatedHttps)?;
+                }
+                shared::change::<Listener>(session, "create", fields, "created")
             }
             Self::Update { target, flags, update } => shared::update::<Listener>(
                 session,
                 &target,
-                update.with::<Listener>(given(&flags)?)?,
+                update.with::<Listener>(Fields(given(&flags)?.0.into_iter().chain(flags.front.fields()?.0).collect()))?,
                 "updated",
             ),
             Self::Delete(target) => shared::delete::<Listener>(session, &target, false),

@@ -2,6 +2,7 @@
 
 mod agent;
 mod apply;
+mod cert;
 mod drain;
 mod flags;
 mod lb;
@@ -12,8 +13,11 @@ mod network;
 mod pool;
 mod quota;
 mod rollout;
+mod route;
+mod rule;
 mod shared;
 mod status;
+mod tls;
 mod token;
 mod upkeep;
 mod wait;
@@ -48,6 +52,15 @@ pub enum Command {
     /// Load balancers: addresses, each served by its own proxy
     #[command(subcommand, alias = "loadbalancer")]
     Lb(lb::Verb),
+    /// Routes: L7 policies, which send some of a listener's requests elsewhere
+    #[command(subcommand, aliases = ["l7policy", "policy"])]
+    Route(route::Verb),
+    /// Rules: the conditions of a route
+    #[command(subcommand, alias = "l7rule")]
+    Rule(rule::Verb),
+    /// Certificates, authorities and revocation lists
+    #[command(subcommand, alias = "certificate")]
+    Cert(cert::Verb),
     /// Agents: the hosts that run proxies
     #[command(subcommand)]
     Agent(agent::Verb),
@@ -78,7 +91,9 @@ pub enum Command {
     },
     /// Show who changed what, and what happened
     Events(watch::Events),
-    /// Watch and operate everything from a dashboard
+    /// Show a load balancer's access log
+Logs(watch::Logs),
+/// Watch and operate everything from a dashboard
     Top {
         /// Offer no key that changes anything
         #[arg(long)]
@@ -140,7 +155,7 @@ impl Command {
             Self::Monitor(verb) => verb.run(session),
             Self::Listener(verb) => verb.run(session),
             Self::Lb(verb) => verb.run(session),
-            Self::Agent(verb) => verb.run(session),
+            Self::Agent(verb) => verb.run(session),Self::Route(verb) => verb.run(session), Self::Rule(verb) => verb.run(session), Self::Cert(verb) => verb.run(session), Self::Logs(logs) => logs.run(session),
             Self::Network(verb) => verb.run(session),
             Self::Token(verb) => verb.run(session),
             Self::Quota(verb) => verb.run(session),

@@ -47,7 +47,7 @@ pub struct Create {
     #[command(flatten)]
     #[serde(flatten)]
     if_new: IfNew,
-    /// http, https, tcp or tls-hello
+    /// http, https, tcp, tls-hello, ping or udp-connect
     #[arg(long = "type", value_name = "TYPE")]
     #[serde(rename = "type")]
     kind: String,

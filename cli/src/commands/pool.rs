@@ -21,9 +21,7 @@ pub enum Verb {
         #[command(flatten)]
         target: Target,
         #[command(flatten)]
-        flags: Flags,
-        #[command(flatten)]
-        update: UpdateFlags,
+        flags: Box<Flags>, #[command(flatten)] update: UpdateFlags,
     },
     /// Delete a pool, its members and a monitor made with it
     #[command(visible_alias = "rm")]
@@ -60,11 +58,11 @@ pub struct Create {
     #[arg(long, value_name = "ADDRESS:PORT")]
     #[serde(skip)]
     member: Vec<String>,
-    /// A health check: http:/PATH, https:/PATH, tcp or tls-hello
+    /// A health check: http:/PATH, https:/PATH, tcp, tls-hello, ping or udp-connect
     #[arg(long, value_name = "TYPE[:PATH]")]
     #[serde(skip)]
     monitor: Option<String>,
-    /// http, tcp, https (passthrough), or proxy or proxyv2 to send a PROXY header [default: the listener's, else http]
+    /// http, tcp, udp, https (passthrough), or proxy or proxyv2 to send a PROXY header [default: the listener's, else http]
     #[arg(long)]
     protocol: Option<String>,
     /// The project of the load balancer that --listen creates [default: default]
@@ -76,6 +74,12 @@ pub struct Create {
     #[command(flatten, next_help_heading = "With --listen")]
     #[serde(skip)]
     site: super::lb::Site,
+/// Also listen here, and redirect HTTP to HTTPS
+#[arg(long, value_name = ":PORT")]
+redirect_http: Option<String>,
+#[command(flatten)]
+#[serde(skip)]
+front: super::tls::Front,
     #[command(flatten, next_help_heading = "With --monitor")]
     #[serde(skip)]
     probe: monitor::Probe,
@@ -93,6 +97,9 @@ pub struct Flags {
     #[command(flatten)]
     #[serde(flatten)]
     common: CommonFlags,
+#[command(flatten, next_help_heading = "TLS to members")]
+#[serde(flatten)]
+tls: super::tls::Back,
 }
 
 impl Flags {
@@ -110,6 +117,7 @@ impl Create {
         let mut fields = given(self)?;
         fields.0.extend(self.flags.fields()?.0);
         fields.set("loadbalancer", given(&self.site)?)?;
+fields.set("listener", self.front.fields()?)?;
         fields.set(
             "members",
             self.member.iter().map(|text| shorthand::member(text)).collect::<Result<Vec<_>>>()?,

@@ -12,6 +12,8 @@ use serde_json::{Value, json};
 
 use crate::output::{event_lines, rates_table, typed};
 use crate::session::Session;
+use lbctl_api::rpc::LogLine;
+use crate::output::log_lines;
 
 /// Updates come every second, so this much silence means that the daemon is stuck.
 const SILENCE: Duration = Duration::from_secs(10);
@@ -49,24 +51,24 @@ fn follow(
             Ok(update) => (update, false),
             Err(error) => {
                 session.out.note(&format!("{error}; reconnecting"));
-                (resubscribe(session, &params)?, true)
+                (typed(&call_again(session, "subscribe", &params)?)?, true)
             }
         };
     }
 }
 
-fn resubscribe(session: &mut Session, params: &Value) -> Result<Update> {
+fn call_again(session: &mut Session, method: &str, params: &Value) -> Result<Value> {
     let give_up = Instant::now() + session.timeout().get();
     loop {
         session.disconnect();
-        match session.call("subscribe", params) {
+        match session.call(method, params) {
             Err(error)
                 if matches!(error.kind, ErrorKind::Unavailable | ErrorKind::Timeout)
                     && Instant::now() < give_up =>
             {
                 std::thread::sleep(Duration::from_millis(100));
             }
-            first => return typed(&first?),
+            reply => return reply,
         }
     }
 }
@@ -100,6 +102,35 @@ impl Events {
         }
         let reply = session.call("event.list", params)?;
         print(session, &typed::<Vec<_>>(&reply)?)
+    }
+}
+
+#[derive(Args)]
+pub struct Logs {
+    lb: String,
+    /// Keep printing requests as they end
+    #[arg(short, long)]
+    follow: bool,
+    /// Only the newest N [default: all that are kept, or 10 with --follow]
+    #[arg(short = 'n', long, value_name = "N")]
+    limit: Option<usize>,
+}
+
+impl Logs {
+    pub fn run(self, session: &mut Session) -> Result<()> {
+        let (mut params, mut shown) = (json!({"id": self.lb}), self.limit.or(self.follow.then_some(10)).unwrap_or(usize::MAX));
+        let mut reply = session.call("loadbalancer.logs", &params)?;
+        loop {
+            let lines: Vec<LogLine> = typed(&reply)?;
+            lines.last().into_iter().for_each(|last| params["after"] = last.id.into());
+            let lines = &lines[lines.len().saturating_sub(std::mem::replace(&mut shown, usize::MAX))..];
+            session.out.stream(lines, || log_lines(lines))?;
+            if !self.follow || session.out.is_closed() {
+                return Ok(());
+            }
+            std::thread::sleep(Duration::from_millis(200));
+            reply = session.call("loadbalancer.logs", &params).or_else(|_| call_again(session, "loadbalancer.logs", &params))?;
+        }
     }
 }
 

@@ -25,8 +25,14 @@ pub struct Section {
     pub headers: BTreeSet<ForwardedHeader>,
     pub default_backend: Option<(u64, String)>,
     pub chosen_backend: Option<(u64, String)>,
-    /// Backends that only a condition leads to.
-    pub other_backends: Vec<String>,
+    pub tls: BTreeMap<Port, super::tls::Tls>,
+    pub acls: super::routes::Acls,
+    /// With their lines. HAProxy runs the first kind before the second, whatever their order.
+    pub answers: Vec<(u64, Value)>,
+    pub routes: Vec<(u64, Value)>,
+    pub redirects_to_https: bool,
+    /// The period over which its table counts requests.
+    pub rate_period: Option<Span>,
     pub pool: Map<String, Value>,
     /// A monitor's fields, but for those that HAProxy sets on each server.
     pub probe: Map<String, Value>,
@@ -40,9 +46,8 @@ pub struct Section {
 
 pub fn why_not(keyword: &str) -> String {
     match keyword {
-        "log" | "log-format" | "httplog" | "tcplog" | "dontlognull" => "requests are not logged",
-        "acl" | "use_backend" | "use-server" | "redirect" | "http-request" | "http-response"
-        | "tcp-request" => "rules on requests have no equivalent",
+        "log" | "log-format" | "dontlognull" => "`lbctl logs` keeps recent requests, in a form of its own, and sends them nowhere",
+        "use-server" | "redirect" | "http-request" | "http-response" | "tcp-request" => "a route can only choose a pool, redirect or reject",
         "stats" => "`lbctl top` and lbd's metrics take the place of the stats page",
         "errorfile" => "error pages are HAProxy's built-in ones",
         _ => "it has no equivalent",
@@ -137,9 +142,10 @@ impl Section {
             ("use_backend", [name]) if self.chosen_backend.is_none() => {
                 self.chosen_backend = Some((line, (*name).into()))
             }
-            ("use_backend", [name, ..]) => {
-                self.other_backends.push((*name).into());
-                return Err("all traffic goes to the default pool".into());
+            ("acl" | "use_backend" | "redirect" | "http-request", _) if self.is_front => return self.route(line, keyword, rest),
+            ("option", ["httplog" | "tcplog"]) => set(&mut self.client_side, "access_log", true),
+            ("stick-table", [.., "store", counter]) if self.is_front && counter.starts_with("http_req_rate(") => {
+                self.rate_period = Some(time(counter.trim_start_matches("http_req_rate(").trim_end_matches(')'))?);
             }
             ("balance", [name @ ("roundrobin" | "leastconn" | "source")]) => {
                 set(&mut self.pool, "lb_algorithm", checked::<Algorithm>(name)?)
@@ -186,12 +192,16 @@ impl Section {
     }
 
     fn bind(&mut self, addresses: &str, options: &[&str]) -> Result<(), String> {
+        let (mut words, mut tls, mut left_out) = (options.iter().copied(), super::tls::Tls::new(), Vec::new());
+        while let Some(word) = words.next() {
+            if !matches!(word, "v4v6" | "v6only" | "ssl") && !super::tls::option(&mut tls, true, word, &mut || words.next().unwrap_or_default())? {
+                left_out.push(word);
+            }
+        }
         // Serving such a port as plain traffic would be worse than not serving it.
-        if let Some(option) = options
-            .iter()
-            .find(|option| matches!(**option, "ssl" | "accept-proxy" | "interface" | "namespace"))
-        {
-            return Err(format!("`{option}` has no equivalent, so this address is left out"));
+        let is_unservable = |word: &&&str| matches!(**word, "accept-proxy" | "interface" | "namespace") || **word == "ssl" && !tls.contains_key("default_tls_container_ref");
+        if let Some(option) = options.iter().find(is_unservable) {
+            return Err(format!("`{option}` has no equivalent here, so this address is left out"));
         }
         for address in addresses.split(',') {
             let (host, port) = host_and_port(address);
@@ -199,16 +209,14 @@ impl Section {
                 checked::<Ip>(if matches!(host, "" | "*") { "0.0.0.0" } else { host })?,
                 checked(port.unwrap_or_default())?,
             );
-            let ips = self.binds.entry(port).or_default();
+            self.tls.extend(options.contains(&"ssl").then(|| (port, tls.clone())));
+let ips = self.binds.entry(port).or_default();
             ips.insert(ip);
             if ip.to_string() == "::" && !options.contains(&"v6only") {
                 ips.insert(checked("0.0.0.0")?);
             }
         }
-        match options.iter().find(|option| !matches!(**option, "v4v6" | "v6only")) {
-            Some(option) => Err(format!("`{option}` and any options after it are left out")),
-            None => Ok(()),
-        }
+        if left_out.is_empty() { Ok(()) } else { Err(format!("`{}` is left out", left_out.join(" "))) }
     }
 
     fn persist(

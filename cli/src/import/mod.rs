@@ -2,9 +2,11 @@
 
 mod assemble;
 mod directives;
+mod routes;
 mod servers;
 #[cfg(test)]
 mod tests;
+mod tls;
 mod words;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,6 +17,7 @@ use lbctl_api::{Error, ErrorKind, Result, manifest};
 use serde_json::Value;
 
 use crate::input::Source;
+use serde_json::json;
 
 pub struct Imported {
     pub file: Value,
@@ -144,7 +147,7 @@ impl Config {
                 || matches!(keyword, "ca-base" | "crt-base") =>
             {
                 self.report
-                    .replace(line, "it matters only to `ssl`, which is listed where it is used")
+                    .replace(line, "TLS gets lbd's own safe defaults, and files need whole paths")
             }
             _ => return Err(directives::why_not(keyword)),
         }
@@ -205,10 +208,16 @@ pub fn haproxy(source: &Source) -> Result<Imported> {
         message: format!("{} has no valid equivalent: {error}", source.name),
         ..error
     })?;
-    let file = manifest::write(
-        &read.loadbalancers.into_iter().map(|(_, tree)| tree).collect::<Vec<_>>(),
-        &[],
-    )?;
+    let mut file = manifest::write(&read.loadbalancers.into_iter().map(|(_, tree)| tree).collect::<Vec<_>>(), &[])?;
+    let mut text = file["loadbalancers"].to_string();
+    for (id, path) in &read.certificate_names {
+        text = text.replace(&json!(id).to_string(), &json!(path).to_string());
+    }
+    file["loadbalancers"] = serde_json::from_str(&text).map_err(Error::internal)?;
+    let certificates = tls::list_certificates(&mut file["loadbalancers"]);
+    if let Some(file) = file.as_object_mut().filter(|_| !certificates.is_empty()) {
+        file.shift_insert(0, "certificates".into(), certificates.into());
+    }
     let lines: Vec<_> = source.text.lines().collect();
     let listed = |reasons: BTreeMap<u64, BTreeSet<String>>| {
         let entry = |(line, reasons): (u64, BTreeSet<String>)| {

@@ -14,14 +14,15 @@ pub struct Shared {
     pub check_tls: bool,
     pub monitor: Map<String, Value>,
     pub protocol: Option<PoolProtocol>,
+pub encrypts: bool,
+pub tls: super::tls::Tls,
 }
 
 #[derive(Clone, Default)]
 pub struct Options {
     pub member: Map<String, Value>,
     pub shared: Shared,
-    encrypts: bool,
-    checks_with_header: bool,
+    is_unverified: bool, checks_with_header: bool,
 }
 
 #[derive(Clone)]
@@ -79,13 +80,12 @@ impl Options {
             "send-proxy" => shared.protocol = Some(PoolProtocol::Proxy),
             "send-proxy-v2" => shared.protocol = Some(PoolProtocol::ProxyV2),
             "no-send-proxy" | "no-send-proxy-v2" => shared.protocol = None,
-            "ssl" | "no-ssl" => self.encrypts = word == "ssl",
-            "verify" if value() != "none" => return Err("checks do not verify certificates".into()),
-            "verify" => {}
+            "ssl" | "no-ssl" => shared.encrypts = word == "ssl",
+            "verify" => self.is_unverified = value() == "none",
             "check-send-proxy" => self.checks_with_header = true,
             // lbd numbers servers and makes their cookies itself.
             "id" | "cookie" => drop(value()),
-            _ => return Ok(false),
+            _ => return super::tls::option(&mut shared.tls, false, word, value),
         }
         Ok(true)
     }
@@ -101,8 +101,13 @@ impl Server {
         report: &mut Report,
     ) -> Result<Self, String> {
         options.take(line, words, report);
-        if options.encrypts {
-            return Err("`ssl` has no equivalent, so this server is left out".into());
+        if options.is_unverified {
+            options.shared.tls.retain(|key, _| !matches!(key.as_str(), "ca_tls_container_ref" | "crl_container_ref"));
+        } else if options.shared.encrypts && !options.shared.tls.contains_key("ca_tls_container_ref") {
+            return Err("it has no authority to be verified against, so this server is left out".into());
+        }
+        if !options.shared.encrypts && !std::mem::take(&mut options.shared.tls).is_empty() {
+            report.lose(line, "checks do not verify certificates, or show one");
         }
         let is_probed_elsewhere =
             ["monitor_port", "monitor_address"].iter().any(|key| options.member.contains_key(*key));

@@ -12,6 +12,8 @@ use serde_json::Value;
 use serde_saphyr::{Spanned, UserMessageFormatter};
 
 use super::Source;
+use std::path::Path;
+use lbctl_api::text::plain;
 
 enum Node {
     Scalar(Value),
@@ -147,6 +149,21 @@ impl Documents {
         };
         self.places.insert(path, Place { file: source.name.clone(), line });
         value
+    }
+
+    /// Replaces the `files` of each certificate, which are relative to the document, with their text.
+    pub fn read_certificates(&mut self) -> Result<()> {
+        for (index, document) in self.values.iter_mut().enumerate() {
+            let place = self.places.get(&format!("[{index}]"));
+            let base = place.and_then(|place| Path::new(&place.file).parent()).unwrap_or(Path::new(""));
+            let listed = document.get_mut("certificates").and_then(Value::as_array_mut).into_iter().flatten();
+            for entry in listed.filter_map(Value::as_object_mut) {
+                let Some(files) = entry.shift_remove("files") else { continue };
+                let files = files.as_array().map_or(std::slice::from_ref(&files), Vec::as_slice);
+                entry.insert("pem".into(), super::read_pem(files.iter().map(|file| base.join(plain(file))).collect())?.into());
+            }
+        }
+        Ok(())
     }
 
     pub fn all(&self) -> Value {

@@ -8,6 +8,7 @@ use std::path::Path;
 pub use documents::Documents;
 use lbctl_api::rpc::MAX_REQUEST_BYTES;
 use lbctl_api::{Error, ErrorKind, Result, files};
+use std::path::PathBuf;
 
 pub struct Source {
     pub name: String,
@@ -28,4 +29,10 @@ impl Source {
         })?;
         Ok(Self { name, text })
     }
+}
+
+/// The files as one text. A directory stands for the two that certbot keeps in it.
+pub fn read_pem(paths: Vec<PathBuf>) -> Result<String> {
+    let files = paths.into_iter().flat_map(|path| if path.is_dir() { vec![path.join("fullchain.pem"), path.join("privkey.pem")] } else { vec![path] });
+    files.map(|path| Source::read(&path).map(|source| source.text + "\n").map_err(|error| error.hint("give PEM files"))).collect()
 }

@@ -50,14 +50,13 @@ pub fn agent_table(agents: &[AgentView]) -> Table {
 }
 
 pub fn provider_table(providers: &[Provider]) -> Table {
-    let mut table = Table::new(&["NAME", "DEFAULT", "LISTENERS", "MONITORS", "DESCRIPTION"]);
+    let mut table = Table::new(&["NAME", "DEFAULT", "LISTENERS", "POOLS", "MONITORS", "FEATURES"]);
     for provider in providers {
         table.push(vec![
             Cell::plain(&provider.name),
             Cell::plain(if provider.default { "yes" } else { "no" }),
             Cell::joined(&provider.listener_protocols),
-            Cell::joined(&provider.monitor_types),
-            Cell::plain(&provider.description),
+            Cell::joined(&provider.pool_protocols), Cell::joined(&provider.monitor_types), Cell::joined(&provider.features),
         ]);
     }
     table

@@ -5,6 +5,8 @@ use lbctl_api::value::ProvisioningStatus;
 
 use super::style;
 use super::table::{Cell, Table};
+use lbctl_api::value::Whole;
+use lbctl_api::value::Timestamp;
 
 /// A resource that has a table. Its name leads each row; status, id and reason end it.
 pub trait Listed: Spec {
@@ -108,5 +110,31 @@ impl Listed for Monitor {
             fall,
             Cell::joined(&detail.pool_names),
         ]
+    }
+}
+
+impl Listed for Policy {
+    const HEADINGS: &[&str] = &["LISTENER", "POSITION", "IF", "THEN"];
+
+    fn cells(View { spec, detail, .. }: &View<Self>) -> Vec<Cell> {
+        let position = Cell::number(spec.position.map_or(0, |Whole(position)| position));
+        vec![Cell::plain(&detail.listener_name), position, Cell::plain(&detail.condition), Cell::plain(&detail.target)]
+    }
+}
+
+impl Listed for Rule {
+    const HEADINGS: &[&str] = &["ROUTE", "IF"];
+
+    fn cells(View { detail, .. }: &View<Self>) -> Vec<Cell> {
+        vec![Cell::plain(&detail.l7policy_name), Cell::plain(&detail.summary)]
+    }
+}
+
+impl Listed for Certificate {
+    const HEADINGS: &[&str] = &["TYPE", "FOR", "EXPIRES", "USED BY"];
+
+    fn cells(View { spec, detail, .. }: &View<Self>) -> Vec<Cell> {
+        let names = if spec.names.is_empty() { Cell::plain(&spec.subject) } else { Cell::joined(&spec.names) };
+        vec![Cell::plain(spec.kind), names, Cell::joined(spec.expires_at.map(Timestamp::local)), Cell::joined(&detail.used_by)]
     }
 }

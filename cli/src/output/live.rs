@@ -6,6 +6,7 @@ use lbctl_api::text::{bytes, printable};
 
 use super::style;
 use super::table::{Cell, Table};
+use lbctl_api::rpc::LogLine;
 
 /// Fixed widths, so that lines printed later still align.
 pub fn event_lines(events: &[Event]) -> String {
@@ -28,6 +29,14 @@ pub fn event_lines(events: &[Event]) -> String {
         )
     };
     events.iter().map(line).collect()
+}
+
+pub fn log_lines(lines: &[LogLine]) -> String {
+    let line = |LogLine { time, client, listener, member, status, bytes_out, duration_ms, request, .. }: &LogLine| {
+        let status = status.map_or("-".into(), |status| status.to_string());
+        printable(format!("{} {client} {listener} {member} {status} {bytes_out}B {duration_ms}ms {request}", time.local()).trim_end()) + "\n"
+    };
+    lines.iter().map(line).collect()
 }
 
 pub fn rates_table(mirror: &Mirror, in_detail: bool) -> Table {

@@ -18,7 +18,7 @@ use lbctl_api::model::View;
 use lbctl_api::text::{plain, printable};
 use lbctl_api::value::ProvisioningStatus;
 use lbctl_api::{Error, Result};
-pub use live::{event_lines, rates_table};
+pub use live::{event_lines, log_lines, rates_table};
 pub use release::{Progress, findings_text, history_table};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::Serialize;
@@ -26,7 +26,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use table::Cell;
 pub use table::Table;
-pub use trees::{stats_table, status_table};
+pub use trees::{stats_table, status_table, trace_text};
 
 use crate::commands::flag_for;
 use lbctl_api::value::Secret;

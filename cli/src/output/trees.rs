@@ -6,6 +6,8 @@ use lbctl_api::text::{bytes, count};
 use super::columns::{Listed, status_cell};
 use super::style;
 use super::table::{Cell, Table};
+use lbctl_api::rpc::Trace;
+use lbctl_api::text::printable;
 
 /// Each item with the branch that leads to it, and the indent for what hangs from it.
 fn branches<'a, T>(
@@ -32,7 +34,7 @@ fn status_row<S: Listed>(view: &View<S>, title: String, facts: Vec<String>) -> V
 
 pub fn status_table(trees: &[StatusTree]) -> Table {
     let mut table = Table::new(&[]);
-    for StatusTree { loadbalancer: lb, listeners, pools } in trees {
+    for StatusTree { loadbalancer: lb, listeners, l7policies, pools } in trees {
         let mut facts: Vec<_> = lb.spec.vips().map(|vip| vip.to_string()).collect();
         facts.extend(
             (!lb.detail.agents.is_empty()).then(|| format!("on {}", join(&lb.detail.agents))),
@@ -56,8 +58,8 @@ pub fn status_table(trees: &[StatusTree]) -> Table {
                 Cell::plain(facts + &note),
             ]);
         }
-        for (listener, branch, _) in branches(listeners, "", !pools.is_empty()) {
-            let pool = listener.detail.default_pool_name.as_ref().map(|pool| format!(" → {pool}"));
+        for (listener, branch, indent) in branches(listeners, "", !pools.is_empty()) { let pool = listener.detail.default_pool_name.as_ref().map(|pool| format!(" → {pool}"));
+let pool = pool.or(listener.spec.https_redirect.map(|port| format!(" → HTTPS on {port}")));
             let route = format!(
                 "{} {}{}",
                 listener.spec.protocol,
@@ -67,8 +69,12 @@ pub fn status_table(trees: &[StatusTree]) -> Table {
             table.push(status_row(
                 listener,
                 format!("{branch}listener {}", listener.label()),
-                vec![route],
-            ));
+                vec![route]));
+            let policies: Vec<_> = l7policies.iter().filter(|policy| policy.spec.listener_id == listener.id).collect();
+            for (policy, branch, _) in branches(&policies, &indent, false) {
+                let facts = vec![format!("{} → {}", policy.detail.condition, policy.detail.target)];
+                table.push(status_row(policy, format!("{branch}route {}", policy.label()), facts));
+            }
         }
         for (PoolStatus { pool, healthmonitor, members }, branch, indent) in
             branches(pools, "", false)
@@ -129,4 +135,11 @@ pub fn stats_table(all: &[LbStats], in_detail: bool, rounded: bool) -> Table {
         }
     }
     table
+}
+
+pub fn trace_text(Trace { steps, pool_name, status, location, reason, .. }: &Trace) -> String {
+    let lines = steps.iter().map(|step| format!("route {} {}: {}", step.name, if step.matched { "matches" } else { "does not match" }, step.reason));
+    let answer = [status.map(|status| status.to_string()), location.clone()].into_iter().flatten().collect::<Vec<_>>().join(" ");
+    let end = format!("→ {} ({reason})", pool_name.as_ref().map_or(answer, |pool| format!("pool {pool}")));
+    lines.chain([end]).map(|line| printable(&line) + "\n").collect()
 }

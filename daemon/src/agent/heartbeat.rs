@@ -77,8 +77,8 @@ impl Pulse {
         };
         for driver in &options.drivers {
             let (version, findings) = driver.checkup().await;
-            state.device_drivers.push(driver.name().into());
-            state.proxy_versions.extend(version.map(|version| (driver.name().into(), version)));
+            state.device_drivers.extend(version.as_ref().map(|_| driver.provider().driver));
+            state.proxy_versions.extend(version.map(|version| (driver.provider().driver, version)));
             state.findings.extend(findings);
         }
         state

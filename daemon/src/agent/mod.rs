@@ -1,6 +1,8 @@
 //! Makes one host match what the plugin wants.
 
+mod checks;
 mod heartbeat;
+mod probes;
 mod memory;
 mod resolver;
 mod tender;
@@ -33,7 +35,7 @@ const RESYNC_INTERVAL: Duration = Duration::from_secs(10);
 /// How long the start waits for first reports, so that early clients see true statuses.
 const FIRST_PASS_PATIENCE: Duration = Duration::from_secs(3);
 const RECONCILE: Ask =
-    Ask { ticket: Ticket(0), reconcile: true, config: false, cut: BTreeSet::new() };
+    Ask { ticket: Ticket(0), reconcile: true, config: false, logs: false, cut: BTreeSet::new() };
 
 /// The agent's handle on the task that tends one load balancer.
 #[derive(Default)]

@@ -16,6 +16,7 @@ use crate::driver::{Applied, Device, Driver, Signal};
 use crate::network::VipPort;
 use crate::process::STOP_GRACE;
 use futures_util::FutureExt;
+use crate::agent::checks::Checks;
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const SLOWEST_RETRY: Duration = Duration::from_secs(4);
@@ -35,7 +36,7 @@ pub struct Tender {
     wake: Arc<Notify>,
     driver: Option<Arc<dyn Driver>>,
     device: Option<Box<dyn Device>>,
-    port: VipPort,
+    port: VipPort,checks: Checks,
     is_standby: bool,
     /// Whether the agent's memory lacks `desired`.
     is_unsaved: bool,
@@ -58,7 +59,7 @@ impl Tender {
     ) -> Self {
         Self {
             port: VipPort::new(id, agent.options.networks.clone()),
-            is_standby: false,
+            checks: Checks::default(), is_standby: false,
             is_unsaved: false,
             agent,
             id,
@@ -103,6 +104,10 @@ impl Tender {
         };
         let signal = tokio::select! {
             signal = signal => signal,
+() = self.checks.turned.notified() => {
+self.next_reconcile = Instant::now();
+return sleep(SETTLE / 5).await;
+}
             () = sleep(PAIR_POLL).then(|()| turned), if port.is_pair() => if port.needs_repair() { Signal::Died } else { return },
             () = self.wake.notified() => return,
             () = sleep_until(self.next_reconcile) => return,
@@ -141,13 +146,15 @@ impl Tender {
         }
         self.is_standby = self.port.is_standby().await;
         observation.is_standby = self.is_standby;
+self.checks.annotate(&mut observation);
+let logs = self.device.as_ref().filter(|_| ask.logs).map(|device| device.take_logs()).unwrap_or_default();
         let is_on_a_network = self.desired.as_ref().is_some_and(|desired| desired.plug.is_some());
         self.agent.with_slot(self.id, |slot| {
             (slot.is_running, slot.is_orphan, slot.is_on_a_network) =
                 (observation.running, self.is_orphan, is_on_a_network)
         });
         let report =
-            StateReport { loadbalancer: self.id, ticket: ask.ticket, outcome, observation, config };
+            StateReport { loadbalancer: self.id, ticket: ask.ticket, outcome, observation, config, logs };
         self.send(Report::State(Box::new(report))).await;
         ControlFlow::Continue(())
     }
@@ -269,7 +276,7 @@ impl Tender {
             .options
             .drivers
             .iter()
-            .find(|driver| driver.name() == desired.driver)
+            .find(|driver| driver.provider().driver == desired.driver)
             .cloned();
         self.open().await.map_err(|error| {
             io::Error::other(format!("cannot prepare the proxy's directory: {error}"))
@@ -291,7 +298,10 @@ impl Tender {
         let device = self.device.as_mut().ok_or_else(|| {
             io::Error::other(format!("this agent has no {} driver", desired.driver))
         })?;
-        let applied = device.apply(desired, &resolved, namespace).await;
+        let (mut checked, is_adopted) = (desired.clone(), self.desired.is_none() && !device.pids().is_empty());
+        let kinds = self.driver.as_ref().map(|driver| driver.provider().agent_monitor_types).unwrap_or_default();
+        self.checks.take_over(&mut checked.tree, &kinds, &resolved, namespace.clone(), is_adopted).await?;
+        let applied = device.apply(&checked, &resolved, namespace).await;
         self.port.advertise(self.pids().first().copied(), is_fresh && is_repeat).await?;
         Ok(Some(applied))
     }
@@ -335,9 +345,7 @@ impl Tender {
                 loadbalancer: self.id,
                 ticket: Ticket::default(),
                 outcome: None,
-                observation,
-                config: None,
-            };
+                observation, config: None, logs: Vec::new() };
             self.send(Report::State(Box::new(report))).await;
         }
         self.port.remove().await?;

@@ -12,10 +12,11 @@ use std::io;
 use std::path::Path;
 use std::path::PathBuf;
 use std::time::Duration;
+use rustix::process::Signal;
 
 const NAME: &str = "keepalived";
 const CONFIG: &str = "keepalived.conf";
-const MARKER: Marker = Marker { program: NAME, flag: "--config-id", lead: "" };
+const MARKER: Marker = Marker { program: NAME, flag: Some("--config-id"), lead: "", soft_stop: Signal::TERM };
 
 pub fn program() -> Option<PathBuf> {
     process::locate(Path::new(NAME))
@@ -117,7 +118,7 @@ impl Keepalived {
             "/proc/self/cwd/main.pid",
             "--vrrp_pid",
             "/proc/self/cwd/vrrp.pid",
-            MARKER.flag,
+            "--config-id",
             &MARKER.value(&self.dir),
         ]);
         let keeps = CapabilitySet::NET_ADMIN | CapabilitySet::NET_RAW;
@@ -140,7 +141,7 @@ impl Keepalived {
 
     /// It tells its peer at once. Its exit then takes a second, which it is not given.
     pub async fn stop(&mut self) -> io::Result<()> {
-        use rustix::process::Signal;
+        
         let brief =
             [(Signal::TERM, Duration::from_millis(30)), (Signal::KILL, Duration::from_secs(2))];
         process::end(&self.family().await?, &brief).await?;

@@ -23,6 +23,9 @@ use crate::plugin::conform::mean_the_same;
 use lbctl_api::fields::Fields;
 use lbctl_api::value::Name;
 use serde_json::json;
+use lbctl_api::rpc::NewCertificate;
+use std::sync::Arc;
+use uuid::Uuid;
 
 /// The record, directly in a project, that a file means by `name`.
 pub fn known_as<S: Stored>(state: &State, project: &Project, name: &Text) -> Option<Row<S>> {
@@ -51,6 +54,12 @@ pub fn apply(txn: &mut Txn, Apply { manifest, prune }: Apply) -> Result<()> {
         return Err(Error::invalid("prune", "the file names no owner")
             .hint("add `owner: NAME` at its top; only that owner's load balancers are pruned"));
     }
+    for (path, project, fields) in &manifest.certificates {
+        txn.caller
+            .check_project(project)
+            .and_then(|()| put_certificate(txn, project, fields.clone()))
+            .map_err(|error| error.within(path))?;
+    }
     for wanted in &manifest.monitors {
         let stored = known_as(txn.state(), &wanted.project_id, &wanted.spec.name);
         put_monitor(txn, stored.map_or(wanted.id, |row| row.id), wanted, None, &manifest.unstated)?;
@@ -76,6 +85,50 @@ pub fn apply(txn: &mut Txn, Apply { manifest, prune }: Apply) -> Result<()> {
         .iter()
         .filter(is_pruned)
         .try_for_each(|lb| LoadBalancer::delete(txn, lb, true))
+}
+
+fn put_certificate(
+    txn: &mut Txn,
+    project: &Project,
+    mut fields: Fields,
+) -> Result<Row<Certificate>> {
+    match known_as(txn.state(), project, &fields.get("name")?.unwrap_or_default()) {
+        Some(stored) => Certificate::update(txn, &stored, fields),
+        None => Certificate::create(
+            txn,
+            NewCertificate { project_id: Some(project.clone()), ..fields.split()? },
+            fields,
+        ),
+    }
+}
+
+/// Puts stored certificates in the place of those that the file only names.
+fn find_certificates(state: &State, tree: &mut Tree, manifest: &Manifest) -> Result<()> {
+    fn replace<S: Spec>(
+        row: &mut Row<S>,
+        find: impl FnMut(&str, &str) -> Result<String>,
+    ) -> Result<()> {
+        let mut fields = Fields::of(&row.spec)?;
+        map_certificates(&mut fields, find)?;
+        fields.parse().map(|spec| Arc::make_mut(row).spec = spec)
+    }
+    let (project, found) = (&tree.loadbalancer.project_id, &mut tree.certificates);
+    let mut find = |field: &str, id: &str| {
+        let name = id
+            .parse::<Uuid>()
+            .ok()
+            .and_then(|id| manifest.certificate_names.get(&id.into()))
+            .cloned()
+            .unwrap_or_default();
+        let missing = || {
+            Error::not_found(format!("no certificate {}", quoted(name.as_str())))
+                .field(field)
+                .hint("list it under `certificates:`, or run `lbctl cert create`")
+        };
+        Ok(found.push_mut(known_as(state, project, &name).ok_or_else(missing)?).id.to_string())
+    };
+    tree.listeners.iter_mut().try_for_each(|listener| replace(listener, &mut find))?;
+    tree.pools.iter_mut().try_for_each(|branch| replace(&mut branch.pool, &mut find))
 }
 
 fn apply_one(txn: &mut Txn, path: &str, mut tree: Tree, manifest: &Manifest) -> Result<LbId> {
@@ -107,6 +160,7 @@ fn apply_one(txn: &mut Txn, path: &str, mut tree: Tree, manifest: &Manifest) -> 
             branch.monitor = Some(known_as(txn.state(), &lb.project_id, name).ok_or_else(missing)?);
         }
     }
+    find_certificates(txn.state(), &mut tree, manifest).map_err(here)?;
     let id = settled.id;
     tree.loadbalancer = lb.into();
     check_tree(&tree, provider)

@@ -26,6 +26,7 @@ use crate::store::Writes;
 use lbctl_api::value::Project;
 use std::sync::Arc;
 use std::time::Duration;
+use lbctl_api::value::Secret;
 
 const FORMAT: &str = "lbctl-backup";
 /// Raise it when an older `lbd` would drop or misread anything in a backup.
@@ -41,6 +42,14 @@ pub struct Backup {
     pools: Vec<Row<Pool>>,
     members: Vec<Row<Member>>,
     monitors: Vec<Row<Monitor>>,
+    #[serde(default)]
+    l7policies: Vec<Row<Policy>>,
+    #[serde(default)]
+    l7rules: Vec<Row<Rule>>,
+    #[serde(default)]
+    certificates: Vec<Row<Certificate>>,
+    #[serde(default)]
+    pems: BTreeMap<CertificateId, Secret>,
     deployments: BTreeMap<LbId, Deployment>,
     agents: BTreeMap<HostName, AgentSettings>,
     /// The hashes of the secrets of agents, and of tokens.
@@ -94,6 +103,10 @@ impl Backup {
             pools: resources::list(state, all)?,
             members: resources::list(state, all)?,
             monitors: resources::list(state, all)?,
+            l7policies: resources::list(state, all)?,
+            l7rules: resources::list(state, all)?,
+            certificates: resources::list(state, all)?,
+            pems: state.pems.clone().into_iter().collect(),
             deployments: state
                 .deployments
                 .iter()
@@ -186,6 +199,18 @@ impl Backup {
             state.get(listener.loadbalancer_id).is_some()
         })?;
         restore_all(&mut txn, &self.members, |state, member| state.get(member.pool_id).is_some())?;
+        restore_all(&mut txn, &self.l7policies, |state, policy| {
+            state.get(policy.listener_id).is_some()
+        })?;
+        restore_all(&mut txn, &self.l7rules, |state, rule| state.get(rule.l7policy_id).is_some())?;
+        restore_all(&mut txn, &self.certificates, |_, _| true)?;
+        for certificate in &self.certificates {
+            let pem = self
+                .pems
+                .get(&certificate.id)
+                .ok_or_else(|| damaged(format!("{} has no PEM", certificate.title())))?;
+            resources::certificate::store_pem(&mut txn, certificate.id, pem.clone())?;
+        }
         txn.next_serial()?;
         for (host, settings) in self.agents.clone() {
             let credential = self.credentials.get(&host).cloned();

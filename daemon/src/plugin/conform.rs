@@ -16,6 +16,7 @@ use serde_json::Value;
 use super::resources::{Resource, monitor};
 use super::state::{Row, Stored};
 use super::txn::Txn;
+use std::collections::VecDeque;
 
 /// Pairs wanted records with stored ones, by one key after another.
 struct Pairing<'a, S> {
@@ -37,9 +38,10 @@ impl<'a, S: Stored> Pairing<'a, S> {
     }
 
     fn by<Key: Eq + Hash>(mut self, key: impl Fn(&Record<S>) -> Key) -> Self {
-        let mut ids: HashMap<_, _> = self.spare.iter().map(|row| (key(row), row.id)).collect();
+        let mut ids = HashMap::<_, VecDeque<_>>::new();
+        self.spare.iter().for_each(|row| ids.entry(key(row)).or_default().push_back(row.id));
         for (record, id) in self.wanted.iter_mut().filter(|(_, id)| id.is_none()) {
-            *id = ids.remove(&key(record));
+            *id = ids.get_mut(&key(record)).and_then(VecDeque::pop_front);
         }
         let taken: HashSet<_> = self.wanted.iter().filter_map(|(_, id)| *id).collect();
         self.spare.retain(|row| !taken.contains(&row.id));
@@ -51,7 +53,7 @@ impl<'a, S: Stored> Pairing<'a, S> {
     where
         S: Resource,
     {
-        self.spare.iter().try_for_each(|row| S::delete(txn, row, false))?;
+        self.spare.iter().try_for_each(|row| S::discard(txn, row))?;
         Ok(self
             .wanted
             .into_iter()
@@ -87,7 +89,10 @@ pub fn put<S: Stored + Check>(
         {
             // An export calls a nameless record by its label.
             let is_label = key == "name" && *value == stored.label();
-            if is_label || unstated.has(wanted.id.uuid(), key) || mean_the_same(value, &was) {
+            if is_label
+                || unstated.has(wanted.id.uuid(), key)
+                || key != "alpn_protocols" && mean_the_same(value, &was)
+            {
                 *value = was;
             }
         }
@@ -119,9 +124,20 @@ pub fn conform(txn: &mut Txn, id: LbId, tree: &Tree, unstated: &Unstated) -> Res
     let lb = put(txn, id, &tree.loadbalancer, tree.loadbalancer.spec.clone(), unstated)?;
     txn.check_name(&lb)?;
     let listeners = Pairing::new(txn, id, &tree.listeners)
-        .by(|listener| listener.spec.protocol_port)
+        .by(|listener| listener.spec.socket())
         .by(Record::label)
         .settle(txn)?;
+    let mut policies = Vec::new();
+    for (wanted, listener) in &listeners {
+        let own = tree.policies_of(wanted.id).map(|branch| &branch.policy);
+        let pairs = Pairing::new(txn, *listener, own)
+            .by(Record::label)
+            .by(|policy| policy.spec.position)
+            .settle(txn)?;
+        policies.extend(
+            tree.policies_of(wanted.id).zip(pairs).map(|(branch, (_, id))| (branch, id, *listener)),
+        );
+    }
     let pools = Pairing::new(txn, id, tree.pools.iter().map(|branch| &branch.pool))
         .by(Record::label)
         .settle(txn)?;
@@ -136,6 +152,27 @@ pub fn conform(txn: &mut Txn, id: LbId, tree: &Tree, unstated: &Unstated) -> Res
             ..wanted.spec.clone()
         };
         put(txn, listener, wanted, spec, unstated)?;
+    }
+    for (PolicyTree { policy, rules }, id, listener_id) in policies {
+        let pool = pools.iter().find(|(pool, _)| Some(pool.id) == policy.spec.redirect_pool_id);
+        put(
+            txn,
+            id,
+            policy,
+            Policy {
+                listener_id,
+                redirect_pool_id: pool.map(|(_, id)| *id),
+                ..policy.spec.clone()
+            },
+            unstated,
+        )?;
+        for (wanted, rule) in Pairing::new(txn, id, rules)
+            .by(|rule| rule.spec.summary())
+            .by(|rule| rule.spec.kind)
+            .settle(txn)?
+        {
+            put(txn, rule, wanted, Rule { l7policy_id: id, ..wanted.spec.clone() }, unstated)?;
+        }
     }
     Ok(())
 }

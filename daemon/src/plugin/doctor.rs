@@ -56,6 +56,15 @@ impl Plugin {
                 "start lbd without --no-agent, or `lbd agent`",
             ));
         }
+        for certificate in state.certificates.iter() {
+            let fix = format!(
+                "renew it, and run `lbctl cert update {} FILE...`",
+                shell_word(&certificate.label())
+            );
+            findings.extend(certificate.spec.expiry(Timestamp::now()).map(|(_, when)| {
+                Finding::wrong("expiry", format!("{} {when}", certificate.title()), fix)
+            }));
+        }
         state.loadbalancers.iter().for_each(|lb| self.examine(&state, lb, &mut findings));
         findings
     }

@@ -35,6 +35,7 @@ struct Sent {
     status_key: Option<(u64, u64, usize, bool)>,
     loadbalancer: Seen<LoadBalancer>,
     listeners: Seen<Listener>,
+    policies: Seen<Policy>,
     pools: Seen<Pool>,
     members: Seen<Member>,
     stats_key: Option<Timestamp>,
@@ -70,13 +71,14 @@ impl<S: Spec> Seen<S> {
 
 impl Sent {
     fn advance_status(&mut self, tree: Option<StatusTree>, update: &mut Update) {
-        let (lb, listeners, pools) = tree
-            .map(|tree| (Some(tree.loadbalancer), tree.listeners, tree.pools))
+        let (lb, listeners, policies, pools) = tree
+            .map(|tree| (Some(tree.loadbalancer), tree.listeners, tree.l7policies, tree.pools))
             .unwrap_or_default();
         let (pools, members): (Vec<_>, Vec<_>) =
             pools.into_iter().map(|branch| (branch.pool, branch.members)).unzip();
         self.loadbalancer.advance(lb, &mut update.loadbalancers, &mut update.removed);
         self.listeners.advance(listeners, &mut update.listeners, &mut update.removed);
+        self.policies.advance(policies, &mut update.l7policies, &mut update.removed);
         self.pools.advance(pools, &mut update.pools, &mut update.removed);
         self.members.advance(
             members.into_iter().flatten(),
@@ -110,6 +112,7 @@ pub struct Subscription {
     filter: EventFilter,
     sent: HashMap<LbId, Sent>,
     monitors: Seen<Monitor>,
+    certificates: Seen<Certificate>,
     state: Option<Arc<State>>,
     stirred: watch::Receiver<()>,
     last_update: Instant,
@@ -137,6 +140,7 @@ impl Subscription {
             filter,
             sent,
             monitors,
+            certificates: Seen::default(),
             state: None,
             stirred,
             last_update,
@@ -223,6 +227,12 @@ impl Subscription {
                 monitors.sort_by_key(|monitor| monitor.serial);
                 let views = monitors.into_iter().map(|monitor| plugin.view(&state, monitor));
                 self.monitors.advance(views, &mut update.monitors, &mut update.removed);
+                let views = state
+                    .certificates
+                    .iter()
+                    .filter(|it| state.sees(it))
+                    .map(|it| plugin.view(&state, it));
+                self.certificates.advance(views, &mut update.certificates, &mut update.removed);
             }
         }
         update

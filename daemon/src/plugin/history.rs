@@ -44,6 +44,8 @@ enum Was {
     Pool(PoolId, Option<Row<Pool>>),
     Member(MemberId, Option<Row<Member>>),
     Monitor(MonitorId, Option<Row<Monitor>>),
+    Policy(PolicyId, Option<Row<Policy>>),
+    Rule(RuleId, Option<Row<Rule>>),
 }
 
 impl Was {
@@ -58,6 +60,8 @@ impl Was {
             Self::Pool(id, row) => restore(state, *id, row.as_ref()),
             Self::Member(id, row) => restore(state, *id, row.as_ref()),
             Self::Monitor(id, row) => restore(state, *id, row.as_ref()),
+            Self::Policy(id, row) => restore(state, *id, row.as_ref()),
+            Self::Rule(id, row) => restore(state, *id, row.as_ref()),
         }
     }
 }
@@ -77,6 +81,10 @@ fn undo(before: &State, after: &State, kind: Kind, id: Uuid) -> Vec<(LbId, Was)>
         Kind::Listener => owned([before, after], id.into(), Was::Listener),
         Kind::Pool => owned([before, after], id.into(), Was::Pool),
         Kind::Member => owned([before, after], id.into(), Was::Member),
+        Kind::Policy => owned([before, after], id.into(), Was::Policy),
+        Kind::Rule => owned([before, after], id.into(), Was::Rule),
+        // A rollback must not bring back a certificate that has expired or leaked.
+        Kind::Certificate => Vec::new(),
         // Only a pool brings a monitor into a tree, so one that was created needs no undoing.
         Kind::Monitor => {
             let Some(old) = before.get::<Monitor>(id.into()) else { return Vec::new() };

@@ -13,6 +13,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 use uuid::Uuid;
+use lbctl_api::rpc::LogLine;
 
 /// Enough for a waiter to find the pass that carried its change.
 const OUTCOMES_KEPT: usize = 16;
@@ -39,6 +40,8 @@ pub struct Known {
     pub hindrance: Option<String>,
     pub checkpoint: Checkpoint,
     pub config: Option<Arc<str>>,
+    /// Oldest first.
+    pub logs: imbl::Vector<LogLine>,
     pub observed_at: Option<Instant>,
     pub rates: Rates,
     /// Rises whenever a status may have changed.
@@ -141,6 +144,15 @@ impl Known {
         if let Some(config) = report.config.filter(|config| !config.is_empty() || !site.is_parked())
         {
             self.config = Some(config.into());
+        }
+        for line in report.logs {
+            // From the clock at first, so that a follower's cursor outlives a restart.
+            let id = self
+                .logs
+                .back()
+                .map_or(Timestamp::now().unix_millis().cast_unsigned() * 1000, |last| last.id + 1);
+            self.logs.push_back(LogLine { id, host: host.to_string(), ..line });
+            self.logs.slice(..self.logs.len().saturating_sub(LOG_LINES_KEPT));
         }
         self.status_version += u64::from(!is_same);
         self.checkpoint.absorb(host, site.observation.insert(Arc::new(report.observation)));
@@ -298,6 +310,7 @@ mod tests {
                     outcome: None,
                     observation,
                     config: None,
+                    logs: Vec::new(),
                 },
             );
         }

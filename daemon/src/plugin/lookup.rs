@@ -13,9 +13,14 @@ const SHORTEST_PREFIX: usize = 8;
 
 pub trait Findable: Stored {
     /// Whether `text` refers to what owns `record`.
-    fn is_under(state: &State, record: &Record<Self>, text: &str) -> bool;
+    fn is_under(_: &State, record: &Record<Self>, text: &str) -> bool {
+        record.project_id.as_str() == text
+    }
+
     /// What to call the owner in `parent/name`.
-    fn parent_label(state: &State, record: &Record<Self>) -> String;
+    fn parent_label(_: &State, record: &Record<Self>) -> String {
+        record.project_id.to_string()
+    }
 }
 
 fn refers_to<S: Findable>(state: &State, text: &str, id: Id<S>) -> bool {
@@ -39,16 +44,11 @@ macro_rules! findable_under {
 findable_under!(Listener, loadbalancer_id);
 findable_under!(Pool, loadbalancer_id);
 findable_under!(Member, pool_id);
+findable_under!(Policy, listener_id);
+findable_under!(Rule, l7policy_id);
 
-impl Findable for LoadBalancer {
-    fn is_under(_: &State, record: &Record<Self>, text: &str) -> bool {
-        record.project_id.as_str() == text
-    }
-
-    fn parent_label(_: &State, record: &Record<Self>) -> String {
-        record.project_id.to_string()
-    }
-}
+impl Findable for LoadBalancer {}
+impl Findable for Certificate {}
 
 impl Findable for Monitor {
     fn is_under(state: &State, record: &Record<Self>, text: &str) -> bool {

@@ -74,6 +74,7 @@ impl Plugin {
         tokio::join!(
             self.keep_saving_checkpoints(),
             self.keep_watching_agents(),
+            self.keep_watching_certificates(),
             self.keep_sampling()
         );
     }

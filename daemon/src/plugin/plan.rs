@@ -12,6 +12,7 @@ use super::state::for_kind;
 use super::state::{Row, State, Stored};
 use super::txn::Txn;
 use serde_json::json;
+use uuid::Uuid;
 
 fn living<S: Stored>(state: &State, id: Id<S>) -> Option<&Row<S>> {
     state.get(id).filter(|_| !state.is_deleting(id.uuid().into()))
@@ -19,9 +20,12 @@ fn living<S: Stored>(state: &State, id: Id<S>) -> Option<&Row<S>> {
 
 /// From the load balancer down.
 fn full_name<S: Stored>(state: &State, record: &Record<S>) -> String {
-    let parent = record.spec.parent().map(|id| match state.get::<Pool>(id.into()) {
-        Some(pool) => full_name(state, pool) + "/",
-        None => state.label::<LoadBalancer>(id.into()) + "/",
+    let parent = record.spec.parent().map(|id| {
+        let below = state.pools.get(id.into()).map(|pool| full_name(state, pool));
+        let below = below
+            .or_else(|| Some(full_name(state, state.listeners.get(id.into())?)))
+            .or_else(|| Some(full_name(state, state.policies.get(id.into())?)));
+        below.unwrap_or_else(|| state.label::<LoadBalancer>(id.into())) + "/"
     });
     parent.unwrap_or_default() + &record.label()
 }
@@ -36,7 +40,11 @@ fn step<S: Stored>(before: &State, after: &State, id: Id<S>) -> Result<Option<St
                         && S::KIND == Kind::Member
                         && matches!(field, "address" | "protocol_port")
             };
-            let fields = stated(&new.spec)?.0.into_iter().filter(|(field, _)| !is_in_name(field));
+            let mut fields = stated(&new.spec)?;
+            map_certificates(&mut fields, |_, id| {
+                Ok(id.parse::<Uuid>().map_or(id.into(), |id| after.label::<Certificate>(id.into())))
+            })?;
+            let fields = fields.0.into_iter().filter(|(field, _)| !is_in_name(field));
             (
                 Action::Create,
                 full_name(after, new),

@@ -23,6 +23,7 @@ pub mod prefix {
     pub const NETWORK: &str = "network";
     pub const TOKEN: &str = "token";
     pub const QUOTA: &str = "quota";
+    pub const PEM: &str = "pem";
     pub const AUTHORITY: &str = "authority";
 }
 

@@ -14,6 +14,8 @@ use super::records::*;
 use crate::plugin::cluster::Deployment;
 use crate::store::{Records, StoreError};
 use lbctl_api::value::Name;
+use lbctl_api::value::Secret;
+use std::collections::BTreeSet;
 
 pub type Row<S> = Arc<Record<S>>;
 
@@ -86,6 +88,10 @@ pub struct State {
     pub pools: Table<Pool>,
     pub members: Table<Member>,
     pub monitors: Table<Monitor>,
+    pub policies: Table<Policy>,
+    pub rules: Table<Rule>,
+    pub certificates: Table<Certificate>,
+    pub pems: OrdMap<CertificateId, Secret>,
     pub deployments: OrdMap<LbId, Deployment>,
     /// Two indexes of the deployments, which [`Self::set_deployment`] keeps.
     bindings: OrdSet<(HostName, Uuid)>,
@@ -116,6 +122,9 @@ macro_rules! for_kind {
             Kind::Pool => $function::<Pool>($($argument),*),
             Kind::Member => $function::<Member>($($argument),*),
             Kind::Monitor => $function::<Monitor>($($argument),*),
+            Kind::Policy => $function::<Policy>($($argument),*),
+            Kind::Rule => $function::<Rule>($($argument),*),
+            Kind::Certificate => $function::<Certificate>($($argument),*),
         }
     };
 }
@@ -156,6 +165,11 @@ stored!(Member, members, |member, state| Some(
     state.get(member.spec.pool_id)?.spec.loadbalancer_id
 ));
 stored!(Monitor, monitors, |_, _| None);
+stored!(Policy, policies, |policy, state| Some(
+    state.get(policy.spec.listener_id)?.spec.loadbalancer_id
+));
+stored!(Rule, rules, |rule, state| Policy::loadbalancer(state.get(rule.spec.l7policy_id)?, state));
+stored!(Certificate, certificates, |_, _| None);
 
 impl State {
     pub fn from_records(records: Records) -> Result<Self, StoreError> {
@@ -180,6 +194,10 @@ impl State {
             "pool" => self.pools.insert(read(value)?),
             "member" => self.members.insert(read(value)?),
             "monitor" => self.monitors.insert(read(value)?),
+            "l7policy" => self.policies.insert(read(value)?),
+            "l7rule" => self.rules.insert(read(value)?),
+            "certificate" => self.certificates.insert(read(value)?),
+            prefix::PEM => drop(self.pems.insert(name.parse::<Uuid>()?.into(), read(value)?)),
             prefix::DEPLOYMENT => {
                 self.set_deployment(name.parse::<Uuid>()?.into(), Some(read(value)?))
             }
@@ -271,7 +289,34 @@ impl State {
         pool: &'a Record<Pool>,
     ) -> impl Iterator<Item = &'a Row<Listener>> {
         let listeners = self.listeners.children(pool.spec.loadbalancer_id.uuid());
-        listeners.filter(|listener| listener.spec.default_pool_id == Some(pool.id))
+        listeners.filter(|listener| self.pools_behind(listener).any(|other| other == pool.id))
+    }
+
+    /// Its default pool, and those that its policies lead to.
+    pub fn pools_behind<'a>(
+        &'a self,
+        listener: &Record<Listener>,
+    ) -> impl Iterator<Item = PoolId> + use<'a> {
+        let routed = self
+            .policies
+            .children(listener.id.uuid())
+            .filter_map(|policy| policy.spec.redirect_pool_id);
+        listener.spec.default_pool_id.into_iter().chain(routed)
+    }
+
+    /// In order of position.
+    pub fn policies_of(&self, listener: ListenerId) -> Vec<Row<Policy>> {
+        let mut policies: Vec<Row<Policy>> = self.children(listener).cloned().collect();
+        policies.sort_by_key(|policy| policy.spec.position);
+        policies
+    }
+
+    /// What an agent speaks of when `record` does not run as desired: a route is part of its listener.
+    pub fn deployed_as<S: Spec>(&self, record: &Record<S>) -> Uuid {
+        let parent = record.spec.parent().filter(|_| matches!(S::KIND, Kind::Policy | Kind::Rule));
+        parent.map_or(record.id.uuid(), |id| {
+            self.policies.get(id.into()).map_or(id, |policy| policy.spec.listener_id.uuid())
+        })
     }
 
     /// Oldest first.
@@ -311,7 +356,19 @@ impl State {
             monitor: pool.spec.healthmonitor_id.and_then(|id| self.get(id)).cloned(),
             members: self.children(pool.id).cloned().collect(),
         };
+        let listeners = || self.children::<Listener, _>(id);
+        let policies = listeners().flat_map(|listener| self.policies_of(listener.id));
+        let of_pools = self.children::<Pool, _>(id).flat_map(|pool| pool.spec.certificates());
+        let certificates: BTreeSet<_> =
+            listeners().flat_map(|listener| listener.spec.certificates()).chain(of_pools).collect();
         Some(Tree {
+            policies: policies
+                .map(|policy| PolicyTree {
+                    rules: self.children(policy.id).cloned().collect(),
+                    policy,
+                })
+                .collect(),
+            certificates: certificates.into_iter().filter_map(|id| self.get(id).cloned()).collect(),
             loadbalancer: self.get(id)?.clone(),
             listeners: self.children(id).cloned().collect(),
             pools: self.children(id).map(branch).collect(),

@@ -316,11 +316,15 @@ impl Awaited for LoadBalancer {
         for listener in
             state.children::<Listener, _>(lb.id).filter(|listener| listener.spec.admin_state_up)
         {
-            let Some(pool) = listener.spec.default_pool_id.and_then(|id| state.get(id)) else {
+            let answers_itself = listener.spec.https_redirect.is_some()
+                || !state.policies_of(listener.id).is_empty();
+            if listener.spec.default_pool_id.is_none() && !answers_itself {
                 return Ok(Some(format!("{} has no default pool", listener.title())));
-            };
-            if let Some(obstacle) = Pool::obstacle(scene, state, pool, wanted)? {
-                return Ok(Some(format!("{} has {obstacle}", pool.title())));
+            }
+            for pool in state.pools_behind(listener).filter_map(|id| state.get(id)) {
+                if let Some(obstacle) = Pool::obstacle(scene, state, pool, wanted)? {
+                    return Ok(Some(format!("{} has {obstacle}", pool.title())));
+                }
             }
         }
         Ok(view.status_reason.filter(|_| view.operating_status == OperatingStatus::Error))

@@ -38,9 +38,7 @@ pub struct Identity {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Found {
-    pub identity: Identity,
-    parent: i32,
+pub struct Found { pub identity: Identity, pub parent: i32,
 }
 
 impl Found {
@@ -124,7 +122,10 @@ pub fn locate(program: &Path) -> Option<PathBuf> {
 #[derive(Clone, Copy)]
 pub struct Marker {
     pub program: &'static str,
-    pub flag: &'static str,
+    /// None for a program that rewrites its command line, and is known by its working directory.
+pub flag: Option<&'static str>,
+/// Asks it to finish its connections and exit.
+pub soft_stop: Signal,
     /// What the value must begin with to be valid.
     pub lead: &'static str,
 }
@@ -152,17 +153,20 @@ pub async fn scan(
     let examine = move |pid: i32| {
         let read = |file: &str| fs::read(format!("/proc/{pid}/{file}")).ok();
         let found = Found::parse(pid, &read("stat")?)?;
-        let mut command = read("cmdline")?;
-        // A master's command line reads empty for an instant while it executes itself again.
-        if command.is_empty() && read("comm")?.starts_with(marker.program.as_bytes()) {
-            std::thread::sleep(Duration::from_millis(20));
-            command = read("cmdline")?;
-        }
-        let mut arguments = command
-            .split(|byte| *byte == 0)
-            .skip_while(|argument| *argument != marker.flag.as_bytes());
-        let id =
-            uuid::Uuid::try_parse_ascii(arguments.nth(1)?.strip_prefix(prefix.as_bytes())?).ok()?;
+        let is_program = || read("comm").is_some_and(|name| name.starts_with(marker.program.as_bytes()));
+        let id = if let Some(flag) = marker.flag {
+            let mut command = read("cmdline")?;
+            // A master's command line reads empty for an instant while it executes itself again.
+            if command.is_empty() && is_program() {
+                std::thread::sleep(Duration::from_millis(20));
+                command = read("cmdline")?;
+            }
+            let mut arguments = command.split(|byte| *byte == 0).skip_while(|argument| *argument != flag.as_bytes());
+            uuid::Uuid::try_parse_ascii(arguments.nth(1)?.strip_prefix(prefix.as_bytes())?).ok()?
+        } else {
+            let dir = is_program().then(|| fs::read_link(format!("/proc/{pid}/cwd")).ok())??;
+            marker.value(&dir).strip_prefix(&prefix)?.trim_end_matches("%20%28deleted%29").parse().ok()?
+        };
         let status = read("status")?;
         let uid = String::from_utf8_lossy(&status)
             .lines()
@@ -178,10 +182,6 @@ pub async fn scan(
         Ok(families)
     });
     scanned.await?
-}
-
-pub async fn end_gracefully(found: &[Found]) -> io::Result<()> {
-    end(found, &[(Signal::USR1, STOP_GRACE)]).await
 }
 
 /// Sends each signal and waits as long as it is given, then insists, until all have exited.

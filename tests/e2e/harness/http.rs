@@ -61,9 +61,15 @@ impl Connection {
 
     /// `headers` are whole lines.
     pub fn send(&mut self, path: &str, headers: &str) -> io::Result<()> {
-        self.0
-            .get_mut()
-            .write_all(format!("GET {path} HTTP/1.1\r\nHost: test\r\n{headers}\r\n").as_bytes())
+        self.send_for("test", path, headers)
+    }
+
+    fn send_for(&mut self, host: &str, path: &str, headers: &str) -> io::Result<()> {
+        self.0.get_mut().write_all(format!("GET {path} HTTP/1.1\r\nHost: {host}\r\n{headers}\r\n").as_bytes())
+    }
+
+    pub fn ask(&mut self, host: &str, path: &str, headers: &str) -> io::Result<Reply> {
+        self.send_for(host, path, headers).and_then(|()| self.receive())
     }
 
     pub fn receive(&mut self) -> io::Result<Reply> {

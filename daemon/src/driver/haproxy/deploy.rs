@@ -15,16 +15,16 @@ use super::MARKER;
 use super::device::{Condition, Deployed, HaproxyDevice, Journal};
 use super::model::Proxy;
 use super::plan::{self, Healths, Plan};
-use super::rundir::{CANDIDATE, CONFIG, JOURNAL, MASTER_SOCKET, STATE};
+use super::files::{CANDIDATE, CONFIG, JOURNAL, MASTER_SOCKET, STATE};
 use super::runtime::{Family, ask_master};
-use super::{ports, render, sticky};
+use super::{render, sticky};
 use crate::process::{self};
 use rustix::thread::CapabilitySet;
+use crate::driver::ports;
+use crate::driver::haproxy::files::LOG_SOCKET;
 
 /// For HAProxy to check a config, start or reload.
 const PATIENCE: Duration = Duration::from_secs(20);
-/// For a port that another of our proxies is just giving up.
-const PORT_PATIENCE: Duration = Duration::from_millis(500);
 /// A proxy that answers nothing for this long is replaced.
 const SILENCE_LIMIT: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(2);
@@ -115,7 +115,11 @@ impl HaproxyDevice {
 
     /// Records `good` as what runs. HAProxy already does, so a failure to write is no failure.
     async fn settle(&mut self, good: Option<Deployed>) {
-        self.journal = Journal { good, next: None };
+        let certificates = |journal: &Journal| journal.good.as_ref().map(|good| good.proxy.certificates.clone());
+        let before = certificates(&std::mem::replace(&mut self.journal, Journal { good, next: None }));
+        if before.is_some_and(|before| !before.is_empty() && Some(before) != certificates(&self.journal)) {
+            let _ = self.remove_unused_keys().await;
+        }
         let written = async {
             if let Some(good) = self.journal.good.clone() {
                 self.write_config(good).await?;
@@ -144,8 +148,8 @@ impl HaproxyDevice {
                 let starting = next.held.iter().map(|id| (*id, Health::Held)).collect();
                 let seen = good.held.iter().map(|id| (*id, Health::Held)).collect();
                 match self.send(&good.proxy, &next.proxy, (&seen, &starting), true).await {
-                    Ok(()) => self.settle(Some(next)).await,
-                    Err(error) => tracing::warn!(%error, "cannot finish an interrupted change"),
+                    Ok(()) if self.write_keys(&next.proxy).await.is_err() => {}
+Ok(()) => self.settle(Some(next)).await, Err(error) => tracing::warn!(%error, "cannot finish an interrupted change"),
                 }
             }
             _ if running == Some(next.generation) => self.settle(Some(next)).await,
@@ -161,8 +165,9 @@ impl HaproxyDevice {
         (seen, starting): (&Healths, &Healths),
         is_replay: bool,
     ) -> io::Result<()> {
+        let renewals = self.renewals(from, to);
         let session = self.connect().await?;
-        for command in plan::commands(from, to, seen, starting) {
+        for command in renewals.into_iter().chain(plan::commands(from, to, seen, starting)) {
             session.run(&command, is_replay).await?;
         }
         Ok(())
@@ -179,6 +184,10 @@ impl HaproxyDevice {
             self.journal.next = Some(next.clone());
         }
         self.send(&good.proxy, &next.proxy, (&seen, &starting), false).await?;
+        // Only now, so that a certificate which HAProxy refuses cannot spoil a restart.
+        if next.proxy.certificates != good.proxy.certificates {
+            self.write_keys(&next.proxy).await?;
+        }
         self.settle(Some(next)).await;
         Ok(())
     }
@@ -192,22 +201,8 @@ impl HaproxyDevice {
             // Without a journal there is no telling our own sockets from another program's.
             None => return Ok(()),
         };
-        let give_up = Instant::now() + if self.is_failing { Duration::ZERO } else { PORT_PATIENCE };
-        loop {
-            match wanted
-                .shape
-                .binds()
-                .filter(|bind| !own.contains(bind))
-                .try_for_each(ports::try_bind)
-            {
-                Err(error)
-                    if error.kind() == io::ErrorKind::AddrInUse && Instant::now() < give_up =>
-                {
-                    sleep(10 * POLL).await
-                }
-                result => return result,
-            }
-        }
+        let new: Vec<_> = wanted.shape.binds().filter(|bind| !own.contains(bind)).map(|bind| (bind, false)).collect();
+        ports::check(&new, !self.is_failing).await
     }
 
     /// Writes the files that a new worker reads.
@@ -243,7 +238,9 @@ impl HaproxyDevice {
             self.end_processes().await?;
         }
         self.check_ports(&wanted).await?;
-        self.announcements = self.dir.prepare().await?;
+        self.announcements = self.dir.prepare(LOG_SOCKET).await?;
+self.write_keys(&wanted).await?;
+self.open_access_log(&wanted, true).await?;
         let (next, starting) = self.stage(wanted, Uuid::new_v4()).await?;
         self.launch(next, &starting).await
     }
@@ -259,7 +256,7 @@ impl HaproxyDevice {
         let (log, offset) = self.dir.open_log().await?;
         let mut command = tokio::process::Command::new(&host.link);
         command
-            .args(["-W", MARKER.flag, &MARKER.value(&self.dir.path), "-f", CONFIG])
+            .args(["-W", "-S", &MARKER.value(&self.dir.path), "-f", CONFIG])
             .current_dir(&self.dir.path);
         let spawned = process::spawn(
             command,
@@ -329,7 +326,9 @@ impl HaproxyDevice {
             )));
         }
         self.check_ports(&wanted).await?;
-        self.validate(&wanted).await?;
+        self.write_keys(&wanted).await?;
+self.open_access_log(&wanted, false).await?;
+self.validate(&wanted).await?;
         let before = self.master_family().await?;
         self.look().await;
         // Runtime commands that failed part way leave a worker that matches no record.

@@ -16,14 +16,21 @@ use uuid::Uuid;
 use super::MARKER;
 use super::ledger::Ledger;
 use super::model::{Proxy, Shape};
-use super::rundir::{JOURNAL, LEDGER, RunDir};
+use super::files::{JOURNAL, LEDGER};
 use super::runtime::Session;
-use super::{Host, ports};
+use super::Host;
 use crate::driver::{Applied, Device, Resolved, Signal};
 use crate::process::STOP_GRACE;
 use crate::process::{self, Found, Identity, Process};
 use lbctl_api::link::Duty;
 use std::os::fd::OwnedFd;
+use crate::driver::access_log::{self, AccessLog};
+use crate::driver::rundir::RunDir;
+use lbctl_api::model::CertificateId;
+use lbctl_api::value::Secret;
+use crate::driver::haproxy::files::LOG_SOCKET;
+use crate::driver::ports;
+use lbctl_api::rpc::LogLine;
 
 /// How often to look while there are old workers or removed servers to clear away.
 const CHORE_INTERVAL: Duration = Duration::from_millis(500);
@@ -73,6 +80,8 @@ pub struct HaproxyDevice {
     pub(super) host: Arc<Host>,
     pub(super) id: LbId,
     pub(super) dir: RunDir,
+pub(super) pems: BTreeMap<CertificateId, Secret>,
+access_log: Option<AccessLog>,
     pub(super) namespace: Option<Arc<OwnedFd>>,
     pub(super) journal: Journal,
     /// What haproxy.cfg holds, which is behind the journal while the disk is full.
@@ -103,7 +112,7 @@ impl HaproxyDevice {
         let ledger = dir.load(LEDGER).await.unwrap_or_else(Ledger::new);
         let journal: Journal = dir.load(JOURNAL).await.unwrap_or_default();
         let mut device = Self {
-            announcements: dir.prepare().await?,
+            announcements: dir.prepare(LOG_SOCKET).await?,
             on_disk: journal.good.clone().filter(|_| journal.next.is_none()),
             journal,
             saved_ledger: ledger.clone(),
@@ -111,7 +120,7 @@ impl HaproxyDevice {
             host,
             id,
             dir,
-            namespace: None,
+            pems: BTreeMap::new(), access_log: None, namespace: None,
             master: None,
             worker: None,
             old_workers: Vec::new(),
@@ -129,6 +138,9 @@ impl HaproxyDevice {
         if let Some(master) = Found::master(&family) {
             device.master = Process::adopt(master).await?;
             device.find_old_workers().await;
+if let Some(good) = device.good() {
+device.open_access_log(&good, true).await?;
+}
             tracing::info!(pid = master.pid, "adopted a running HAProxy");
         }
         Ok(device)
@@ -139,6 +151,13 @@ impl HaproxyDevice {
             .await?
             .remove(&self.id)
             .unwrap_or_default())
+    }
+
+    pub(super) async fn open_access_log(&mut self, proxy: &Proxy, afresh: bool) -> io::Result<()> {
+        if proxy.shape.frontends.values().any(|frontend| frontend.access_log) && (afresh || self.access_log.is_none()) {
+            self.access_log = Some(AccessLog::new(self.dir.prepare(access_log::SOCKET).await?, |_| true));
+        }
+        Ok(())
     }
 
     pub(super) fn is_running(&self) -> bool {
@@ -162,13 +181,18 @@ impl HaproxyDevice {
             // With no traffic to protect, serve what is still wanted and can be bound.
             shape = wanted.shape.clone();
             shape.frontends.retain(|_, frontend| {
-                frontend.binds.iter().all(|bind| ports::try_bind(*bind).is_ok())
+                frontend.binds.iter().all(|bind| ports::try_bind(*bind, false).is_ok())
             });
             if shape.frontends.is_empty() || shape == wanted.shape {
                 shape = good.shape.clone();
             }
         }
-        self.converge(Proxy::new(shape, tree, resolved, Some(&good)).0).await
+        let mut proxy = Proxy::new(shape, tree, resolved, Some(&good)).0;
+        if self.is_running() {
+            // A certificate may be what failed, and must not hold the members up.
+            proxy.certificates.clone_from(&good.certificates);
+        }
+        self.converge(proxy).await
     }
 }
 
@@ -180,7 +204,7 @@ impl Device for HaproxyDevice {
         resolved: &Resolved,
         namespace: Option<Arc<OwnedFd>>,
     ) -> Applied {
-        self.namespace = namespace;
+        (self.namespace, self.pems) = (namespace, desired.pems.clone());
         let tree = &desired.tree;
         self.roster = Roster { tree: Some(tree.clone()), ids: tree.ids().collect() };
         if desired.duty == Duty::Finish {
@@ -266,7 +290,11 @@ impl Device for HaproxyDevice {
             .unwrap_or_default()
     }
 
-    fn pids(&self) -> Vec<i32> {
+    fn take_logs(&self) -> Vec<LogLine> {
+self.access_log.as_ref().map(AccessLog::take).unwrap_or_default()
+}
+
+fn pids(&self) -> Vec<i32> {
         let master =
             self.master.as_ref().filter(|master| master.is_alive()).map(|master| master.pid);
         master

@@ -6,18 +6,20 @@ mod binary;
 mod checkup;
 mod deploy;
 mod device;
+mod files;
+mod frontend;
+mod keys;
 mod ledger;
 mod model;
 mod observe;
 mod plan;
-mod ports;
 #[cfg(test)]
 mod properties;
 mod render;
-mod rundir;
 mod runtime;
 mod stats;
 mod sticky;
+mod tls;
 
 use std::collections::HashMap;
 use std::io;
@@ -39,16 +41,27 @@ use crate::sync::lock;
 use binary::Installed;
 use device::HaproxyDevice;
 use model::Tuning;
-pub use plan::forecast;
-use rundir::RunDir;
+use rustix::process::Signal;
+use super::{Entry, Options};
+use crate::driver::rundir::RunDir;
+use lbctl_api::model::Feature;
+
+
 
 const NAME: &str = "haproxy";
 
 /// HAProxy ignores the name of its master socket, and keeps it across reloads.
 const MARKER: Marker =
-    Marker { program: NAME, flag: "-S", lead: "unix@master.sock,mode,600,name," };
+    Marker { program: NAME, flag: Some("-S"), lead: "unix@master.sock,mode,600,name,", soft_stop: Signal::USR1 };
 
-pub fn provider() -> Provider {
+pub const ENTRY: Entry = Entry {
+    provider,
+    forecast: plan::forecast,
+    marker: MARKER,
+    open: |root, options| Box::pin(async { Ok(Arc::new(Haproxy::new(root, options).await?) as _) }),
+};
+
+fn provider() -> Provider {
     use {MonitorType as M, PoolProtocol as P};
     Provider {
         name: NAME.into(),
@@ -58,18 +71,10 @@ pub fn provider() -> Provider {
         listener_protocols: vec![
             ListenerProtocol::Http,
             ListenerProtocol::Tcp,
-            ListenerProtocol::Https,
-        ],
+            ListenerProtocol::Https, ListenerProtocol::TerminatedHttps],
         pool_protocols: vec![P::Http, P::Tcp, P::Https, P::Proxy, P::ProxyV2],
-        monitor_types: vec![M::Http, M::Https, M::Tcp, M::TlsHello],
+        monitor_types: vec![M::Http, M::Https, M::Tcp, M::TlsHello, M::Ping], agent_monitor_types: vec![M::Ping], features: Feature::ALL.into(),
     }
-}
-
-pub struct Options {
-    pub binary: Option<PathBuf>,
-    pub user: Option<String>,
-    pub threads: u16,
-    pub old_worker_lifetime: Span,
 }
 
 /// What all load balancers on this host share.
@@ -92,11 +97,10 @@ pub struct Haproxy {
 }
 
 impl Haproxy {
-    /// `state_dir` must be canonical: its path is how processes are recognised.
-    pub async fn new(state_dir: &Path, options: Options) -> Result<Self> {
-        let binary = binary::locate(options.binary.as_deref())?;
+    async fn new(root: PathBuf, options: Options) -> Result<Self> {
+        let binary = binary::locate(options.programs.get(NAME).map(PathBuf::as_path))?;
         let installed = Installed::new(&binary).await?;
-        let root = state_dir.join(NAME);
+        
         let account = Account::for_proxies(options.user.as_deref())?;
         let prepared = Privileges::prepare(account, &root, &binary)
             .and_then(|privileges| Ok((privileges, binary::link(&binary, &root)?)));
@@ -115,9 +119,7 @@ impl Haproxy {
 
 #[async_trait]
 impl Driver for Haproxy {
-    fn name(&self) -> &'static str {
-        NAME
-    }
+    fn provider(&self) -> Provider { provider() }
 
     async fn existing(&self) -> io::Result<Vec<LbId>> {
         let mut found = process::scan(MARKER, &self.host.root, self.host.tuning.account).await?;
@@ -140,19 +142,3 @@ impl Driver for Haproxy {
     }
 }
 
-/// Ends every proxy of a state directory, with or without a daemon, and says how many there were.
-pub async fn stop_all(state_dir: &Path, user: Option<&str>) -> Result<usize> {
-    let root = state_dir.join(NAME);
-    // The account may have been chosen by a flag that this command was not given.
-    let accounts = [Account::for_proxies(user)?, Account::recorded(&root)];
-    let mut found = HashMap::new();
-    for account in accounts {
-        let scanned = process::scan(MARKER, &root, account).await.map_err(Error::internal)?;
-        scanned
-            .into_iter()
-            .for_each(|(id, processes)| found.entry(id).or_insert_with(Vec::new).extend(processes));
-    }
-    let all: Vec<_> = found.values().flatten().copied().collect();
-    process::end_gracefully(&all).await.map_err(Error::internal)?;
-    Ok(found.len())
-}

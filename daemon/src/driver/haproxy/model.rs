@@ -12,11 +12,18 @@ use uuid::Uuid;
 use crate::driver::Resolved;
 use crate::process::Account;
 use lbctl_api::link::Pair;
+use crate::driver::locate;
+use crate::driver::haproxy::frontend::Route;
+use crate::driver::haproxy::tls::Termination;
+use crate::driver::haproxy::tls::Encryption;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Proxy {
     pub shape: Shape,
     pub servers: BTreeMap<MemberId, Server>,
+    /// With the fingerprint of each, which can change with no reload.
+    #[serde(default)]
+    pub certificates: BTreeMap<CertificateId, (CertificateKind, Text)>,
 }
 
 /// The part that only a reload can change.
@@ -51,6 +58,16 @@ pub struct Frontend {
     pub backend: Option<(PoolId, usize)>,
     /// That variant again, so that a listener differs when its own timeouts do.
     pub variant: Option<Variant>,
+    #[serde(default)]
+    pub routes: Vec<Route>,
+    #[serde(default)]
+    pub tls: Option<Termination>,
+    #[serde(default)]
+    pub https_redirect: Option<Port>,
+    #[serde(default)]
+    pub rate_limit: Option<RateLimit>,
+    #[serde(default)]
+    pub access_log: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -61,6 +78,8 @@ pub struct Backend {
     pub check: Option<Check>,
     /// One HAProxy backend each. There are several only where the pool's listeners differ.
     pub variants: Vec<Variant>,
+#[serde(default)]
+pub tls: Option<Encryption>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -138,12 +157,9 @@ impl Backend {
             persistence: pool.spec.session_persistence.clone(),
             protocol: pool.spec.protocol,
             check: monitor.map(|monitor| {
-                Check::new(monitor.spec.effective(), tree.loadbalancer.spec.vip_address)
+                Check::new(monitor.spec.effective(), tree.loadbalancer.spec.vip_address, pool.spec.tls_enabled)
             }),
-            variants,
-        }
-    }
-}
+            variants, tls: Encryption::new(&pool.spec) } } }
 
 impl Variant {
     fn new(pool: &Pool, listener: Option<&Listener>) -> Self {
@@ -158,7 +174,7 @@ impl Variant {
 }
 
 impl Check {
-    fn new(monitor: Monitor, vip: Ip) -> Self {
+    fn new(monitor: Monitor, vip: Ip, is_encrypted: bool) -> Self {
         let tls = matches!(monitor.kind, MonitorType::Https | MonitorType::TlsHello);
         let version = monitor.http_version.unwrap_or_default();
         // HTTP 1.1 demands a Host header; without a name, send what a client of the VIP would.
@@ -173,7 +189,7 @@ impl Check {
             rise: monitor.max_retries,
             fall: monitor.max_retries_down,
             tls,
-            server_name: monitor.domain_name.filter(|_| tls),
+            server_name: monitor.domain_name.filter(|_| tls || is_encrypted),
             http: monitor.kind.is_http().then(|| HttpCheck {
                 method: monitor.http_method.unwrap_or_default(),
                 path: monitor.url_path.unwrap_or_default(),
@@ -192,15 +208,13 @@ impl Shape {
         let pools = tree.pools.iter().filter(|branch| branch.pool.spec.admin_state_up);
         let backends: BTreeMap<_, _> =
             pools.map(|branch| (branch.pool.id, Backend::new(tree, branch))).collect();
-        let frontend = |listener: &Listener| {
-            let route = listener.default_pool_id.and_then(|id| {
-                let variant = Variant::new(&tree.pool(id)?.pool.spec, Some(listener));
-                Some((
-                    id,
-                    backends.get(&id)?.variants.iter().position(|other| *other == variant)?,
-                    variant,
-                ))
-            });
+        let frontend = |Record { id, spec: listener, .. }: &Record<Listener>| {
+            let backend_of = |pool: PoolId| {
+                let variant = Variant::new(&tree.pool(pool)?.pool.spec, Some(listener));
+                Some((pool, backends.get(&pool)?.variants.iter().position(|other| *other == variant)?, variant))
+            };
+            let route = listener.default_pool_id.and_then(backend_of);
+            let backend_name = |pool| backend_of(pool).map(|(pool, index, _)| backend_name(pool, index));
             Frontend {
                 binds: lb.sockets(listener.protocol_port),
                 // Only an HTTP frontend lets keep-alive clients through a reload unharmed.
@@ -213,6 +227,11 @@ impl Shape {
                 allowed: listener.allowed_cidrs.clone(),
                 backend: route.map(|(pool, index, _)| (pool, index)),
                 variant: route.map(|(.., variant)| variant),
+                routes: tree.policies_of(*id).filter(|branch| branch.can_match()).map(|branch| Route::new(branch, backend_name)).collect(),
+                tls: Termination::new(listener),
+                https_redirect: listener.https_redirect,
+                rate_limit: listener.rate_limit,
+                access_log: listener.access_log,
             }
         };
         let listeners = tree
@@ -220,12 +239,17 @@ impl Shape {
             .iter()
             .filter(|listener| lb.admin_state_up && listener.spec.admin_state_up);
         let frontends: BTreeMap<_, _> =
-            listeners.map(|listener| (listener.id, frontend(&listener.spec))).collect();
+            listeners.map(|listener| (listener.id, frontend(listener))).collect();
         (!frontends.is_empty()).then_some(Self { tuning, reloads, pair: None, frontends, backends })
     }
 
     pub fn binds(&self) -> impl Iterator<Item = SocketAddr> {
         self.frontends.values().flat_map(|frontend| frontend.binds.iter().copied())
+    }
+
+    pub fn certificates(&self) -> impl Iterator<Item = CertificateId> {
+        let fronts = self.frontends.values().flat_map(|frontend| &frontend.tls).flat_map(Termination::certificates);
+        fronts.chain(self.backends.values().flat_map(|backend| &backend.tls).flat_map(Encryption::certificates))
     }
 
     pub fn check(&self, pool: PoolId) -> Option<&Check> {
@@ -265,7 +289,12 @@ impl Proxy {
                 }
             }
         }
-        (Self { shape, servers }, unplaced)
+        let certificate = |id| {
+            let wanted = tree.certificates.iter().find(|it| it.id == id).map(|it| (it.spec.kind, it.spec.fingerprint.clone()));
+            Some((id, wanted.or_else(|| running?.certificates.get(&id).cloned())?))
+        };
+        let certificates = shape.certificates().filter_map(certificate).collect();
+        (Self { shape, servers, certificates }, unplaced)
     }
 
     pub fn servers_of(&self, pool: PoolId) -> impl Iterator<Item = (MemberId, &Server)> {
@@ -293,32 +322,9 @@ impl Proxy {
         let both = [wanted, running];
         differing(both.map(|proxy| Some(&proxy?.shape.frontends)))
             .chain(differing(both.map(|proxy| Some(&proxy?.shape.backends))))
-            .chain(differing(both.map(|proxy| Some(&proxy?.servers))))
+            .chain(differing(both.map(|proxy| Some(&proxy?.servers)))).chain(differing(both.map(|proxy| Some(&proxy?.certificates))))
             .collect()
     }
-}
-
-/// A named member keeps its address while DNS still lists it, or cannot be reached.
-fn locate(
-    tree: &Tree,
-    member: &Member,
-    resolved: &Resolved,
-    current: Option<Ip>,
-) -> Result<Ip, String> {
-    let name = match &member.address {
-        Address::Ip(ip) => return Ok(*ip),
-        Address::Name(name) => name,
-    };
-    let ip = match resolved.get(name) {
-        Some(Ok(listed)) => current.filter(|ip| listed.contains(ip)).or(listed.first().copied()),
-        Some(Err(cause)) if current.is_none() => {
-            return Err(format!("cannot resolve {name}: {cause}"));
-        }
-        _ => current,
-    };
-    let ip = ip.ok_or_else(|| format!("{name} has no address"))?;
-    check_no_loop(tree, member, ip).map_err(|error| error.problem().to_owned())?;
-    Ok(ip)
 }
 
 impl Server {

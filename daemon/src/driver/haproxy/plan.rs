@@ -45,15 +45,11 @@ pub fn plan(running: &Proxy, wanted: &Proxy) -> Plan {
 }
 
 pub fn forecast(before: Option<&Tree>, after: Option<&Tree>) -> Effect {
-    // Neither the host's settings nor what a name resolves to bears on the kind of plan.
+    // The host's settings have no bearing on the kind of plan.
     let tuning = Tuning { threads: 1, old_worker_lifetime_ms: 0, account: None };
     let proxy = |tree: &Tree| {
-        let anywhere = Ok(vec![IpAddr::from([192, 0, 2, 1]).into()]);
-        let resolved = tree
-            .members()
-            .map(|member| (member.spec.address.to_string(), anywhere.clone()))
-            .collect();
-        Some(Proxy::new(Shape::new(tree, 0, tuning)?, tree, &resolved, None).0)
+        let resolved = crate::driver::resolved_anywhere(tree);
+Some(Proxy::new(Shape::new(tree, 0, tuning)?, tree, &resolved, None).0)
     };
     match (before.and_then(proxy), after.and_then(proxy)) {
         (None, None) => Effect::Nothing,

@@ -50,7 +50,7 @@ pub fn monitored_proxy() -> (Proxy, [MemberId; 2]) {
             json!({"pool_id": id(2), "address": "127.0.0.1", "protocol_port": 9000 + serial}),
         )
     };
-    let tree = Tree {
+    let tree = Tree { policies: Vec::new(), certificates: Vec::new(),
         loadbalancer: record(1, json!({"vip_address": "127.0.0.1"})),
         listeners: vec![record(
             3,
@@ -154,7 +154,7 @@ fn assemble(
     };
     let pools: Vec<_> = pools.into_iter().zip((100..).step_by(10)).map(branch).collect();
     let loadbalancer = record(1, json!({"vip_address": vips[0], "additional_vips": [vips[1]]}));
-    let mut tree = Tree { loadbalancer, listeners: Vec::new(), pools };
+    let mut tree = Tree { policies: Vec::new(), certificates: Vec::new(), loadbalancer, listeners: Vec::new(), pools };
     for ((mut fields, pool), serial) in listeners.into_iter().zip(10..) {
         fields["protocol_port"] = json!(serial);
         let unrouted = record(serial, fields.clone());
@@ -194,7 +194,7 @@ proptest! {
         let config = render::config(&proxy, id(0), 4096);
         let held = proxy.servers.keys().map(|id| (*id, Health::Held)).collect();
         std::fs::write(dir.path().join("haproxy.cfg"), &config).unwrap();
-        std::fs::write(dir.path().join(super::rundir::STATE), render::server_state(&proxy, &held)).unwrap();
+        std::fs::write(dir.path().join(super::files::STATE), render::server_state(&proxy, &held)).unwrap();
         let checked = std::process::Command::new(&*HAPROXY).args(["-c", "-f", "haproxy.cfg"]).current_dir(&dir).output().unwrap();
         let complaints = String::from_utf8_lossy(&checked.stderr);
         prop_assert!(checked.status.success() && !complaints.contains("ignored"), "{complaints}\n{config}");

@@ -10,36 +10,31 @@ use uuid::Uuid;
 
 use super::model::*;
 use super::plan::Healths;
-use super::rundir::{ADMIN_SOCKET, LOG_SOCKET, STATE};
+use super::files::{ADMIN_SOCKET, LOG_SOCKET, STATE};
 use lbctl_api::link::Pair;
 
-/// Bounds how long an idle client can keep an old worker, and so a drained member, in use.
-const LONGEST_KEEP_ALIVE_MS: u64 = 10_000;
 /// HAProxy sizes its descriptor table at start; this leaves room for members added later.
 const SPARE_CONNECTIONS: u64 = 2000;
 const PEER_PORT: u16 = 1025;
-/// HAProxy takes 64 words on a line.
-const PATTERNS_PER_LINE: usize = 32;
-
 #[derive(Default)]
-struct Config(String);
+pub struct Config(String);
 
 impl Config {
-    fn section(&mut self, heading: impl AsRef<str>) {
+    pub fn section(&mut self, heading: impl AsRef<str>) {
         self.0.extend(["\n", heading.as_ref(), "\n"]);
     }
 
-    fn line(&mut self, text: impl AsRef<str>) {
+    pub fn line(&mut self, text: impl AsRef<str>) {
         self.0.extend(["  ", text.as_ref(), "\n"]);
     }
 }
 
 /// Single quotes keep spaces, `#`, `$` and backslashes as text.
-fn quote(text: &str) -> String {
+pub fn quote(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
 }
 
-fn mode(http: bool) -> &'static str {
+pub fn mode(http: bool) -> &'static str {
     if http { "mode http" } else { "mode tcp" }
 }
 
@@ -55,7 +50,7 @@ pub fn config(proxy: &Proxy, generation: Uuid, descriptor_limit: u64) -> String 
     let mut out = Config("# Written by lbd, which replaces it on each change.\n".into());
     global(&mut out, proxy, generation, descriptor_limit);
     for (id, listener) in &proxy.shape.frontends {
-        frontend(&mut out, *id, listener);
+        super::frontend::render(&mut out, *id, listener);
     }
     let mut servers: BTreeMap<PoolId, BTreeMap<u32, _>> = BTreeMap::new();
     for (id, server) in &proxy.servers {
@@ -72,7 +67,7 @@ pub fn config(proxy: &Proxy, generation: Uuid, descriptor_limit: u64) -> String 
 
 fn global(
     out: &mut Config,
-    Proxy { shape, servers }: &Proxy,
+    Proxy { shape, servers, .. }: &Proxy,
     generation: Uuid,
     descriptor_limit: u64,
 ) {
@@ -117,59 +112,6 @@ fn global(
             out.line("server me");
         }
     }
-}
-
-fn frontend(out: &mut Config, id: ListenerId, frontend: &Frontend) {
-    out.section(format!("frontend {id}"));
-    out.line(mode(frontend.http));
-    for (bind, number) in frontend.binds.iter().zip(1..) {
-        out.line(format!("bind {bind} id {number}{}", if bind.is_ipv6() { " v6only" } else { "" }));
-    }
-    out.line(format!("maxconn {}", frontend.connection_limit));
-    out.line("option contstats");
-    out.line(format!("timeout client {}ms", frontend.timeout_client.millis()));
-    admission(out, frontend);
-    if frontend.inspect_delay.millis() > 0 {
-        out.line(format!("tcp-request inspect-delay {}ms", frontend.inspect_delay.millis()));
-    }
-    if frontend.http {
-        let client = Some(frontend.timeout_client.millis()).filter(|millis| *millis > 0);
-        out.line(format!(
-            "timeout http-keep-alive {}ms",
-            client.unwrap_or(u64::MAX).min(LONGEST_KEEP_ALIVE_MS)
-        ));
-        out.line("option idle-close-on-response");
-    }
-    for header in &frontend.headers {
-        out.line(match header {
-            ForwardedHeader::For => "option forwardfor",
-            ForwardedHeader::Port => "http-request set-header X-Forwarded-Port %[dst_port]",
-            ForwardedHeader::Proto => "http-request set-header X-Forwarded-Proto http",
-        });
-    }
-    if let Some((pool, variant)) = frontend.backend {
-        out.line(format!("default_backend {}", backend_name(pool, variant)));
-    }
-}
-
-/// HAProxy matches addresses across IP versions, so `::/0` alone would admit every IPv4 client.
-fn admission(out: &mut Config, Frontend { binds, allowed, .. }: &Frontend) {
-    if allowed.is_empty() {
-        return;
-    }
-    for (ipv4, acl) in [(true, "allowed_ipv4"), (false, "allowed_ipv6")] {
-        let networks: Vec<_> =
-            allowed.iter().filter(|cidr| cidr.is_ipv4() == ipv4).map(Cidr::to_string).collect();
-        for chunk in networks.chunks(PATTERNS_PER_LINE) {
-            out.line(format!("acl {acl} src {}", chunk.join(" ")));
-        }
-        for (_, number) in
-            binds.iter().zip(1..).filter(|(bind, _)| bind.is_ipv4() == ipv4 && !networks.is_empty())
-        {
-            out.line(format!("tcp-request connection accept if {{ so_id {number} }} {acl}"));
-        }
-    }
-    out.line("tcp-request connection reject");
 }
 
 fn backend(
@@ -275,6 +217,7 @@ pub fn server_options(server: &Server, pool: &Backend) -> String {
     let mut words = vec![format!("id {} weight {}", server.number, server.weight)];
     words.extend(server.backup.then(|| "backup".into()));
     words.extend(proxy_protocol.map(String::from));
+words.extend(pool.tls.iter().flat_map(|tls| tls.server_options(pool.protocol == PoolProtocol::Http)));
     if let Some(check) = &pool.check {
         words.push(format!(
             "check inter {}ms rise {} fall {}",
@@ -290,7 +233,8 @@ pub fn server_options(server: &Server, pool: &Backend) -> String {
             .or(server.check_address.map(|_| server.address.port()));
         words.extend(port.map(|port| format!("port {port}")));
         words.extend(proxy_protocol.map(|_| "check-send-proxy".into()));
-        words.extend(check.tls.then(|| "check-ssl verify none".into()));
+        words.extend((check.tls || pool.tls.is_some()).then(|| "check-ssl".into()));
+words.extend((check.tls && pool.tls.is_none()).then(|| "verify none".into()));
         words.extend(check.server_name.as_ref().map(|name| format!("check-sni {name}")));
     }
     words.join(" ")

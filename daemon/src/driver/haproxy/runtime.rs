@@ -8,9 +8,11 @@ use lbctl_api::paths::ShortPath;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::time::timeout;
+use lbctl_api::value::Secret;
 
 const PATIENCE: Duration = Duration::from_secs(5);
 const LONGEST_REPLY: usize = 256 << 20;
+const LARGEST_PAYLOAD: usize = 15_000;
 const PROMPT: &[u8] = b"\n> ";
 
 /// A runtime command, and the replies that mean success. Any other reply is a failure.
@@ -18,19 +20,28 @@ const PROMPT: &[u8] = b"\n> ";
 pub struct Command {
     pub line: String,
     successes: &'static [&'static str],
-}
+/// Apart from the line, which errors quote.
+payload: Option<Secret>, }
 
 impl Command {
     pub fn silent(line: String) -> Self {
-        Self { line, successes: &[] }
+        Self { line, successes: &[], payload: None }
     }
 
     pub fn add_server(line: String) -> Self {
-        Self { line, successes: &["New server registered."] }
+        Self { line, successes: &["New server registered."], payload: None }
+    }
+
+    /// `file` is such as `ssl cert NAME`.
+    pub fn replace_file(file: &str, pem: Secret) -> [Self; 2] {
+        [
+            Self { line: format!("set {file}"), successes: &["ransaction created", "ransaction updated"], payload: Some(pem) },
+            Self { line: format!("commit {file}"), successes: &["Success!"], payload: None },
+        ]
     }
 
     pub fn set_address(line: String) -> Self {
-        Self { line, successes: &["IP changed from", "no need to change", "nothing changed"] }
+        Self { line, successes: &["IP changed from", "no need to change", "nothing changed"], payload: None }
     }
 }
 
@@ -76,7 +87,12 @@ impl Session {
 
     /// `is_replay` allows for an interrupted run of the same commands.
     pub async fn run(&mut self, command: &Command, is_replay: bool) -> io::Result<()> {
-        let reply = self.ask(&command.line).await?;
+        let reply = match &command.payload {
+            Some(pem) if pem.reveal().len() > LARGEST_PAYLOAD => return Err(io::Error::other("a certificate is too large to be sent")),
+            // The PEM's own last newline makes the empty line that ends it.
+            Some(pem) => self.ask(&format!("{} <<\n{}", command.line, pem.reveal())).await?,
+            None => self.ask(&command.line).await?,
+        };
         let succeeded = match command.successes {
             [] => reply.is_empty(),
             texts => texts.iter().any(|text| reply.contains(text)),

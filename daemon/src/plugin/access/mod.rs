@@ -40,13 +40,25 @@ const READS: &[&str] = &[
     "config",
     "wait",
     "history",
+    "route",
+    "logs",
     "export",
     "subscribe",
     "discover",
 ];
 /// The first words of the methods about one project's resources.
-const TENANTS: &[&str] =
-    &["loadbalancer", "listener", "pool", "member", "monitor", "rollout", "apply"];
+const TENANTS: &[&str] = &[
+    "loadbalancer",
+    "listener",
+    "pool",
+    "member",
+    "monitor",
+    "l7policy",
+    "l7rule",
+    "certificate",
+    "rollout",
+    "apply",
+];
 
 impl Caller {
     pub(super) fn name(&self) -> Option<String> {

@@ -109,6 +109,11 @@ impl Plugin {
             reloads: deployment.reloads
                 + u64::from(duty == Duty::Hold && deployment.leaving.contains_key(host)),
             duty,
+            pems: tree
+                .certificates
+                .iter()
+                .filter_map(|it| Some((it.id, state.pems.get(&it.id)?.clone())))
+                .collect(),
             plug: lb.network.as_ref().map(plug).transpose()?,
             tree,
         })))

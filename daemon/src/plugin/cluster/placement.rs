@@ -48,9 +48,7 @@ pub fn settle(txn: &mut Txn, tree: &Tree) -> Result<()> {
         return rebind(txn, lb, &hosts, None);
     }
     let is_new = |listener: &Row<Listener>| {
-        before
-            .get(listener.id)
-            .is_none_or(|was| was.spec.protocol_port != listener.spec.protocol_port)
+        before.get(listener.id).is_none_or(|was| was.spec.socket() != listener.spec.socket())
     };
     if before.get(lb.id).is_none_or(|was| !was.spec.vips().eq(lb.spec.vips()))
         || tree.listeners.iter().any(is_new)

@@ -152,7 +152,7 @@ pub fn check_ports_are_free(state: &State, tree: &Tree, host: &HostName) -> Resu
             continue;
         };
         let is_wanted = |other: &&Row<Listener>| {
-            tree.listeners.iter().any(|own| own.spec.protocol_port == other.spec.protocol_port)
+            tree.listeners.iter().any(|own| own.spec.socket() == other.spec.socket())
         };
         if let Some(other) = state.children::<Listener, _>(owner.id).find(is_wanted) {
             let holder = if state.sees(owner) {

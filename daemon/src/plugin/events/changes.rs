@@ -8,6 +8,7 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use super::about;
+use crate::plugin::state::for_kind;
 use crate::plugin::state::{State, Stored};
 use lbctl_api::text::some_of;
 use lbctl_api::value::HostName;
@@ -19,20 +20,23 @@ const MOST_PER_CHANGE: usize = 20;
 pub fn describe(before: &State, after: &State, touched: &[(Kind, Uuid)]) -> Vec<Event> {
     let one = |(kind, id): &(Kind, Uuid)| match kind {
         Kind::LoadBalancer => loadbalancer(before, after, (*id).into()),
-        Kind::Listener => record::<Listener>(before, after, (*id).into()),
-        Kind::Pool => record::<Pool>(before, after, (*id).into()),
-        Kind::Member => record::<Member>(before, after, (*id).into()),
-        Kind::Monitor => record::<Monitor>(before, after, (*id).into()),
+        other => for_kind!(other, record(before, after, (*id).into())),
     };
-    let (members, mut shown): (Vec<_>, Vec<_>) =
-        touched.iter().copied().enumerate().partition(|(_, (kind, _))| *kind == Kind::Member);
+    let (members, mut shown): (Vec<_>, Vec<_>) = touched
+        .iter()
+        .copied()
+        .enumerate()
+        .partition(|(_, (kind, _))| matches!(kind, Kind::Member | Kind::Policy | Kind::Rule));
     let (listed, rest) = members.split_at(members.len().min(MOST_PER_CHANGE));
     shown.extend(listed);
     shown.sort_unstable();
     let mut events: Vec<_> = shown.iter().filter_map(|(_, key)| one(key)).collect();
     if let Some(next) = rest.iter().find_map(|(_, key)| one(key)) {
         events.push(Event {
-            message: format!("and {}", count(rest.len(), "more member")),
+            message: format!(
+                "and {}",
+                count(rest.len(), &format!("more {}", next.resource_type.unwrap_or(Kind::Member)))
+            ),
             resource_id: None,
             ..next
         });
@@ -119,7 +123,10 @@ pub fn changed_fields<T: serde::Serialize>(
     let shown = |state: &State, name: &str, value: &Value| {
         let id = value.as_str().and_then(|text| text.parse::<Uuid>().ok());
         match (name, id, plain(value)) {
-            ("default_pool_id", Some(id), _) => state.label::<Pool>(id.into()),
+            (_, Some(id), _) if name.ends_with("container_ref") => {
+                state.label::<Certificate>(id.into())
+            }
+            ("default_pool_id" | "redirect_pool_id", Some(id), _) => state.label::<Pool>(id.into()),
             ("healthmonitor_id", Some(id), _) => state.label::<Monitor>(id.into()),
             (.., text) if text.is_empty() => "none".to_owned(),
             ("delay" | "timeout", _, text) => text + "s",

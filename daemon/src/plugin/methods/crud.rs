@@ -57,12 +57,13 @@ fn delete<S: Resource>(txn: &mut Txn, mut fields: Fields) -> Result<Option<Row<S
 pub fn register<S: Resource>(methods: &mut Methods) {
     let (noun, kind, options) = (S::KIND.noun(), S::KIND, params::<ChangeOptions>());
 
-    // A pool may take its load balancer from `listen` or `listener_id`, and that its address from a network.
-    let fields = if matches!(kind, Kind::Pool | Kind::LoadBalancer) {
-        optional_params::<S>()
-    } else {
-        params::<S>()
-    };
+    // These can work some required fields out from their other parameters.
+    let fields =
+        if matches!(kind, Kind::Pool | Kind::LoadBalancer | Kind::Policy | Kind::Certificate) {
+            optional_params::<S>()
+        } else {
+            params::<S>()
+        };
     methods.add(
         format!("{noun}.create"),
         format!("Create a {kind}."),
@@ -95,7 +96,10 @@ pub fn register<S: Resource>(methods: &mut Methods) {
     methods.add(
         format!("{noun}.update"),
         summary,
-        &[params::<Target>(), optional_params::<S>(), options],
+        &[params::<Target>(), optional_params::<S>(), options]
+            .into_iter()
+            .chain((kind == Kind::Certificate).then(params::<NewCertificate>))
+            .collect::<Vec<_>>(),
         |call| {
             change(call, |txn, mut fields| {
                 S::update(txn, &target(txn.state(), &mut fields)?, fields)

@@ -20,6 +20,9 @@ fn register_all(methods: &mut Methods) {
     crud::register::<Pool>(methods);
     crud::register::<Member>(methods);
     crud::register::<Monitor>(methods);
+    crud::register::<Policy>(methods);
+    crud::register::<Rule>(methods);
+    crud::register::<Certificate>(methods);
     crud::register_wait::<LoadBalancer>(methods);
     crud::register_wait::<Pool>(methods);
     crud::register_wait::<Member>(methods);

@@ -8,6 +8,13 @@ use crate::plugin::events::Scope;
 use crate::plugin::feed::Subscription;
 use crate::plugin::lookup::find;
 use crate::sync::lock;
+use lbctl_api::model::Listener;
+use lbctl_api::Error;
+use lbctl_api::link::Ask;
+use uuid::Uuid;
+use lbctl_api::model::Member;
+use tokio::task::block_in_place;
+use lbctl_api::Result;
 
 pub fn register(methods: &mut Methods) {
     methods.add(
@@ -20,6 +27,26 @@ pub fn register(methods: &mut Methods) {
         },
     );
 
+    let summary = "Where a listener would send a request, and why.";
+    methods.add(
+        "listener.route",
+        summary,
+        &[params::<Target>(), params::<Trial>()],
+        async |mut call: Call| {
+            let state = call.state();
+            let listener = super::crud::target::<Listener>(&state, &mut call.params)?;
+            let tree = state
+                .tree(listener.spec.loadbalancer_id)
+                .ok_or_else(|| Error::internal("the listener has no load balancer"))?;
+            block_in_place(|| lbctl_api::route::trace(&tree, &listener, &call.params.parse()?))
+        },
+    );
+    methods.add(
+        "loadbalancer.logs",
+        "The newest lines of its access log, oldest first.",
+        &[params::<Target>(), params::<LogFilter>()],
+        logs,
+    );
     let summary = "The last few minutes of rates of a load balancer, or of one part of it.";
     methods.add("loadbalancer.rates", summary, &[params::<RatesOf>()], async |call: Call| {
         let RatesOf { loadbalancer_id, resource_id } = call.params.clone().parse()?;
@@ -45,4 +72,35 @@ pub fn register(methods: &mut Methods) {
             Ok(first)
         },
     );
+}
+
+async fn logs(mut call: Call) -> Result<Vec<LogLine>> {
+    let state = call.state();
+    let (lb, LogFilter { after, limit }) =
+        (super::crud::target::<LoadBalancer>(&state, &mut call.params)?, call.params.parse()?);
+    if !state.children::<Listener, _>(lb.id).any(|listener| listener.spec.access_log) {
+        return Err(Error::conflict(format!(
+            "no listener of {} has its access log on",
+            lb.title()
+        ))
+        .hint("run `lbctl listener update LISTENER --access-log`"));
+    }
+    call.plugin.require_fresh(lb.id, Ask { logs: true, ..Ask::default() }).await?;
+    let (known, id) = (call.plugin.live().known(lb.id), |text: &str| text.parse::<Uuid>().ok());
+    let named = |line: &LogLine| LogLine {
+        listener: id(&line.listener)
+            .map_or(line.listener.clone(), |id| state.label::<Listener>(id.into())),
+        member: id(&line.member).map_or(line.member.clone(), |id| state.label::<Member>(id.into())),
+        ..line.clone()
+    };
+    let mut lines: Vec<_> = known
+        .logs
+        .iter()
+        .rev()
+        .take_while(|line| Some(line.id) > after)
+        .take(limit.unwrap_or(usize::MAX))
+        .map(named)
+        .collect();
+    lines.reverse();
+    Ok(lines)
 }

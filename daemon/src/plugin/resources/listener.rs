@@ -1,12 +1,10 @@
 use lbctl_api::rpc::NoParams;
 
+use super::certificate;
 use super::*;
 
-fn resolve_default_pool(
-    state: &State,
-    fields: &mut Fields,
-    lb: &Record<LoadBalancer>,
-) -> Result<()> {
+fn resolve_references(state: &State, fields: &mut Fields, lb: &Record<LoadBalancer>) -> Result<()> {
+    certificate::resolve(state, fields, &lb.project_id)?;
     resolve::<Pool>(fields, "default_pool_id", |pool| find_in(state, pool, lb)).map(drop)
 }
 
@@ -15,13 +13,13 @@ impl Resource for Listener {
 
     fn create(txn: &mut Txn, _: NoParams, mut fields: Fields) -> Result<Row<Self>> {
         let lb = resolve_parent(txn.state(), &mut fields, "loadbalancer_id")?;
-        resolve_default_pool(txn.state(), &mut fields, &lb)?;
+        resolve_references(txn.state(), &mut fields, &lb)?;
         txn.insert(lb.project_id.clone(), fields.parse()?)
     }
 
     fn update(txn: &mut Txn, listener: &Row<Self>, mut fields: Fields) -> Result<Row<Self>> {
         let lb = parent(txn.state(), listener.spec.loadbalancer_id)?;
-        resolve_default_pool(txn.state(), &mut fields, &lb)?;
+        resolve_references(txn.state(), &mut fields, &lb)?;
         txn.update(listener, fields.patch(&listener.spec)?)
     }
 
@@ -30,6 +28,11 @@ impl Resource for Listener {
     }
 
     fn delete(txn: &mut Txn, listener: &Row<Self>, _: bool) -> Result<()> {
+        txn.state()
+            .policies_of(listener.id)
+            .iter()
+            .rev()
+            .try_for_each(|policy| Policy::delete(txn, policy, false))?;
         txn.remove(listener)
     }
 

@@ -75,7 +75,7 @@ impl Resource for LoadBalancer {
             ))
             .hint("add --cascade to delete them too"));
         }
-        listeners.iter().try_for_each(|listener| txn.remove(listener))?;
+        listeners.iter().try_for_each(|listener| Listener::delete(txn, listener, false))?;
         pools.iter().try_for_each(|pool| Pool::delete(txn, pool, false))?;
         if txn.state().hosts_of(lb.id).next().is_none() {
             txn.forget(lb.id);

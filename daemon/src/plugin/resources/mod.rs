@@ -1,9 +1,12 @@
 //! What each kind of resource adds to the shared create, update and delete.
 
+pub mod certificate;
 mod listener;
 pub mod loadbalancer;
 mod member;
 pub mod monitor;
+mod pem;
+mod policy;
 mod pool;
 
 use lbctl_api::fields::Fields;
@@ -29,6 +32,11 @@ pub trait Resource: Findable + Check + Shown {
     /// What a `create` with these parameters would have made, had it run before.
     fn existing(state: &State, params: &Fields) -> Option<Row<Self>>;
 
+    /// Its place in a list.
+    fn rank(_: &State, row: &Record<Self>) -> (u64, u64) {
+        (row.serial, 0)
+    }
+
     /// Waits for all that `create` makes.
     fn concern(txn: &mut Txn, row: &Row<Self>) {
         txn.concern(row);
@@ -39,6 +47,11 @@ pub trait Resource: Findable + Check + Shown {
     }
 
     fn delete(txn: &mut Txn, row: &Row<Self>, cascade: bool) -> Result<()>;
+
+    /// Deletes it as part of a change that goes on to mend whatever refers to it.
+    fn discard(txn: &mut Txn, row: &Row<Self>) -> Result<()> {
+        Self::delete(txn, row, false)
+    }
 
     /// Whether `record` is, holds, feeds, checks or is a member of `pool`.
     fn concerns_pool(record: &Record<Self>, pool: &Record<Pool>) -> bool;
@@ -96,19 +109,33 @@ pub fn list<S: Resource>(state: &State, filter: &ListFilter) -> Result<Vec<Row<S
         None => find(state, pool),
     });
     let pool = pool.transpose()?;
+    let listener = filter
+        .listener_id
+        .as_ref()
+        .map(|listener| find::<Listener>(state, listener).map(|row| row.id.uuid()))
+        .transpose()?;
+    let policy = filter
+        .l7policy_id
+        .as_ref()
+        .map(|policy| find::<Policy>(state, policy).map(|row| row.id.uuid()))
+        .transpose()?;
     let is_in = |row: &Record<S>, lb: LbId| match S::loadbalancer(row, state) {
         Some(owner) => owner == lb,
         None => state.children(lb).any(|pool| S::concerns_pool(row, pool)),
     };
     let mut rows: Vec<_> = S::table(state)
         .iter()
-        .filter(|row| state.sees(row))
+        .filter(|row| {
+            state.sees(row)
+                && listener.is_none_or(|id| state.deployed_as(row) == id)
+                && policy.is_none_or(|id| row.spec.parent() == Some(id))
+        })
         .filter(|row| pool.as_ref().is_none_or(|pool| S::concerns_pool(row, pool)))
         .filter(|row| lb.as_ref().is_none_or(|lb| is_in(row, lb.id)))
         .filter(|row| filter.project_id.as_ref().is_none_or(|project| row.project_id == *project))
         .filter(|row| filter.tags.iter().all(|tag| row.spec.tags().contains(tag)))
         .cloned()
         .collect();
-    rows.sort_by_key(|row| row.serial);
+    rows.sort_by_key(|row| S::rank(state, row));
     Ok(rows)
 }

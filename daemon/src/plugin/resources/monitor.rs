@@ -19,10 +19,7 @@ impl Resource for Monitor {
             .iter()
             .map(|pool| find::<Pool>(txn.state(), pool).map_err(|error| error.field("pools")))
             .collect::<Result<Vec<_>>>()?;
-        if pools.is_empty() {
-            let provider = txn.context.providers.get(&Text::default())?;
-            supported(provider, "type", spec.kind, &provider.monitor_types)?;
-        }
+
         let project = extra.project_id.or_else(|| Some(pools.first()?.project_id.clone()));
         let monitor = txn.insert(project.unwrap_or_default(), spec)?;
         pools.iter().try_for_each(|pool| attach(txn, &monitor, pool))?;

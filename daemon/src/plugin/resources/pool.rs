@@ -4,6 +4,8 @@ use lbctl_api::text::shell_word;
 use lbctl_api::value::{Listen, ListenerProtocol, PoolProtocol};
 use serde_json::json;
 
+use super::certificate;
+use super::resolve_parent;
 use super::*;
 
 impl Resource for Pool {
@@ -18,9 +20,16 @@ impl Resource for Pool {
         fields.0.shift_remove("healthmonitor_id");
         let listener = match (extra.listen, &extra.listener_id, &lb) {
             (Some(listen), None, None) => Some(create_front(txn, listen, &extra, &fields)?),
-            (None, ..) if !extra.loadbalancer.0.is_empty() => {
-                return Err(Error::invalid("loadbalancer", "only listen creates one")
-                    .hint("leave it out, or give listen"));
+            (None, ..)
+                if !extra.loadbalancer.0.is_empty()
+                    || !extra.listener.0.is_empty()
+                    || extra.redirect_http.is_some() =>
+            {
+                return Err(Error::invalid(
+                    "listen",
+                    "is required for settings of a new load balancer or listener",
+                )
+                .hint("give it, or set those with `lbctl listener update`"));
             }
             (None, Some(listener), Some(lb)) => Some(find_in(txn.state(), listener, lb)?),
             (None, Some(listener), None) => Some(find(txn.state(), listener)?),
@@ -35,8 +44,11 @@ impl Resource for Pool {
             fields.set("loadbalancer_id", listener.spec.loadbalancer_id)?;
             fields.set_default("protocol", listener.spec.protocol.natural_pool())?;
         }
+        let project = resolve_parent::<LoadBalancer>(txn.state(), &mut fields, "loadbalancer_id")?
+            .project_id
+            .clone();
+        certificate::resolve(txn.state(), &mut fields, &project)?;
         let spec: Self = fields.parse()?;
-        let project = parent(txn.state(), spec.loadbalancer_id)?.project_id.clone();
         if let Some(asked) = extra.project_id.filter(|asked| *asked != project) {
             return Err(Error::invalid(
                 "project_id",
@@ -67,6 +79,7 @@ impl Resource for Pool {
         {
             monitor::check_may_serve(txn.state(), &monitor, pool)?;
         }
+        certificate::resolve(txn.state(), &mut fields, &pool.project_id)?;
         txn.update(pool, fields.patch(&pool.spec)?)
     }
 
@@ -87,23 +100,43 @@ impl Resource for Pool {
     }
 
     fn delete(txn: &mut Txn, pool: &Row<Self>, cascade: bool) -> Result<()> {
-        for listener in txn.state().listeners_of(pool).cloned().collect::<Vec<_>>() {
-            if cascade {
-                txn.remove(&listener)?;
-            } else {
-                txn.edit(&listener, |listener| listener.default_pool_id = None)?;
+        let listeners: Vec<Row<Listener>> =
+            txn.state().children(pool.spec.loadbalancer_id).cloned().collect();
+        for listener in
+            listeners.iter().filter(|listener| listener.spec.default_pool_id == Some(pool.id))
+        {
+            if !cascade {
+                txn.edit(listener, |listener| listener.default_pool_id = None)?;
+                continue;
             }
+            let redirecting = listeners
+                .iter()
+                .filter(|other| other.spec.https_redirect == Some(listener.spec.protocol_port));
+            redirecting
+                .chain([listener])
+                .try_for_each(|doomed| Listener::delete(txn, doomed, false))?;
         }
-        let members: Vec<Row<Member>> = txn.state().children(pool.id).cloned().collect();
-        members.iter().try_for_each(|member| txn.remove(member))?;
-        let owned: Vec<Row<Monitor>> = txn.state().children(pool.id).cloned().collect();
-        owned.iter().try_for_each(|monitor| txn.remove(monitor))?;
-        txn.remove(pool)?;
+        let mut policies =
+            listeners.iter().flat_map(|listener| txn.state().policies_of(listener.id));
+        if let Some(policy) = policies.find(|policy| policy.spec.redirect_pool_id == Some(pool.id))
+        {
+            return Err(Error::conflict(format!("{} leads to {}", policy.title(), pool.title()))
+                .hint("change or delete that route first"));
+        }
+        Self::discard(txn, pool)?;
         let tree = txn.state().tree(pool.spec.loadbalancer_id).filter(|_| cascade);
         match tree.filter(|tree| tree.listeners.is_empty() && tree.pools.is_empty()) {
             Some(emptied) => LoadBalancer::delete(txn, &emptied.loadbalancer, false),
             None => Ok(()),
         }
+    }
+
+    fn discard(txn: &mut Txn, pool: &Row<Self>) -> Result<()> {
+        let members: Vec<Row<Member>> = txn.state().children(pool.id).cloned().collect();
+        members.iter().try_for_each(|member| txn.remove(member))?;
+        let owned: Vec<Row<Monitor>> = txn.state().children(pool.id).cloned().collect();
+        owned.iter().try_for_each(|monitor| txn.remove(monitor))?;
+        txn.remove(pool)
     }
 
     fn concerns_pool(record: &Record<Self>, pool: &Record<Pool>) -> bool {
@@ -133,14 +166,23 @@ fn create_front(
 ) -> Result<Row<Listener>> {
     let mut pool = pool.clone();
     pool.set("loadbalancer_id", LbId::random())?;
+    pool.0.retain(|field, _| !field.contains("container_ref"));
     let pool: Pool = pool.parse()?;
     let protocol = match pool.protocol {
+        _ if extra.listener.has("default_tls_container_ref") => ListenerProtocol::TerminatedHttps,
         _ if pool.is_http_behind(None) => ListenerProtocol::Http,
         PoolProtocol::Https => ListenerProtocol::Https,
         PoolProtocol::Udp => ListenerProtocol::Udp,
         _ => ListenerProtocol::Tcp,
     };
     let mut lb = extra.loadbalancer.clone();
+    let able = txn
+        .context
+        .providers
+        .all()
+        .iter()
+        .find(|provider| provider.listener_protocols.contains(&protocol));
+    lb.set_default("provider", able.map(|provider| provider.name.clone()))?;
     lb.0.extend(
         Fields::of(
             &json!({"name": pool.name, "vip_address": listen.ip, "project_id": extra.project_id}),
@@ -149,8 +191,22 @@ fn create_front(
     );
     let members = extra.members.iter().filter_map(|member| member.get("address").ok()?).collect();
     let lb = super::loadbalancer::create(txn, lb.split()?, lb, members)?;
-    let listener = json!({"name": pool.name, "loadbalancer_id": lb.id, "protocol": protocol, "protocol_port": listen.port});
-    Listener::create(txn, NoParams {}, Fields::of(&listener)?)
+    if let Some(plain) = extra.redirect_http {
+        if protocol != ListenerProtocol::TerminatedHttps && protocol != ListenerProtocol::Https
+            || ![listen.ip, listen.ip.any()].contains(&plain.ip) && !plain.ip.get().is_unspecified()
+        {
+            return Err(Error::invalid(
+                "redirect_http",
+                format!("{plain} has no HTTPS listener on its address"),
+            )
+            .hint("give a certificate, and only a port, as in :80"));
+        }
+        let fields = json!({"name": format!("{}-http", pool.name), "loadbalancer_id": lb.id, "protocol": "HTTP", "protocol_port": plain.port, "https_redirect": listen.port});
+        Listener::create(txn, NoParams {}, Fields::of(&fields)?)?;
+    }
+    let mut listener = extra.listener.clone();
+    listener.0.extend(Fields::of(&json!({"name": pool.name, "loadbalancer_id": lb.id, "protocol": protocol, "protocol_port": listen.port}))?.0);
+    Listener::create(txn, NoParams {}, listener)
 }
 
 fn create_own_monitor(

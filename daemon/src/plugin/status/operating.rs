@@ -7,6 +7,7 @@ use lbctl_api::value::OperatingStatus::{self, *};
 
 use super::{Scene, Verdict};
 use crate::plugin::known::Site;
+use std::collections::BTreeSet;
 
 const SILENT: &str = "the proxy does not answer";
 
@@ -100,8 +101,16 @@ impl Scene<'_> {
         let socket = sample.map_or(ListenerState::Absent, |sample| sample.state);
         let should_run = self.observation().is_some()
             && listener.revision <= self.known.checkpoint.applied_revision;
-        let pool = listener.spec.default_pool_id.and_then(|id| self.state.get(id));
-        let pool = pool.map(|pool| (pool.title(), self.pool_status(pool)));
+        let pools: BTreeSet<_> = self.state.pools_behind(listener).collect();
+        let mut pools: Vec<_> = pools
+            .into_iter()
+            .filter_map(|id| self.state.get(id))
+            .map(|pool| (pool.title(), self.pool_status(pool)))
+            .collect();
+        pools.sort_by_key(|(_, (status, _))| *status);
+        let worst =
+            if pools.iter().all(|(_, (status, _))| *status == Error) { Error } else { Degraded };
+        let pool = pools.pop();
         match (socket, pool) {
             _ if !listener.spec.admin_state_up => because(Offline, "disabled"),
             _ if !self.is_enabled() => because(Offline, self.not_running()),
@@ -110,12 +119,14 @@ impl Scene<'_> {
                 because(Error, "not listening")
             }
             (ListenerState::Absent, _) => because(Offline, "not deployed"),
-            (_, Some((pool, (status @ (Error | Degraded), reason)))) => {
-                because(status, format!("{pool}: {}", reason.unwrap_or_default()))
+            (_, Some((pool, (Error | Degraded, reason)))) => {
+                because(worst, format!("{pool}: {}", reason.unwrap_or_default()))
             }
             (ListenerState::Full, _) => because(Degraded, "at its connection limit"),
-            (ListenerState::Open, None) => because(Online, "no default pool"),
-            (ListenerState::Open, Some(_)) => (Online, None),
+            (ListenerState::Open, None) if listener.spec.https_redirect.is_none() => {
+                because(Online, "no default pool")
+            }
+            (ListenerState::Open, _) => (Online, None),
         }
     }
 

@@ -24,7 +24,11 @@ impl Scene<'_> {
             .find(|(_, site)| site.last().is_none_or(|last| last.revision < revision));
         let leaving = self.deployment.and_then(|found| found.leaving.keys().next());
         match (self.dead_agents.first(), behind, leaving) {
-            (Some(host), ..) => format!("waiting for agent {host}, which is dead"),
+            (Some(host), ..) => {
+                let fate =
+                    self.known.hindrance.as_ref().map(|why| format!("; it stays there: {why}"));
+                format!("waiting for agent {host}, which is dead{}", fate.unwrap_or_default())
+            }
             (None, None, Some(host)) => format!("waiting for its connections on {host} to end"),
             _ => behind
                 .or(self.known.bound().next())
@@ -49,9 +53,9 @@ impl Scene<'_> {
         );
         if wanted <= attempted && !deployment.deleting {
             let failure = self.known.failure();
-            return match failure
-                .filter(|failure| is_whole || failure.stuck.contains(&record.id.uuid()))
-            {
+            return match failure.filter(|failure| {
+                is_whole || failure.stuck.contains(&self.state.deployed_as(record))
+            }) {
                 Some(failure) => (Error, Some(failure.reason.clone())),
                 None if is_whole && !self.known.is_settled() => {
                     (PendingUpdate, Some(self.waiting_for()))

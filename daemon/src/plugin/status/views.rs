@@ -6,10 +6,18 @@ use lbctl_api::value::{OperatingStatus, ProvisioningStatus};
 use super::{Scene, Verdict};
 use crate::plugin::Plugin;
 use crate::plugin::cluster::Placement;
+use crate::plugin::resources::certificate;
 use crate::plugin::state::{State, Stored};
+use lbctl_api::value::Location;
 
 pub trait Shown: Stored {
-    fn operating(scene: &Scene, record: &Record<Self>) -> Verdict<OperatingStatus>;
+    fn operating(_: &Scene, record: &Record<Self>) -> Verdict<OperatingStatus> {
+        match record.spec.admin_state_up() {
+            true => (OperatingStatus::Online, None),
+            false => (OperatingStatus::Offline, Some("disabled".into())),
+        }
+    }
+
     fn detail(scene: &Scene, record: &Record<Self>) -> Self::Detail;
 
     fn provisioning(scene: &Scene, record: &Record<Self>) -> Verdict<ProvisioningStatus> {
@@ -96,13 +104,6 @@ impl Shown for Member {
 }
 
 impl Shown for Monitor {
-    fn operating(_: &Scene, monitor: &Record<Self>) -> Verdict<OperatingStatus> {
-        match monitor.spec.admin_state_up {
-            true => (OperatingStatus::Online, None),
-            false => (OperatingStatus::Offline, Some("disabled".into())),
-        }
-    }
-
     fn detail(scene: &Scene, monitor: &Record<Self>) -> MonitorDetail {
         let (pools, pool_names) =
             scene.state.pools_of(monitor).iter().map(|pool| (pool.id, pool.label())).unzip();
@@ -123,6 +124,55 @@ impl Shown for Monitor {
 
     fn shown_spec(&self) -> Self {
         self.effective()
+    }
+}
+
+impl Shown for Policy {
+    fn detail(Scene { state, .. }: &Scene, Record { id, spec, .. }: &Record<Self>) -> PolicyDetail {
+        let rules: Vec<_> = state
+            .children::<Rule, _>(*id)
+            .filter(|rule| rule.spec.admin_state_up)
+            .map(|rule| rule.spec.summary())
+            .collect();
+        let pool = spec.redirect_pool_id.map(|pool| format!("pool {}", state.label(pool)));
+        let place = spec
+            .redirect_url
+            .as_ref()
+            .map(Location::to_string)
+            .or(spec.redirect_prefix.as_ref().map(|prefix| format!("{prefix}…")));
+        PolicyDetail {
+            listener_name: state.label(spec.listener_id),
+            condition: if rules.is_empty() {
+                "never: it has no rule".into()
+            } else {
+                rules.join(" and ")
+            },
+            target: pool
+                .or(place.map(|place| format!("{} {place}", spec.status_code())))
+                .unwrap_or("403".into()),
+        }
+    }
+}
+
+impl Shown for Rule {
+    fn detail(scene: &Scene, Record { spec, .. }: &Record<Self>) -> RuleDetail {
+        RuleDetail { l7policy_name: scene.state.label(spec.l7policy_id), summary: spec.summary() }
+    }
+}
+
+impl Shown for Certificate {
+    fn operating(scene: &Scene, certificate: &Record<Self>) -> Verdict<OperatingStatus> {
+        match certificate.spec.expiry(scene.now) {
+            Some((is_over, when)) => (
+                if is_over { OperatingStatus::Error } else { OperatingStatus::Degraded },
+                Some(when),
+            ),
+            None => (OperatingStatus::Online, None),
+        }
+    }
+
+    fn detail(scene: &Scene, certificate: &Record<Self>) -> CertificateDetail {
+        CertificateDetail { used_by: certificate::user_names(scene.state, certificate.id) }
     }
 }
 
@@ -157,7 +207,12 @@ impl Scene<'_> {
     }
 
     pub fn status_tree(&self, lb: &Record<LoadBalancer>) -> StatusTree {
+        let policies = self
+            .state
+            .children::<Listener, _>(lb.id)
+            .flat_map(|listener| self.state.policies_of(listener.id));
         StatusTree {
+            l7policies: policies.map(|policy| self.view(&policy)).collect(),
             loadbalancer: self.view(lb),
             listeners: self.state.children(lb.id).map(|listener| self.view(listener)).collect(),
             pools: self.state.children(lb.id).map(|pool| self.pool_tree(pool)).collect(),

@@ -1,12 +1,19 @@
 //! The rules that span fields and resources. Pure: the same answer with or without a daemon.
 
+mod provider;
+mod routing;
+mod tls;
+
+pub use self::provider::supported;
 use std::collections::BTreeSet;
-use std::fmt::Display;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use crate::fields::Fields;
 use crate::model::*;
+use crate::text::plain;
 use crate::value::*;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
+use serde_json::Value;
 
 pub const MAX_TAGS: usize = 100;
 pub const MAX_VIPS: usize = 32;
@@ -35,6 +42,21 @@ pub fn at_most(field: &str, count: usize, limit: usize) -> Result<()> {
     }
     Err(Error::invalid(field, format!("{count} are too many"))
         .hint(format!("give at most {limit}")))
+}
+
+/// Refuses the first of `fields` that is set.
+fn refuse_set(
+    spec: &impl serde::Serialize,
+    fields: &[&str],
+    problem: &str,
+    hint: &str,
+) -> Result<()> {
+    let all = Fields::of(spec)?;
+    let is_set = |value: &Value| !matches!(plain(value).as_str(), "" | "false" | "NONE");
+    match fields.iter().find(|field| all.0.get(**field).is_some_and(is_set)) {
+        Some(field) => Err(Error::invalid(field, problem).hint(hint)),
+        None => Ok(()),
+    }
 }
 
 fn is_group_address(ip: Ip) -> bool {
@@ -82,6 +104,8 @@ impl Check for LoadBalancer {
 impl Check for Listener {
     fn check_own_fields(&self) -> Result<()> {
         at_most("allowed_cidrs", self.allowed_cidrs.len(), MAX_CIDRS)?;
+        tls::check_listener(self)?;
+        routing::check_listener(self)?;
         match self.inserted_headers().next() {
             Some(header) if !self.protocol.is_http() => {
                 let problem = format!("a {} listener cannot insert {header}", self.protocol);
@@ -95,6 +119,7 @@ impl Check for Listener {
 
 impl Check for Pool {
     fn check_own_fields(&self) -> Result<()> {
+        tls::check_pool(self)?;
         let Some(Persistence { kind, cookie_name }) = &self.session_persistence else {
             return Ok(());
         };
@@ -168,11 +193,12 @@ impl Check for Monitor {
 
 /// Checks how the parts of a load balancer fit together, and that its provider can run them.
 pub fn check_tree(tree: &Tree, provider: &Provider) -> Result<()> {
+    provider::check(tree, provider)?;
+    tls::check_references(tree)?;
     for (index, listener) in tree.listeners.iter().enumerate() {
-        supported(provider, "protocol", listener.spec.protocol, &provider.listener_protocols)?;
         let port = listener.spec.protocol_port;
         let mut earlier = tree.listeners.iter().take(index);
-        if let Some(other) = earlier.find(|other| other.spec.protocol_port == port) {
+        if let Some(other) = earlier.find(|other| other.spec.socket() == listener.spec.socket()) {
             return Err(Error::conflict(format!("port {port} is taken by {}", other.title()))
                 .field("protocol_port")
                 .hint("choose another port, or delete that listener"));
@@ -180,35 +206,16 @@ pub fn check_tree(tree: &Tree, provider: &Provider) -> Result<()> {
         check_listener(tree, listener)?;
     }
     for branch in &tree.pools {
-        supported(provider, "protocol", branch.pool.spec.protocol, &provider.pool_protocols)?;
-        if let Some(monitor) = &branch.monitor {
-            supported(provider, "type", monitor.spec.kind, &provider.monitor_types)?;
-        }
         check_members(tree, branch)?;
     }
     Ok(())
 }
 
-pub fn supported<T: PartialEq + Display>(
-    provider: &Provider,
-    field: &str,
-    value: T,
-    offered: &[T],
-) -> Result<()> {
-    if offered.contains(&value) {
-        return Ok(());
-    }
-    let offered: Vec<_> = offered.iter().map(T::to_string).collect();
-    let problem = format!("provider {} does not support {value}", provider.name);
-    Err(Error::new(ErrorKind::Unsupported, problem)
-        .within(field)
-        .hint(format!("use one of {}", offered.join(", "))))
-}
-
 /// Checks that a listener fits its load balancer's addresses and its pool.
 pub fn check_listener(tree: &Tree, listener: &Record<Listener>) -> Result<()> {
     check_cidrs(&listener.spec, &tree.loadbalancer.spec)?;
-    listener.spec.default_pool_id.map_or(Ok(()), |pool| check_default_pool(tree, listener, pool))
+    routing::check_policies(tree, listener)?;
+    tree.pools_behind(listener).try_for_each(|pool| check_feeds(tree, listener, pool))
 }
 
 fn check_cidrs(listener: &Listener, lb: &LoadBalancer) -> Result<()> {
@@ -225,7 +232,7 @@ fn check_cidrs(listener: &Listener, lb: &LoadBalancer) -> Result<()> {
     }
 }
 
-fn check_default_pool(tree: &Tree, listener: &Record<Listener>, pool: PoolId) -> Result<()> {
+fn check_feeds(tree: &Tree, listener: &Record<Listener>, pool: PoolId) -> Result<()> {
     let Some(PoolTree { pool, .. }) = tree.pool(pool) else {
         let problem = format!("pool {pool} is not in {}", tree.loadbalancer.title());
         return Err(Error::not_found(problem).field("default_pool_id"));

@@ -14,15 +14,7 @@ use tokio::net::UnixDatagram;
 
 use crate::process::Privileges;
 
-pub const CONFIG: &str = "haproxy.cfg";
-pub const CANDIDATE: &str = "candidate.cfg";
-pub const STATE: &str = "server-state";
-pub const JOURNAL: &str = "running.json";
-pub const LEDGER: &str = "ledger.json";
-pub const MASTER_SOCKET: &str = "master.sock";
-pub const ADMIN_SOCKET: &str = "admin.sock";
-pub const LOG_SOCKET: &str = "log.sock";
-const LOG: &str = "haproxy.log";
+const LOG: &str = "output.log";
 const LONGEST_LOG: u64 = 1 << 20;
 
 #[derive(Clone)]
@@ -63,20 +55,19 @@ impl RunDir {
         tokio::task::spawn_blocking(move || work(dir)).await?
     }
 
-    /// Creates the directory, and the socket on which HAProxy announces changes of health.
-    pub async fn prepare(&self) -> io::Result<UnixDatagram> {
-        let socket = self.off_thread(|Self { path, privileges }| {
+    /// Creates the directory, and in it a socket for the proxy to log to.
+pub async fn prepare(&self, socket: &'static str) -> io::Result<UnixDatagram> { let socket = self.off_thread(move |Self { path, privileges }| {
             fs::create_dir_all(&path)?;
             let mode = match privileges {
                 Privileges::Inherited => 0o700,
                 // The worker must reach the log and peer sockets.
                 Privileges::WorkerDropped(_) => 0o711,
-                // HAProxy may add its sockets, but the sticky bit keeps it from replacing our files.
+                // The proxy may add its sockets, but the sticky bit keeps it from replacing our files.
                 Privileges::Dropped(_) => 0o1770,
             };
             lchown(&path, None, privileges.account().map(|account| account.gid))?;
             fs::set_permissions(&path, Permissions::from_mode(mode))?;
-            let address = path.join(LOG_SOCKET);
+            let address = path.join(socket);
             remove_if_present(&address)?;
             let socket =
                 std::os::unix::net::UnixDatagram::bind(ShortPath::new(&address)?.as_ref())?;
@@ -88,23 +79,22 @@ impl RunDir {
         UnixDatagram::from_std(socket.await?)
     }
 
-    /// Replaces a file whole. It never writes through a link that HAProxy's user has left.
-    pub async fn write(
-        &self,
-        name: &'static str,
-        content: impl AsRef<[u8]> + Send + 'static,
-    ) -> io::Result<()> {
+    /// Replaces a file whole. It never writes through a link that the proxy's user has left.
+    /// A `.pem` is for the proxy's user alone.
+    pub async fn write(&self, name: &str, content: impl AsRef<[u8]> + Send + 'static) -> io::Result<()> {
+        let target = self.path.join(name);
         self.off_thread(move |Self { path, privileges }| {
             let draft = path.join("draft");
             remove_if_present(&draft)?;
             let mut file =
                 OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
             if let Privileges::Dropped(account) = privileges {
-                fchown(&file, None, Some(account.gid))?;
-                file.set_permissions(Permissions::from_mode(0o640))?;
+                let is_secret = target.extension().is_some_and(|end| end == "pem");
+                file.set_permissions(Permissions::from_mode(if is_secret { 0o600 } else { 0o640 }))?;
+                fchown(&file, is_secret.then_some(account.uid), Some(account.gid))?;
             }
             file.write_all(content.as_ref())?;
-            fs::rename(draft, path.join(name))
+            fs::rename(draft, target)
         })
         .await
         .map_err(|error| {
@@ -124,7 +114,7 @@ impl RunDir {
         serde_json::from_slice(&tokio::fs::read(self.path.join(name)).await.ok()?).ok()
     }
 
-    /// Opens HAProxy's output file, emptying it first if it has grown large, and gives its length.
+    /// Opens the proxy's output file, emptying it first if it has grown large, and gives its length.
     pub async fn open_log(&self) -> io::Result<(File, u64)> {
         self.off_thread(|dir| {
             let no_links = OFlags::NOFOLLOW.bits().cast_signed();
@@ -153,6 +143,14 @@ impl RunDir {
             Ok(String::from_utf8_lossy(&bytes).into_owned())
         });
         read.await.unwrap_or_default()
+    }
+
+    pub async fn remove_files(&self, is_stale: impl Fn(&str) -> bool + Send + 'static) -> io::Result<()> {
+        self.off_thread(move |dir| {
+            let mut stale = fs::read_dir(dir.path)?.flatten().filter(|entry| entry.file_name().to_str().is_some_and(&is_stale));
+            stale.try_for_each(|entry| remove_if_present(&entry.path()))
+        })
+        .await
     }
 
     pub async fn remove(&self) -> io::Result<()> {

@@ -1,0 +1,173 @@
+//! Certificates, and the TLS settings that listeners and pools share.
+
+use super::*;
+use crate::Result;
+use crate::fields::Fields;
+use crate::text::plain;
+use crate::value::*;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde::Serialize;
+use serde_json::Value;
+use uuid::Uuid;
+
+words!(CertificateKind, "a kind of certificate" {
+    /// A certificate, its chain and its key.
+    KeyPair = "KEY_PAIR",
+    Authority = "CA",
+    Revocations = "CRL",
+});
+
+words!(#[derive(Default)] ClientAuthentication, "a kind of client authentication" {
+    #[default]
+    None = "NONE",
+    Optional = "OPTIONAL",
+    Mandatory = "MANDATORY" | "REQUIRED",
+});
+
+words!(TlsVersion, "a TLS version" {
+    Ssl3 = "SSLv3",
+    V1_0 = "TLSv1" | "TLSv1.0" | "1.0" | "1",
+    V1_1 = "TLSv1.1" | "1.1",
+    V1_2 = "TLSv1.2" | "1.2",
+    V1_3 = "TLSv1.3" | "1.3",
+});
+
+words!(Alpn, "an ALPN protocol" {
+    H2 = "h2",
+    Http1_1 = "http/1.1",
+    Http1_0 = "http/1.0",
+});
+
+pub const DEFAULT_TLS_VERSIONS: [TlsVersion; 2] = [TlsVersion::V1_2, TlsVersion::V1_3];
+pub const DEFAULT_CIPHERS: &str = "TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384:TLS_CHACHA20_POLY1305_SHA256:\
+    ECDHE-ECDSA-AES128-GCM-SHA256:ECDHE-RSA-AES128-GCM-SHA256:ECDHE-ECDSA-AES256-GCM-SHA384:ECDHE-RSA-AES256-GCM-SHA384:\
+    ECDHE-ECDSA-CHACHA20-POLY1305:ECDHE-RSA-CHACHA20-POLY1305";
+/// Certbot renews with 30 days left, so by now a renewal has been missed.
+pub const EXPIRY_WARNING: Span = Span::from_millis(14 * 86_400_000);
+
+/// The fields of listeners and pools that name certificates, and the kind that each takes.
+pub const CERTIFICATE_FIELDS: [(&str, CertificateKind); 7] = [
+    ("default_tls_container_ref", CertificateKind::KeyPair),
+    ("sni_container_refs", CertificateKind::KeyPair),
+    ("client_ca_tls_container_ref", CertificateKind::Authority),
+    ("client_crl_container_ref", CertificateKind::Revocations),
+    ("tls_container_ref", CertificateKind::KeyPair),
+    ("ca_tls_container_ref", CertificateKind::Authority),
+    ("crl_container_ref", CertificateKind::Revocations),
+];
+
+/// Replaces each value that names a certificate, such as a name with its id.
+pub fn map_certificates(
+    fields: &mut Fields,
+    mut map: impl FnMut(&str, &str) -> Result<String>,
+) -> Result<()> {
+    for (field, _) in CERTIFICATE_FIELDS {
+        let values = match fields.0.get_mut(field) {
+            None | Some(Value::Null) => continue,
+            Some(Value::Array(items)) => items.as_mut_slice(),
+            Some(one) => std::slice::from_mut(one),
+        };
+        for value in values {
+            *value = map(field, &plain(value))?.into();
+        }
+    }
+    Ok(())
+}
+
+resource!(
+    /// What is known of some PEM. The PEM itself is kept apart, so that no reply can hold a key.
+    Certificate {
+        #[serde(rename = "type")]
+        pub kind: CertificateKind,
+        pub subject: Text,
+        pub issuer: Text,
+        /// The host names and addresses that it is good for.
+        pub names: Vec<Text>,
+        /// The soonest end among its parts.
+        pub expires_at: Option<Timestamp>,
+        /// SHA-256 over its certificates, in order.
+        pub fingerprint: Text,
+    }
+);
+
+impl Certificate {
+    /// Whether it has run out, if it has or is about to.
+    pub fn expiry(&self, now: Timestamp) -> Option<(bool, String)> {
+        let at = self.expires_at.filter(|at| *at <= now.plus(EXPIRY_WARNING))?;
+        Some((at <= now, format!("{} at {at}", if at <= now { "expired" } else { "expires" })))
+    }
+}
+
+impl Spec for Certificate {
+    const KIND: Kind = Kind::Certificate;
+    const FIXED: &[&str] =
+        &["type", "subject", "issuer", "names", "expires_at", "fingerprint", "admin_state_up"];
+    type Detail = CertificateDetail;
+
+    fn parent(&self) -> Option<Uuid> {
+        None
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct CertificateDetail {
+    /// Listeners and pools, as `loadbalancer/name`.
+    pub used_by: Vec<String>,
+}
+
+/// The versions, ciphers and protocols of one side, with the defaults filled in.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Handshake {
+    pub versions: Vec<TlsVersion>,
+    pub ciphers: String,
+    pub alpn: Vec<Alpn>,
+}
+
+impl Handshake {
+    fn new(
+        versions: &Option<Vec<TlsVersion>>,
+        ciphers: &Option<Ciphers>,
+        alpn: &Option<Vec<Alpn>>,
+    ) -> Self {
+        let mut versions = versions.clone().unwrap_or(DEFAULT_TLS_VERSIONS.into());
+        versions.sort();
+        versions.dedup();
+        Self {
+            versions,
+            ciphers: ciphers.as_ref().map_or(DEFAULT_CIPHERS, Ciphers::as_str).into(),
+            alpn: alpn.clone().unwrap_or(Alpn::ALL.into()),
+        }
+    }
+}
+
+impl Listener {
+    pub fn handshake(&self) -> Option<Handshake> {
+        (self.protocol == ListenerProtocol::TerminatedHttps)
+            .then(|| Handshake::new(&self.tls_versions, &self.tls_ciphers, &self.alpn_protocols))
+    }
+
+    /// The default one first.
+    pub fn key_pairs(&self) -> impl Iterator<Item = CertificateId> {
+        self.default_tls_container_ref.iter().chain(&self.sni_container_refs).copied()
+    }
+
+    pub fn certificates(&self) -> impl Iterator<Item = CertificateId> {
+        self.key_pairs()
+            .chain(self.client_ca_tls_container_ref)
+            .chain(self.client_crl_container_ref)
+    }
+}
+
+impl Pool {
+    pub fn handshake(&self) -> Option<Handshake> {
+        self.tls_enabled
+            .then(|| Handshake::new(&self.tls_versions, &self.tls_ciphers, &self.alpn_protocols))
+    }
+
+    pub fn certificates(&self) -> impl Iterator<Item = CertificateId> {
+        [self.tls_container_ref, self.ca_tls_container_ref, self.crl_container_ref]
+            .into_iter()
+            .flatten()
+    }
+}

@@ -1,0 +1,83 @@
+//! Parameters and replies of the methods about certificates, routes and the access log.
+
+use crate::fields::Fields;
+use crate::model::PolicyId;
+use crate::model::PoolId;
+use crate::value::Project;
+use crate::value::Secret;
+use crate::value::Timestamp;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde::Serialize;
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct NewCertificate {
+    pub project_id: Option<Project>,
+    /// Certificates and a key, authorities, or revocation lists, in any order.
+    pub pem: Option<Secret>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct NewPolicy {
+    /// Each with the fields of `l7rule.create`.
+    pub rules: Vec<Fields>,
+}
+
+/// A request that is not sent.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Trial {
+    /// A whole URL, or a path.
+    pub url: String,
+    /// Each as `Name: value`.
+    #[serde(default)]
+    pub headers: Vec<String>,
+    /// The subject of a valid client certificate, as `FIELD=value` each; empty for none.
+    #[serde(default)]
+    pub client_dn: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Trace {
+    /// The policies that were tried, in order.
+    pub steps: Vec<TraceStep>,
+    pub l7policy_id: Option<PolicyId>,
+    /// Where it ends: in a pool, or else in a status from the load balancer itself.
+    pub pool_id: Option<PoolId>,
+    pub pool_name: Option<String>,
+    pub status: Option<u16>,
+    pub location: Option<String>,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TraceStep {
+    pub name: String,
+    pub matched: bool,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct LogFilter {
+    /// Only lines after the one with this id.
+    pub after: Option<u64>,
+    /// Only the newest this many.
+    pub limit: Option<usize>,
+}
+
+/// One HTTP request, TCP connection or UDP flow, once it has ended.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct LogLine {
+    pub id: u64,
+    pub time: Timestamp,
+    pub host: String,
+    pub client: String,
+    pub listener: String,
+    pub member: String,
+    pub status: Option<u16>,
+    pub bytes_in: u64,
+    pub bytes_out: u64,
+    pub duration_ms: u64,
+    pub request: String,
+}

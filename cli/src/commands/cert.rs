@@ -1,0 +1,95 @@
+use lbctl_api::model::Certificate;
+use lbctl_api::Result;
+
+use super::flags::{IfNew, given};
+use super::shared::{self, Doomed, Filter, Target};
+use serde_json::json;
+use clap::Args;
+use clap::Subcommand;
+use std::path::PathBuf;
+use serde_json::Value;
+use lbctl_api::fields::Fields;
+use crate::input::read_pem;
+use crate::session::Session;
+use lbctl_api::model::CertificateKind;
+
+#[derive(Subcommand)]
+pub enum Verb {
+    /// Store a certificate with its chain and key, or an authority, or a revocation list
+    #[command(visible_alias = "add")]
+    Create {
+        name: String,
+        #[command(flatten)]
+        material: Material,
+        /// [default: default]
+        #[arg(long)]
+        project: Option<String>,
+        #[command(flatten)]
+        if_new: IfNew,
+    },
+    /// Renew one wherever it is used, with no reload
+    #[command(visible_alias = "set", alias = "renew")]
+    Update {
+        #[command(flatten)]
+        target: Target,
+        #[command(flatten)]
+        material: Material,
+        /// A new name
+        #[arg(long)]
+        name: Option<String>,
+    },
+    /// List them, with their expiry
+    #[command(visible_alias = "ls")]
+    List(Filter),
+    /// Show every field of one; its key is never shown
+    #[command(alias = "get")]
+    Show(Target),
+    /// Delete one that nothing uses
+    #[command(visible_alias = "rm")]
+    Delete(Doomed),
+}
+
+#[derive(Args)]
+pub struct Material {
+    /// PEM files in any order, one of certbot's `live` directories, or - for standard input
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// The same, as a flag; --cert, --key, --chain and --crl mean no more
+    #[arg(short, long, aliases = ["cert", "key", "chain", "crl"], value_name = "FILE")]
+    file: Vec<PathBuf>,
+    /// Trust what is in this file as an authority, even a server's own certificate
+    #[arg(long, value_name = "FILE")]
+    ca: Vec<PathBuf>,
+    /// A note for people
+    #[arg(long, value_name = "TEXT")]
+    description: Option<String>,
+    /// A label to filter lists by; repeat for more
+    #[arg(long = "tag", value_name = "TAG")]
+    tags: Vec<String>,
+}
+
+impl Material {
+    fn fields(self, more: Value) -> Result<Fields> {
+        let (kind, paths) = ((!self.ca.is_empty()).then_some(CertificateKind::Authority), [self.files, self.file, self.ca].concat());
+        let pem = (!paths.is_empty()).then(|| read_pem(paths)).transpose()?;
+        let mut fields = given(&json!({"pem": pem, "type": kind, "description": self.description, "tags": self.tags}))?;
+        fields.0.extend(given(&more)?.0);
+        Ok(fields)
+    }
+}
+
+impl Verb {
+    pub fn run(self, session: &mut Session) -> Result<()> {
+        match self {
+            Self::Create { name, material, project, if_new } => {
+                let mut fields = material.fields(json!({"name": name, "project_id": project}))?;
+                fields.0.extend(given(&if_new)?.0);
+                shared::change::<Certificate>(session, "create", fields, "created")
+            }
+            Self::Update { target, material, name } => shared::update::<Certificate>(session, &target, material.fields(json!({"name": name}))?, "updated"),
+            Self::List(filter) => shared::list::<Certificate>(session, given(&filter)?),
+            Self::Show(target) => shared::show::<Certificate>(session, &target),
+            Self::Delete(target) => shared::delete::<Certificate>(session, &target, false),
+        }
+    }
+}

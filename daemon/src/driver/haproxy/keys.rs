@@ -1,0 +1,48 @@
+//! Keeps a proxy's certificates on disk, and swaps renewed ones into the running process.
+
+use lbctl_api::model::*;
+
+use super::device::HaproxyDevice;
+use super::model::Proxy;
+use super::runtime::Command;
+use super::tls::pem_file;
+use std::io;
+use std::collections::HashSet;
+use lbctl_api::value::Text;
+
+fn files(proxy: &Proxy) -> impl Iterator<Item = String> {
+    let lists = proxy.shape.frontends.values().flat_map(|frontend| &frontend.tls).map(|tls| tls.list().0);
+    proxy.certificates.keys().map(|id| pem_file(*id)).chain(lists)
+}
+
+impl HaproxyDevice {
+    pub(super) async fn write_keys(&self, proxy: &Proxy) -> io::Result<()> {
+        for id in proxy.certificates.keys() {
+            if let Some(pem) = self.pems.get(id) {
+                self.dir.write(&pem_file(*id), pem.reveal().to_owned()).await?;
+            }
+        }
+        for (name, text) in proxy.shape.frontends.values().flat_map(|frontend| &frontend.tls).map(|tls| tls.list()) {
+            self.dir.write(&name, text).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn remove_unused_keys(&self) -> io::Result<()> {
+        let used: HashSet<_> = self.good().iter().flat_map(|good| files(good)).collect();
+        self.dir.remove_files(move |name| (name.ends_with(".pem") || name.ends_with(".list")) && !used.contains(name)).await
+    }
+
+    pub(super) fn renewals(&self, from: &Proxy, to: &Proxy) -> Vec<Command> {
+        let renewed = to.certificates.iter().filter(|(id, wanted)| from.certificates.get(id) != Some(wanted));
+        let commands = |(id, (kind, _)): (&CertificateId, &(CertificateKind, Text))| {
+            let noun = match kind {
+                CertificateKind::KeyPair => "cert",
+                CertificateKind::Authority => "ca-file",
+                CertificateKind::Revocations => "crl-file",
+            };
+            Some(Command::replace_file(&format!("ssl {noun} {}", pem_file(*id)), self.pems.get(id)?.clone()))
+        };
+        renewed.filter_map(commands).flatten().collect()
+    }
+}

@@ -1,0 +1,163 @@
+use lbctl_api::model::*;
+use lbctl_api::{Error, Result};
+
+use super::{Resource, namesake, pem};
+use crate::plugin::records::prefix;
+use crate::plugin::state::State;
+use lbctl_api::fields::Fields;
+use lbctl_api::value::Project;
+use crate::plugin::lookup::find;
+use crate::plugin::state::Row;
+use crate::plugin::txn::Txn;
+use lbctl_api::value::Secret;
+use lbctl_api::rpc::NewCertificate;
+use crate::plugin::state::Stored;
+use crate::plugin::Plugin;
+use std::sync::Arc;
+use std::collections::HashMap;
+use tokio::time::sleep;
+use std::time::Duration;
+use crate::plugin::events::about;
+use lbctl_api::value::Timestamp;
+use lbctl_api::text::some_of;
+use crate::plugin::lookup::path;
+
+/// Turns the references to certificates among `fields` into ids.
+pub fn resolve(state: &State, fields: &mut Fields, project: &Project) -> Result<()> {
+    let own = State { scope: Some(project.clone()), ..state.clone() };
+    map_certificates(fields, |field, reference| {
+        let found = reference
+            .parse()
+            .map_err(Error::from)
+            .and_then(|reference| find::<Certificate>(&own, &reference));
+        found.map(|certificate| certificate.id.to_string()).map_err(|error| error.field(field))
+    })
+}
+
+pub fn users(state: &State, id: CertificateId) -> (Vec<Row<Listener>>, Vec<Row<Pool>>) {
+    let listeners = state
+        .listeners
+        .iter()
+        .filter(|listener| listener.spec.certificates().any(|other| other == id));
+    let pools = state.pools.iter().filter(|pool| pool.spec.certificates().any(|other| other == id));
+    (listeners.cloned().collect(), pools.cloned().collect())
+}
+
+pub fn user_names(state: &State, id: CertificateId) -> Vec<String> {
+    let (listeners, pools) = users(state, id);
+    listeners
+        .iter()
+        .map(|listener| path(state, listener))
+        .chain(pools.iter().map(|pool| path(state, pool)))
+        .collect()
+}
+
+pub fn store_pem(txn: &mut Txn, id: CertificateId, pem: Secret) -> Result<()> {
+    if txn.state().pems.get(&id) != Some(&pem) {
+        txn.write(prefix::PEM, id, &pem)?;
+        txn.state.pems.insert(id, pem);
+    }
+    Ok(())
+}
+
+/// Lays what `pem` says of itself over `fields`.
+fn read(pem: &Secret, kind: Option<CertificateKind>, fields: &mut Fields) -> Result<Secret> {
+    fields.refuse_unknown(&["name", "type", "description", "tags"])?;
+    let parsed = pem::parse(pem, kind)?;
+    fields.0.extend(parsed.facts.0);
+    Ok(parsed.pem)
+}
+
+impl Resource for Certificate {
+    type Extra = NewCertificate;
+
+    fn create(
+        txn: &mut Txn,
+        NewCertificate { project_id, pem }: NewCertificate,
+        mut fields: Fields,
+    ) -> Result<Row<Self>> {
+        let pem = pem.ok_or_else(|| {
+            Error::invalid("pem", "is required").hint("give the certificate's files")
+        })?;
+        let pem = read(&pem, fields.get("type")?, &mut fields)?;
+        let certificate = txn.insert::<Self>(project_id.unwrap_or_default(), fields.parse()?)?;
+        store_pem(txn, certificate.id, pem).map(|()| certificate)
+    }
+
+    fn update(txn: &mut Txn, stored: &Row<Self>, mut fields: Fields) -> Result<Row<Self>> {
+        let spec = match fields.split::<NewCertificate>()?.pem {
+            Some(pem) => read(&pem, Some(stored.spec.kind), &mut fields)
+                .and_then(|pem| store_pem(txn, stored.id, pem))
+                .and_then(|()| fields.over(&stored.spec))?,
+            None => fields.patch(&stored.spec)?,
+        };
+        let (is_renewed, (listeners, pools)) =
+            (spec.fingerprint != stored.spec.fingerprint, users(txn.state(), stored.id));
+        // It is deployed as part of those that use it.
+        fn reach<S: Stored>(txn: &mut Txn, users: &[Row<S>], is_renewed: bool) -> Result<()> {
+            users.iter().for_each(|user| _ = txn.concern(user));
+            users
+                .iter()
+                .filter(|_| is_renewed)
+                .try_for_each(|user| txn.put(Record::clone(user)).map(drop))
+        }
+        reach(txn, &listeners, is_renewed).and(reach(txn, &pools, is_renewed))?;
+        txn.update(stored, spec)
+    }
+
+    fn existing(state: &State, params: &Fields) -> Option<Row<Self>> {
+        namesake(state, params)
+    }
+
+    fn delete(txn: &mut Txn, certificate: &Row<Self>, _: bool) -> Result<()> {
+        let users = some_of(user_names(txn.state(), certificate.id));
+        if !users.is_empty() {
+            return Err(Error::conflict(format!("{} is in use by {users}", certificate.title()))
+                .hint("give those another one first"));
+        }
+        txn.erase(prefix::PEM, certificate.id);
+        txn.state.pems.remove(&certificate.id);
+        txn.remove(certificate)
+    }
+
+    fn concerns_pool(certificate: &Record<Self>, pool: &Record<Pool>) -> bool {
+        pool.spec.certificates().any(|other| other == certificate.id)
+    }
+}
+
+impl Plugin {
+    /// Logs each certificate once when it is about to run out, and once when it has.
+    pub(in crate::plugin) async fn keep_watching_certificates(&self) {
+        let is_expiry = |event: &&Arc<Event>| {
+            matches!(event.kind, EventKind::CertificateExpiring | EventKind::CertificateExpired)
+        };
+        let mut told: HashMap<_, _> = self
+            .state()
+            .events
+            .values()
+            .filter(is_expiry)
+            .map(|event| (event.resource_id, event.message.clone()))
+            .collect();
+        loop {
+            sleep(Duration::from_secs(1)).await;
+            let state = self.state();
+            for certificate in state.certificates.iter() {
+                let Some((is_over, when)) = certificate.spec.expiry(Timestamp::now()) else {
+                    continue;
+                };
+                let kind = if is_over {
+                    EventKind::CertificateExpired
+                } else {
+                    EventKind::CertificateExpiring
+                };
+                let event =
+                    about(&state, certificate, kind, format!("{} {when}", certificate.title()));
+                if told.insert(event.resource_id, event.message.clone()).as_ref()
+                    != Some(&event.message)
+                {
+                    self.commit_unattended(|txn| txn.log(event));
+                }
+            }
+        }
+    }
+}

@@ -37,9 +37,11 @@ pub fn answer_the_shell() {
 
 /// `noun` is the nearest one among the commands above.
 fn with_names(command: Command, noun: &'static str) -> Command {
-    let own = ["lb", "listener", "pool", "member", "monitor", "agent", "network", "token", "cert", "route"]
-        .into_iter()
-        .find(|name| *name == command.get_name());
+    let own = [
+        "lb", "listener", "pool", "member", "monitor", "agent", "network", "token", "cert", "route",
+    ]
+    .into_iter()
+    .find(|name| *name == command.get_name());
     let noun = own.unwrap_or(noun);
     let offer = |argument: clap::Arg| {
         let kind = match argument
@@ -56,7 +58,9 @@ fn with_names(command: Command, noun: &'static str) -> Command {
             Some("monitor") => "monitor",
             Some("host") => "agent",
             Some("network") => "network",
-            Some("token") => "token", Some("cert") => "certificate", Some("route") => "l7policy",
+            Some("token") => "token",
+            Some("cert") => "certificate",
+            Some("route") => "l7policy",
             _ => return argument,
         };
         argument.add(ArgValueCandidates::new(move || names(kind).unwrap_or_default()))

@@ -291,7 +291,8 @@ impl Settings {
             let problem = format!("{old_worker_lifetime} is out of range");
             return Err(Error::invalid("old_worker_lifetime", problem).hint("use 1s to 24 days"));
         }
-        Ok(driver::Options { programs: self.haproxy.clone().map(|path| ("haproxy", path)).into_iter().collect(),
+        Ok(driver::Options {
+            programs: self.haproxy.clone().map(|path| ("haproxy", path)).into_iter().collect(),
             user: self.haproxy_user.clone(),
             threads,
             old_worker_lifetime,

@@ -5,7 +5,6 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::agent::{self, Agent, Memory};
 use crate::config::Settings;
-use crate::driver::Driver;
 
 use crate::enrolment;
 use crate::network::Networks;

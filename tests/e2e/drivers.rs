@@ -14,7 +14,14 @@ macro_rules! for_each_provider {
     };
 }
 
-for_each_provider!(balances_counts_and_changes_under_load, checks_health_and_uses_backups, drains_and_cuts, is_adopted_restarted_and_removed, survives_a_taken_port, runs_and_moves_on_a_network);
+for_each_provider!(
+    balances_counts_and_changes_under_load,
+    checks_health_and_uses_backups,
+    drains_and_cuts,
+    is_adopted_restarted_and_removed,
+    survives_a_taken_port,
+    runs_and_moves_on_a_network
+);
 
 fn serving(provider: &str, backends: &[&Backend], flags: &str) -> Lbd {
     Lbd::serving(backends, &format!("--provider {provider} --protocol tcp {flags}"))
@@ -29,7 +36,13 @@ fn balances_counts_and_changes_under_load(provider: &str) {
     eventually(10, || lbd.ok("logs web").out.matches(" web b ").count());
 
     let load = Load::on(lbd.front());
-    for change in [&format!("member create web {}", c.address), "pool update web --algorithm source-ip-port", "member delete web a", "member disable web b", "lb reload web"] {
+    for change in [
+        &format!("member create web {}", c.address),
+        "pool update web --algorithm source-ip-port",
+        "member delete web a",
+        "member disable web b",
+        "lb reload web",
+    ] {
         lbd.ok(change);
         load.flows();
     }
@@ -41,7 +54,11 @@ fn balances_counts_and_changes_under_load(provider: &str) {
 
 fn checks_health_and_uses_backups(provider: &str) {
     let [mut a, b, c] = backends();
-    let lbd = serving(provider, &[&a], &format!("--member {},backup --monitor http:/healthz --delay 300ms", b.address));
+    let lbd = serving(
+        provider,
+        &[&a],
+        &format!("--member {},backup --monitor http:/healthz --delay 300ms", b.address),
+    );
     c.set_health(503);
     lbd.ok(&format!("member create web {} --name c", c.address));
     eventually("got 503, expected 200", || lbd.json("member show web c")["last_check"].take());
@@ -66,7 +83,10 @@ fn drains_and_cuts(provider: &str) {
     held.get("/", "").unwrap();
     lbd.ok(&format!("member create web {}", b.address));
     lbd.run("member drain web a --timeout 1s").failed(6, "1 connection still open");
-    assert_eq!((held.get("/", "").unwrap().name(), answering(lbd.front())), ("a".into(), "b".into()));
+    assert_eq!(
+        (held.get("/", "").unwrap().name(), answering(lbd.front())),
+        ("a".into(), "b".into())
+    );
     lbd.ok("member drain web a --force-after 100ms");
     assert!(held.get("/", "").is_err());
 }
@@ -85,7 +105,9 @@ fn is_adopted_restarted_and_removed(provider: &str) {
     assert_eq!((lbd.proxies(), answering(lbd.front())), (proxies.clone(), "a".into()));
 
     signal(proxies[0], Signal::KILL);
-    eventually(true, || lbd.proxies().len() == 2 && lbd.proxies().iter().all(|pid| !proxies.contains(pid)));
+    eventually(true, || {
+        lbd.proxies().len() == 2 && lbd.proxies().iter().all(|pid| !proxies.contains(pid))
+    });
     eventually("a", || answering(lbd.front()));
     lbd.ok("lb delete web --cascade");
     assert_eq!((lbd.proxies(), who(lbd.front())), (Vec::new(), "refused".into()));
@@ -95,7 +117,11 @@ fn survives_a_taken_port(provider: &str) {
     let [a, b] = backends();
     let lbd = serving(provider, &[&a], "");
     let taken = TcpListener::bind(lbd.port(1)).unwrap();
-    lbd.run(&format!("listener create x --lb web --protocol tcp --default-pool web --port {}", lbd.port(1).port())).failed(7, "already in use");
+    lbd.run(&format!(
+        "listener create x --lb web --protocol tcp --default-pool web --port {}",
+        lbd.port(1).port()
+    ))
+    .failed(7, "already in use");
     lbd.ok(&format!("member create web {}", b.address));
     assert_eq!(answering(lbd.front()), "a b");
     drop(taken);
@@ -112,7 +138,10 @@ fn runs_and_moves_on_a_network(provider: &str) {
     assert_eq!(answering(front), "a");
     cluster.plugin.ok("lb move web --agent h2");
     eventually("ERROR", || cluster.plugin.status("member show web gone"));
-    assert_eq!((answering(front), cluster.owners(front), cluster.hosts[0].links().len()), ("a".into(), "h2".into(), 4));
+    assert_eq!(
+        (answering(front), cluster.owners(front), cluster.hosts[0].links().len()),
+        ("a".into(), "h2".into(), 4)
+    );
 }
 
 /// Answers each datagram with `name`, until one says "stop".
@@ -121,7 +150,9 @@ fn udp_backend(name: &'static str) -> SocketAddr {
     let address = socket.local_addr().unwrap();
     std::thread::spawn(move || {
         let mut datagram = [0; 4];
-        while let Ok((_, from)) = socket.recv_from(&mut datagram) && &datagram != b"stop" {
+        while let Ok((_, from)) = socket.recv_from(&mut datagram)
+            && &datagram != b"stop"
+        {
             socket.send_to(name.as_bytes(), from).unwrap();
         }
     });
@@ -130,8 +161,13 @@ fn udp_backend(name: &'static str) -> SocketAddr {
 
 fn exchange(to: SocketAddr, text: &str) -> String {
     let (socket, mut reply) = (UdpSocket::bind("127.0.0.1:0").unwrap(), [0; 8]);
-    socket.set_read_timeout(Some(Duration::from_secs(1))).and_then(|()| socket.send_to(text.as_bytes(), to)).unwrap();
-    socket.recv(&mut reply).map_or("-".into(), |length| String::from_utf8_lossy(&reply[..length]).into_owned())
+    socket
+        .set_read_timeout(Some(Duration::from_secs(1)))
+        .and_then(|()| socket.send_to(text.as_bytes(), to))
+        .unwrap();
+    socket
+        .recv(&mut reply)
+        .map_or("-".into(), |length| String::from_utf8_lossy(&reply[..length]).into_owned())
 }
 
 #[test]
@@ -143,7 +179,9 @@ fn datagrams_are_balanced_and_a_dead_member_is_dropped() {
     lbd.ok(&format!("listener create tcp --lb dns --protocol tcp --port {}", lbd.front().port()));
 
     exchange(a, "stop");
-    eventually("connection refused", || lbd.json(&format!("member show dns {a}"))["status_reason"].take());
+    eventually("connection refused", || {
+        lbd.json(&format!("member show dns {a}"))["status_reason"].take()
+    });
     assert_eq!(answers(), "bbbbbb");
     for (line, words) in [
         ("pool update dns --persistence source-ip", "does not support persistence"),

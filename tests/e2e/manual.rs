@@ -35,9 +35,10 @@ fn the_readme_works_as_written() {
 }
 
 #[test]
-fn the_manuals_apply_files_are_valid() { let lbd = Lbd::prepare();
-lbd.write("f", &block("docs/front-door.md", "holds no PEM"));
-lbd.ok("validate -f f");
+fn the_manuals_apply_files_are_valid() {
+    let lbd = Lbd::prepare();
+    lbd.write("f", &block("docs/front-door.md", "holds no PEM"));
+    lbd.ok("validate -f f");
     lbd.write("f", &block("docs/deploying.md", "## Apply files"));
     assert_eq!(lbd.ok("validate -f f").out, "valid: 1 load balancer, 2 members\n");
 }

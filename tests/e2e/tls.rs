@@ -21,14 +21,19 @@ fn script(lbd: &Lbd, lines: &str) -> String {
 
 fn with_site(backends: &[&Backend], flags: &str) -> Lbd {
     let lbd = Lbd::new();
-    script(&lbd, "issue ca self 900; issue a.test ca 90; lbctl cert create a.test a.test.key a.test.crt; lbctl cert create ca ca.crt");
+    script(
+        &lbd,
+        "issue ca self 900; issue a.test ca 90; lbctl cert create a.test a.test.key a.test.crt; lbctl cert create ca ca.crt",
+    );
     lbd.create_web(backends, &format!("--cert a.test {flags}"));
     lbd
 }
 
 fn curl(lbd: &Lbd, name: &str, flags: &str) -> Ran {
     let (ip, port) = (lbd.ip, lbd.front().port());
-    lbd.bash(&format!("curl -sS --cacert ca.crt --resolve {name}:{port}:{ip} {flags} https://{name}:{port}/"))
+    lbd.bash(&format!(
+        "curl -sS --cacert ca.crt --resolve {name}:{port}:{ip} {flags} https://{name}:{port}/"
+    ))
 }
 
 #[test]
@@ -36,16 +41,31 @@ fn one_command_serves_https_with_sni_http2_hsts_and_a_redirect() {
     let [a] = backends();
     let lbd = with_site(&[&a], "--redirect-http :21001 --hsts 365d");
     let shown = curl(&lbd, "a.test", "-i").succeeded().out;
-    assert!(shown.starts_with("HTTP/2 200") && shown.contains("strict-transport-security: max-age=31536000\r\n"), "{shown}");
+    assert!(
+        shown.starts_with("HTTP/2 200")
+            && shown.contains("strict-transport-security: max-age=31536000\r\n"),
+        "{shown}"
+    );
     assert_eq!(get(lbd.port(1), "/x?y=1", "").header("location"), Some("https://test:21000/x?y=1"));
     lbd.ok("wait lb web");
 
-    script(&lbd, "issue ca2 ca 500; issue b.test ca2 90 rsa:2048; cat ca2.crt b.test.key b.test.crt ca2.crt | sed 's/$/\\r/' | lbctl cert create b -");
+    script(
+        &lbd,
+        "issue ca2 ca 500; issue b.test ca2 90 rsa:2048; cat ca2.crt b.test.key b.test.crt ca2.crt | sed 's/$/\\r/' | lbctl cert create b -",
+    );
     lbd.ok("listener update web --cert a.test --cert b --header x-forwarded-proto");
     assert!(curl(&lbd, "b.test", "--http1.1").succeeded().out.contains("x-forwarded-proto: https"));
-    let handshake = |flags: &str| lbd.bash(&format!("openssl s_client -connect {} {flags}", lbd.front()));
+    let handshake =
+        |flags: &str| lbd.bash(&format!("openssl s_client -connect {} {flags}", lbd.front()));
     assert!(handshake("-noservername").out.contains("CN = a.test"));
-    assert_eq!([handshake("-tls1_1 -cipher DEFAULT@SECLEVEL=0").code, handshake("-tls1_2 -cipher AES128-SHA").code, handshake("-tls1_2").code], [1, 1, 0]);
+    assert_eq!(
+        [
+            handshake("-tls1_1 -cipher DEFAULT@SECLEVEL=0").code,
+            handshake("-tls1_2 -cipher AES128-SHA").code,
+            handshake("-tls1_2").code
+        ],
+        [1, 1, 0]
+    );
     lbd.ok("listener update web --tls-versions 1.3 --alpn http/1.1");
     assert_eq!(handshake("-tls1_2").code, 1);
     assert!(curl(&lbd, "a.test", "-i").out.starts_with("HTTP/1.1 200"));
@@ -59,7 +79,10 @@ fn one_command_serves_https_with_sni_http2_hsts_and_a_redirect() {
 #[test]
 fn bad_pem_is_refused_by_name_and_no_key_is_ever_shown() {
     let lbd = with_site(&[], "");
-    script(&lbd, "issue ca9 self 9; issue b.test ca9 9; openssl pkey -in a.test.key -aes128 -passout pass:x -out locked.key; head -3 a.test.crt >torn");
+    script(
+        &lbd,
+        "issue ca9 self 9; issue b.test ca9 9; openssl pkey -in a.test.key -aes128 -passout pass:x -out locked.key; head -3 a.test.crt >torn",
+    );
     for (files, words) in [
         ("a.test.crt b.test.key", "does not match"),
         ("a.test.crt locked.key", "is encrypted"),
@@ -73,10 +96,18 @@ fn bad_pem_is_refused_by_name_and_no_key_is_ever_shown() {
     lbd.run("listener update web --cert ca").failed(2, "is a CA");
 
     let line = script(&lbd, "sed -n 2p a.test.key");
-    let shown = script(&lbd, "for words in 'cert list' 'cert show a.test' export events status 'lb config web' 'history web'; do lbctl $words -o json; done");
+    let shown = script(
+        &lbd,
+        "for words in 'cert list' 'cert show a.test' export events status 'lb config web' 'history web'; do lbctl $words -o json; done",
+    );
     assert!(!shown.contains(line.trim()) && !lbd.log().contains(line.trim()));
     let holders = script(&lbd, &format!("grep -rlFD skip -- '{}' state*/haproxy", line.trim()));
-    let modes: Vec<_> = holders.lines().map(|path| std::fs::metadata(lbd.dir.path().join(path)).unwrap().permissions().mode() & 0o777).collect();
+    let modes: Vec<_> = holders
+        .lines()
+        .map(|path| {
+            std::fs::metadata(lbd.dir.path().join(path)).unwrap().permissions().mode() & 0o777
+        })
+        .collect();
     assert_eq!(modes, [0o600]);
 }
 
@@ -86,24 +117,44 @@ fn a_renewal_under_load_reloads_nothing_and_expiry_shows_everywhere() {
     let mut lbd = with_site(&[&a], "");
     let (ip, port) = (lbd.ip, lbd.front().port());
     let mut load = lbd.program("bash");
-    let request = format!("curl -fsS -o /dev/null --cacert ca.crt --resolve a.test:{port}:{ip} https://a.test:{port}/[1-20] >/dev/null");
-    let load = Owned(load.args(["-ec", &format!("until [ -e enough ]; do {request}; done")]).spawn().unwrap());
-    let (proxies, hook) = (lbd.proxies(), concat!(env!("CARGO_MANIFEST_DIR"), "/examples/certbot-deploy-hook.sh"));
-    let is_served = format!("openssl s_client -connect {} 2>&1 | openssl x509 | cmp - a.test.crt", lbd.front());
+    let request = format!(
+        "curl -fsS -o /dev/null --cacert ca.crt --resolve a.test:{port}:{ip} https://a.test:{port}/[1-20] >/dev/null"
+    );
+    let load = Owned(
+        load.args(["-ec", &format!("until [ -e enough ]; do {request}; done")]).spawn().unwrap(),
+    );
+    let (proxies, hook) =
+        (lbd.proxies(), concat!(env!("CARGO_MANIFEST_DIR"), "/examples/certbot-deploy-hook.sh"));
+    let is_served =
+        format!("openssl s_client -connect {} 2>&1 | openssl x509 | cmp - a.test.crt", lbd.front());
     for days in [60, 30, 3] {
         let served = a.requests();
         eventually(true, || a.requests() > served + 20);
-        script(&lbd, &format!("issue a.test ca {days}; mkdir -p a.test; cp a.test.crt a.test/fullchain.pem; cp a.test.key a.test/privkey.pem; RENEWED_LINEAGE=a.test {hook}; {is_served}"));
+        script(
+            &lbd,
+            &format!(
+                "issue a.test ca {days}; mkdir -p a.test; cp a.test.crt a.test/fullchain.pem; cp a.test.key a.test/privkey.pem; RENEWED_LINEAGE=a.test {hook}; {is_served}"
+            ),
+        );
     }
     lbd.write("enough", "");
     assert_eq!((load.exit_code(), lbd.proxies()), (0, proxies.clone()));
 
-    assert!(lbd.ok("cert list").out.contains("DEGRADED") && lbd.run("doctor").failed(9, "").out.contains("certificate a.test expires"));
+    assert!(
+        lbd.ok("cert list").out.contains("DEGRADED")
+            && lbd.run("doctor").failed(9, "").out.contains("certificate a.test expires")
+    );
     eventually(true, || lbd.ok("events").out.contains("certificate_expiring"));
     lbd.kill();
     signal(proxies[0], rustix::process::Signal::KILL);
     lbd.start(&["--metrics", &lbd.port(9).to_string()]);
-    script(&lbd, &format!("{is_served}; curl -s {}/metrics | grep 'lbctl_certificate_expiry_timestamp_seconds.*a.test'", lbd.port(9)));
+    script(
+        &lbd,
+        &format!(
+            "{is_served}; curl -s {}/metrics | grep 'lbctl_certificate_expiry_timestamp_seconds.*a.test'",
+            lbd.port(9)
+        ),
+    );
     let mut top = Terminal::open(&lbd, "top");
     top.sees(&["ONLINE"]);
     top.press("6");
@@ -115,32 +166,64 @@ fn client_certificates_are_verified_passed_on_routed_by_and_revoked() {
     let [a, b] = backends();
     let lbd = with_site(&[&a], "");
     script(&lbd, "issue app ca 9; issue ops ca 9; issue stranger self 9");
-    let from = |name: &str| curl(&lbd, "a.test", &format!("-H 'X-SSL-Client-CN: forged' --cert {name}.crt --key {name}.key"));
+    let from = |name: &str| {
+        curl(
+            &lbd,
+            "a.test",
+            &format!("-H 'X-SSL-Client-CN: forged' --cert {name}.crt --key {name}.key"),
+        )
+    };
     lbd.ok("listener update web --client-ca ca --header x-ssl-client-cn,x-ssl-client-dn");
     assert!(from("app").succeeded().out.contains("x-ssl-client-cn: app\r\n"));
     assert!(from("stranger").code != 0 && curl(&lbd, "a.test", "").code != 0);
 
     lbd.ok("listener update web --client-auth optional");
-    assert!(!curl(&lbd, "a.test", "-H 'X-SSL-Client-CN: forged'").succeeded().out.contains("forged"));
+    assert!(
+        !curl(&lbd, "a.test", "-H 'X-SSL-Client-CN: forged'").succeeded().out.contains("forged")
+    );
     lbd.ok(&format!("pool create inner --lb web --member {}", b.address));
     script(&lbd, "lbctl route create web --rule 'ssl-dn-field CN equal-to ops' --rule 'ssl-verify-result equal-to 0' --pool inner
         lbctl route create web --rule 'not ssl-conn-has-cert equal-to True' --reject");
-    assert!(from("ops").out.starts_with("b\n") && from("app").out.starts_with("a\n") && curl(&lbd, "a.test", "").out.contains("403"));
-    assert_eq!([&lbd.json("route test web / --client-dn CN=ops")["pool_name"], &lbd.json("route test web /")["status"]], [&serde_json::json!("inner"), &403.into()]);
+    assert!(
+        from("ops").out.starts_with("b\n")
+            && from("app").out.starts_with("a\n")
+            && curl(&lbd, "a.test", "").out.contains("403")
+    );
+    assert_eq!(
+        [
+            &lbd.json("route test web / --client-dn CN=ops")["pool_name"],
+            &lbd.json("route test web /")["status"]
+        ],
+        [&serde_json::json!("inner"), &403.into()]
+    );
 
-    let revoke = |step: &str| format!("printf '[ca]\\ndefault_ca=d\\n[d]\\ndatabase=db\\ndefault_md=sha256' >cnf; touch db
-        ca() {{ openssl ca -config cnf -cert ca.crt -keyfile ca.key \"$@\" 2>/dev/null; }}; {step}; ca -gencrl -crldays 90 -out crl");
-    script(&lbd, &format!("{}; lbctl cert create crl crl; lbctl listener update web --client-crl crl", revoke("true")));
+    let revoke = |step: &str| {
+        format!("printf '[ca]\\ndefault_ca=d\\n[d]\\ndatabase=db\\ndefault_md=sha256' >cnf; touch db
+        ca() {{ openssl ca -config cnf -cert ca.crt -keyfile ca.key \"$@\" 2>/dev/null; }}; {step}; ca -gencrl -crldays 90 -out crl")
+    };
+    script(
+        &lbd,
+        &format!(
+            "{}; lbctl cert create crl crl; lbctl listener update web --client-crl crl",
+            revoke("true")
+        ),
+    );
     from("app").succeeded();
     script(&lbd, &revoke("ca -revoke app.crt"));
-    assert_eq!((lbd.effect("cert update crl crl"), from("app").code != 0, from("ops").code), ("runtime".into(), true, 0));
+    assert_eq!(
+        (lbd.effect("cert update crl crl"), from("app").code != 0, from("ops").code),
+        ("runtime".into(), true, 0)
+    );
 }
 
 #[test]
 fn members_are_verified_against_their_authority() {
     let [a] = backends();
     let lbd = with_site(&[&a], "--client-ca ca");
-    script(&lbd, "issue ca9 self 99; issue edge ca 99; lbctl cert create wrong ca9.crt; lbctl cert create edge edge.crt edge.key");
+    script(
+        &lbd,
+        "issue ca9 self 99; issue edge ca 99; lbctl cert create wrong ca9.crt; lbctl cert create edge edge.crt edge.key",
+    );
     lbd.ok(&format!("pool create outer --listen {} --ca ca --member-cert edge --monitor http:/healthz --delay 200ms", lbd.port(1)));
     lbd.ok(&format!("member create outer {}", lbd.front()));
     lbd.ok("wait pool outer");
@@ -157,10 +240,18 @@ fn an_imported_https_site_routes_as_it_did_and_survives_a_backup() {
         "defaults\n mode http\nfrontend site\n bind {} ssl crt site.pem alpn h2,http/1.1\n bind {}\n redirect scheme https unless {{ ssl_fc }}\n\
          acl api path_beg -i /api /v1.\n use_backend api if api !{{ hdr(X-Old) 1 }}\n http-request deny if {{ path_end .env }}\n default_backend app\n\
          backend app\n server a {}\nbackend api\n server b {}\n", lbd.front(), lbd.port(1), a.address, b.address));
-    script(&lbd, "lbctl import haproxy haproxy.cfg >site.yaml; lbctl apply -f site.yaml; lbctl diff -f site.yaml; lbctl backup f");
+    script(
+        &lbd,
+        "lbctl import haproxy haproxy.cfg >site.yaml; lbctl apply -f site.yaml; lbctl diff -f site.yaml; lbctl backup f",
+    );
     lbd.wipe();
-    Ran::from(lbd.command().arg("restore").arg(lbd.dir.path().join("f")).output().unwrap()).succeeded();
+    Ran::from(lbd.command().arg("restore").arg(lbd.dir.path().join("f")).output().unwrap())
+        .succeeded();
     lbd.start(&[]);
-    let answers = ["/API/x", "/v1x", "/api -H X-Old:1", "/api/.env"].map(|rest| curl(&lbd, "a.test", &format!("--request-target {rest}")).out[..1].to_owned());
-    assert_eq!((answers, get(lbd.port(1), "/api", "").status), (["b", "a", "a", "<"].map(String::from), 301));
+    let answers = ["/API/x", "/v1x", "/api -H X-Old:1", "/api/.env"]
+        .map(|rest| curl(&lbd, "a.test", &format!("--request-target {rest}")).out[..1].to_owned());
+    assert_eq!(
+        (answers, get(lbd.port(1), "/api", "").status),
+        (["b", "a", "a", "<"].map(String::from), 301)
+    );
 }

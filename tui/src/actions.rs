@@ -45,8 +45,10 @@ impl Request {
                 Item::Listener(id) => reference(&mirror.listeners, *id),
                 Item::Pool(id) => reference(&mirror.pools, *id),
                 Item::Monitor(id) => reference(&mirror.monitors, *id),
-                Item::Route(id) => reference(&mirror.policies, *id), Item::Certificate(id) => reference(&mirror.certificates, *id),
-Item::Member(id) => { let name = Some(item.name(model)).filter(|name| !name.starts_with('-'));
+                Item::Route(id) => reference(&mirror.policies, *id),
+                Item::Certificate(id) => reference(&mirror.certificates, *id),
+                Item::Member(id) => {
+                    let name = Some(item.name(model)).filter(|name| !name.starts_with('-'));
                     let name = name.map_or_else(|| id.short(), |name| shell_word(&name));
                     format!("{} {name}", reference(&mirror.pools, item.pool(model)?.id))
                 }
@@ -100,7 +102,8 @@ pub fn one_key(change: Change, item: &Item, model: &Model) -> Option<(Request, O
         Change::Disable => {
             let warning = match item {
                 Item::Member(_) | Item::Agent(_) => last,
-                Item::Monitor(_) => Some(UNCHECKED.into()), Item::Route(_) => Some(" Its requests go to the next that matches.".into()),
+                Item::Monitor(_) => Some(UNCHECKED.into()),
+                Item::Route(_) => Some(" Its requests go to the next that matches.".into()),
                 _ => Some(" Its traffic stops.".into()),
             };
             (

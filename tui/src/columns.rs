@@ -38,7 +38,12 @@ pub enum Column {
     Time,
     Kind,
     Who,
-    Balancer, Message, Expires, Names, UsedBy }
+    Balancer,
+    Message,
+    Expires,
+    Names,
+    UsedBy,
+}
 
 /// Numbers sort from the largest, which is what one looks for.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -107,8 +112,10 @@ fn slots(screen: &Screen) -> Vec<Slot> {
             (Who, 7, 0, 0),
             (Message, 40, 9, 0),
         ],
-        Screen::Certificates => vec![status, name, (Expires, 19, 0, 0), (Names, 20, 3, 0), (UsedBy, 16, 2, 1)],
-Screen::Config(_) => Vec::new(),
+        Screen::Certificates => {
+            vec![status, name, (Expires, 19, 0, 0), (Names, 20, 3, 0), (UsedBy, 16, 2, 1)]
+        }
+        Screen::Config(_) => Vec::new(),
     }
 }
 
@@ -177,7 +184,10 @@ impl Column {
             Self::Kind => "KIND",
             Self::Who => "WHO",
             Self::Balancer => "BALANCER",
-            Self::Message => "MESSAGE", Self::Expires => "EXPIRES", Self::Names => "NAMES", Self::UsedBy => "USED BY",
+            Self::Message => "MESSAGE",
+            Self::Expires => "EXPIRES",
+            Self::Names => "NAMES",
+            Self::UsedBy => "USED BY",
         }
     }
 
@@ -276,9 +286,19 @@ impl Column {
             Self::Heartbeat => number().map(|seconds| {
                 format!("{} ago", age(std::time::Duration::from_secs(seconds as u64)))
             }),
-            Self::Note | Self::LastCheck | Self::Message => item.route(model).or(Some(item.note(model).into())),
-            Self::Expires => item.certificate(model).and_then(|it| it.spec.expires_at).map(model.options.clock),
-            Self::Names => item.certificate(model).map(|View { spec, .. }| if spec.names.is_empty() { format!("{} {}", spec.kind, spec.subject) } else { joined(&spec.names) }),
+            Self::Note | Self::LastCheck | Self::Message => {
+                item.route(model).or(Some(item.note(model).into()))
+            }
+            Self::Expires => {
+                item.certificate(model).and_then(|it| it.spec.expires_at).map(model.options.clock)
+            }
+            Self::Names => item.certificate(model).map(|View { spec, .. }| {
+                if spec.names.is_empty() {
+                    format!("{} {}", spec.kind, spec.subject)
+                } else {
+                    joined(&spec.names)
+                }
+            }),
             Self::UsedBy => item.certificate(model).map(|it| joined(&it.detail.used_by)),
             Self::Check => item.monitor(model).map(|View { spec, .. }| {
                 format!(

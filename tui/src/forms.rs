@@ -221,7 +221,8 @@ pub fn edit(item: &Item, model: &Model) -> Option<Form> {
             );
         }
         Item::Route(_) => return None,
-_ => { let pool = &item.pool(model)?.spec;
+        _ => {
+            let pool = &item.pool(model)?.spec;
             fields.push(name().holding(Some(&pool.name)));
             fields.extend(
                 pool_fields(Some(pool)).into_iter().chain([notes.holding(Some(&pool.description))]),

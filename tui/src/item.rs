@@ -14,7 +14,10 @@ pub enum Item {
     Listener(ListenerId),
     Pool(PoolId),
     Member(MemberId),
-    Monitor(MonitorId), Route(PolicyId), Certificate(CertificateId), Agent(HostName),
+    Monitor(MonitorId),
+    Route(PolicyId),
+    Certificate(CertificateId),
+    Agent(HostName),
     Event(u64),
 }
 
@@ -88,14 +91,20 @@ impl Item {
             Self::Listener(id) => Some((Kind::Listener, id.uuid())),
             Self::Pool(id) => Some((Kind::Pool, id.uuid())),
             Self::Member(id) => Some((Kind::Member, id.uuid())),
-            Self::Monitor(id) => Some((Kind::Monitor, id.uuid())),Self::Route(id) => Some((Kind::Policy, id.uuid())), Self::Certificate(id) => Some((Kind::Certificate, id.uuid())),
+            Self::Monitor(id) => Some((Kind::Monitor, id.uuid())),
+            Self::Route(id) => Some((Kind::Policy, id.uuid())),
+            Self::Certificate(id) => Some((Kind::Certificate, id.uuid())),
             Self::Agent(_) | Self::Event(_) => None,
         }
     }
 
     /// The id under which its traffic is counted.
     pub fn counted_as(&self) -> Option<Uuid> {
-        self.resource().filter(|(kind, _)| matches!(kind, Kind::LoadBalancer | Kind::Listener | Kind::Pool | Kind::Member)).map(|(_, id)| id)
+        self.resource()
+            .filter(|(kind, _)| {
+                matches!(kind, Kind::LoadBalancer | Kind::Listener | Kind::Pool | Kind::Member)
+            })
+            .map(|(_, id)| id)
     }
 
     pub fn member<'a>(&self, model: &'a Model) -> Option<&'a View<Member>> {
@@ -113,7 +122,11 @@ impl Item {
     /// `path starts with /v1 → pool api`
     pub fn route(&self, model: &Model) -> Option<String> {
         let Self::Route(id) = self else { return None };
-        model.mirror.policies.get(id).map(|View { detail, .. }| format!("{} → {}", detail.condition, detail.target))
+        model
+            .mirror
+            .policies
+            .get(id)
+            .map(|View { detail, .. }| format!("{} → {}", detail.condition, detail.target))
     }
 
     pub fn agent<'a>(&self, model: &'a Model) -> Option<&'a AgentView> {
@@ -131,7 +144,8 @@ impl Item {
     /// The pool that it is, is in, or feeds.
     pub fn pool<'a>(&self, model: &'a Model) -> Option<&'a View<Pool>> {
         let id = match self {
-            Self::Pool(id) => *id,Self::Route(id) => model.mirror.policies.get(id)?.spec.redirect_pool_id?,
+            Self::Pool(id) => *id,
+            Self::Route(id) => model.mirror.policies.get(id)?.spec.redirect_pool_id?,
             Self::Listener(id) => model.mirror.listeners.get(id)?.spec.default_pool_id?,
             _ => self.member(model)?.spec.pool_id,
         };
@@ -183,9 +197,9 @@ impl Item {
     }
 
     pub fn is_enabled(&self, model: &Model) -> Option<bool> {
-if self.certificate(model).is_some() {
-return None;
-}
+        if self.certificate(model).is_some() {
+            return None;
+        }
         with_view!(self, model, |view| view.spec.admin_state_up)
             .or_else(|| Some(self.agent(model)?.admin_state_up))
     }

@@ -98,7 +98,11 @@ impl Model {
             listeners.len(),
             pools.len(),
             members.len(),
-            monitors.len(), removed.len(), events.len(), update.l7policies.len() + update.certificates.len()] != [0; 8];
+            monitors.len(),
+            removed.len(),
+            events.len(),
+            update.l7policies.len() + update.certificates.len(),
+        ] != [0; 8];
         self.now = update.time;
         self.events.extend(update.events.drain(..));
         self.events.drain(..self.events.len().saturating_sub(EVENTS_KEPT));

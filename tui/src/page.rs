@@ -16,7 +16,10 @@ pub enum Screen {
     Members(Option<PoolId>),
     Monitors,
     PoolsOf(MonitorId),
-    Agents, Events, Certificates, Config(LbId),
+    Agents,
+    Events,
+    Certificates,
+    Config(LbId),
 }
 
 pub const TABS: [(&str, Screen); 6] = [
@@ -24,7 +27,8 @@ pub const TABS: [(&str, Screen); 6] = [
     ("Members", Screen::Members(None)),
     ("Monitors", Screen::Monitors),
     ("Agents", Screen::Agents),
-    ("Events", Screen::Events), ("Certs", Screen::Certificates),
+    ("Events", Screen::Events),
+    ("Certs", Screen::Certificates),
 ];
 
 impl Screen {
@@ -38,7 +42,8 @@ impl Screen {
             Self::Monitors => "Monitors".into(),
             Self::PoolsOf(id) => Item::Monitor(*id).name(model).into(),
             Self::Agents => "Agents".into(),
-            Self::Events => "Events".into(), Self::Certificates => "Certificates".into(),
+            Self::Events => "Events".into(),
+            Self::Certificates => "Certificates".into(),
             Self::Config(id) => format!("config of {}", Item::Lb(*id).name(model)),
         }
     }
@@ -57,7 +62,7 @@ impl Screen {
         match item {
             Item::Lb(_) | Item::Event(_) => Some(Self::Balancer(item.loadbalancer(model)?.id)),
             Item::Certificate(_) => None,
-Item::Listener(_) | Item::Route(_) | Item::Pool(_) | Item::Member(_) => {
+            Item::Listener(_) | Item::Route(_) | Item::Pool(_) | Item::Member(_) => {
                 Some(Self::Members(Some(item.pool(model)?.id)))
             }
             Item::Monitor(id) => Some(Self::PoolsOf(*id)),
@@ -142,10 +147,21 @@ impl Page {
             }
             Screen::Balancer(lb) => {
                 let mut rows = Vec::new();
-                for listener in self.arrange(mirror.listeners_of(*lb).map(|listener| Item::Listener(listener.id)), model) {
-                    let mut routes: Vec<_> = mirror.policies.values().filter(|it| Item::Listener(it.spec.listener_id) == listener).collect();
+                for listener in self.arrange(
+                    mirror.listeners_of(*lb).map(|listener| Item::Listener(listener.id)),
+                    model,
+                ) {
+                    let mut routes: Vec<_> = mirror
+                        .policies
+                        .values()
+                        .filter(|it| Item::Listener(it.spec.listener_id) == listener)
+                        .collect();
                     routes.sort_by_key(|route| route.spec.position);
-                    rows.extend([listener].into_iter().chain(routes.into_iter().map(|route| Item::Route(route.id))));
+                    rows.extend(
+                        [listener]
+                            .into_iter()
+                            .chain(routes.into_iter().map(|route| Item::Route(route.id))),
+                    );
                 }
                 let mut pools: Vec<_> = mirror.pools_of(*lb).map(|pool| pool.id).collect();
                 pools.sort_by_cached_key(|pool| Column::Status.key(&Item::Pool(*pool), model));
@@ -178,8 +194,10 @@ impl Page {
             Screen::Events => {
                 self.arrange(model.events.iter().rev().map(|event| Item::Event(event.id)), model)
             }
-            Screen::Certificates => self.arrange(mirror.certificates.keys().copied().map(Item::Certificate), model),
-Screen::Config(_) => Vec::new(),
+            Screen::Certificates => {
+                self.arrange(mirror.certificates.keys().copied().map(Item::Certificate), model)
+            }
+            Screen::Config(_) => Vec::new(),
         }
     }
 }

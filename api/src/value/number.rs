@@ -104,7 +104,8 @@ impl FromStr for ConnectionLimit {
 scalar!(ConnectionLimit, {"type": "integer", "minimum": -1, "maximum": 1_000_000, "not": {"const": 0}});
 
 /// Up to what fits in 31 bits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)] pub struct Whole(pub u32);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub struct Whole(pub u32);
 
 impl FromStr for Whole {
     type Err = BadValue;

@@ -74,7 +74,7 @@ impl Files {
 impl Wanted {
     pub fn apply(&self, session: &mut Session, dry_run: &DryRun) -> Result<bool> {
         let (mut documents, _) = self.files.read()?;
-documents.read_certificates()?;
+        documents.read_certificates()?;
         let params = json!({"manifest": documents.all(), "prune": self.prune});
         dry_run.run(session, "apply", params).map_err(|error| documents.explain(error))
     }

@@ -1,17 +1,17 @@
-use lbctl_api::model::Certificate;
 use lbctl_api::Result;
+use lbctl_api::model::Certificate;
 
 use super::flags::{IfNew, given};
 use super::shared::{self, Doomed, Filter, Target};
-use serde_json::json;
-use clap::Args;
-use clap::Subcommand;
-use std::path::PathBuf;
-use serde_json::Value;
-use lbctl_api::fields::Fields;
 use crate::input::read_pem;
 use crate::session::Session;
+use clap::Args;
+use clap::Subcommand;
+use lbctl_api::fields::Fields;
 use lbctl_api::model::CertificateKind;
+use serde_json::Value;
+use serde_json::json;
+use std::path::PathBuf;
 
 #[derive(Subcommand)]
 pub enum Verb {
@@ -70,9 +70,14 @@ pub struct Material {
 
 impl Material {
     fn fields(self, more: Value) -> Result<Fields> {
-        let (kind, paths) = ((!self.ca.is_empty()).then_some(CertificateKind::Authority), [self.files, self.file, self.ca].concat());
+        let (kind, paths) = (
+            (!self.ca.is_empty()).then_some(CertificateKind::Authority),
+            [self.files, self.file, self.ca].concat(),
+        );
         let pem = (!paths.is_empty()).then(|| read_pem(paths)).transpose()?;
-        let mut fields = given(&json!({"pem": pem, "type": kind, "description": self.description, "tags": self.tags}))?;
+        let mut fields = given(
+            &json!({"pem": pem, "type": kind, "description": self.description, "tags": self.tags}),
+        )?;
         fields.0.extend(given(&more)?.0);
         Ok(fields)
     }
@@ -86,7 +91,12 @@ impl Verb {
                 fields.0.extend(given(&if_new)?.0);
                 shared::change::<Certificate>(session, "create", fields, "created")
             }
-            Self::Update { target, material, name } => shared::update::<Certificate>(session, &target, material.fields(json!({"name": name}))?, "updated"),
+            Self::Update { target, material, name } => shared::update::<Certificate>(
+                session,
+                &target,
+                material.fields(json!({"name": name}))?,
+                "updated",
+            ),
             Self::List(filter) => shared::list::<Certificate>(session, given(&filter)?),
             Self::Show(target) => shared::show::<Certificate>(session, &target),
             Self::Delete(target) => shared::delete::<Certificate>(session, &target, false),

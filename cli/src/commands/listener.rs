@@ -8,8 +8,8 @@ use serde::{Serialize, Serializer};
 use super::flags::{CommonFlags, IfNew, UpdateFlags, given};
 use super::shared::{self, Doomed, SharedVerb, Target};
 use crate::session::Session;
-use lbctl_api::value::ListenerProtocol;
 use lbctl_api::fields::Fields;
+use lbctl_api::value::ListenerProtocol;
 
 #[derive(Subcommand)]
 pub enum Verb {
@@ -22,7 +22,9 @@ pub enum Verb {
         #[command(flatten)]
         target: Target,
         #[command(flatten)]
-        flags: Box<Flags>, #[command(flatten)] update: UpdateFlags,
+        flags: Box<Flags>,
+        #[command(flatten)]
+        update: UpdateFlags,
     },
     /// Close a port; its pool stays
     #[command(visible_alias = "rm")]
@@ -107,7 +109,9 @@ impl Verb {
             Self::Create(create) => {
                 let mut fields = given(&create)?;
                 fields.0.extend(create.flags.front.fields()?.0);
-                if !create.flags.front.cert.is_empty() && create.protocol.eq_ignore_ascii_case("https") {
+                if !create.flags.front.cert.is_empty()
+                    && create.protocol.eq_ignore_ascii_case("https")
+                {
                     fields.set("protocol", ListenerProtocol::TerminatedHttps)?;
                 }
                 shared::change::<Listener>(session, "create", fields, "created")
@@ -115,7 +119,9 @@ impl Verb {
             Self::Update { target, flags, update } => shared::update::<Listener>(
                 session,
                 &target,
-                update.with::<Listener>(Fields(given(&flags)?.0.into_iter().chain(flags.front.fields()?.0).collect()))?,
+                update.with::<Listener>(Fields(
+                    given(&flags)?.0.into_iter().chain(flags.front.fields()?.0).collect(),
+                ))?,
                 "updated",
             ),
             Self::Delete(target) => shared::delete::<Listener>(session, &target, false),

@@ -92,8 +92,8 @@ pub enum Command {
     /// Show who changed what, and what happened
     Events(watch::Events),
     /// Show a load balancer's access log
-Logs(watch::Logs),
-/// Watch and operate everything from a dashboard
+    Logs(watch::Logs),
+    /// Watch and operate everything from a dashboard
     Top {
         /// Offer no key that changes anything
         #[arg(long)]
@@ -155,7 +155,11 @@ impl Command {
             Self::Monitor(verb) => verb.run(session),
             Self::Listener(verb) => verb.run(session),
             Self::Lb(verb) => verb.run(session),
-            Self::Agent(verb) => verb.run(session),Self::Route(verb) => verb.run(session), Self::Rule(verb) => verb.run(session), Self::Cert(verb) => verb.run(session), Self::Logs(logs) => logs.run(session),
+            Self::Agent(verb) => verb.run(session),
+            Self::Route(verb) => verb.run(session),
+            Self::Rule(verb) => verb.run(session),
+            Self::Cert(verb) => verb.run(session),
+            Self::Logs(logs) => logs.run(session),
             Self::Network(verb) => verb.run(session),
             Self::Token(verb) => verb.run(session),
             Self::Quota(verb) => verb.run(session),

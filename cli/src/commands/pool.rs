@@ -21,7 +21,9 @@ pub enum Verb {
         #[command(flatten)]
         target: Target,
         #[command(flatten)]
-        flags: Box<Flags>, #[command(flatten)] update: UpdateFlags,
+        flags: Box<Flags>,
+        #[command(flatten)]
+        update: UpdateFlags,
     },
     /// Delete a pool, its members and a monitor made with it
     #[command(visible_alias = "rm")]
@@ -74,12 +76,12 @@ pub struct Create {
     #[command(flatten, next_help_heading = "With --listen")]
     #[serde(skip)]
     site: super::lb::Site,
-/// Also listen here, and redirect HTTP to HTTPS
-#[arg(long, value_name = ":PORT")]
-redirect_http: Option<String>,
-#[command(flatten)]
-#[serde(skip)]
-front: super::tls::Front,
+    /// Also listen here, and redirect HTTP to HTTPS
+    #[arg(long, value_name = ":PORT")]
+    redirect_http: Option<String>,
+    #[command(flatten)]
+    #[serde(skip)]
+    front: super::tls::Front,
     #[command(flatten, next_help_heading = "With --monitor")]
     #[serde(skip)]
     probe: monitor::Probe,
@@ -97,9 +99,9 @@ pub struct Flags {
     #[command(flatten)]
     #[serde(flatten)]
     common: CommonFlags,
-#[command(flatten, next_help_heading = "TLS to members")]
-#[serde(flatten)]
-tls: super::tls::Back,
+    #[command(flatten, next_help_heading = "TLS to members")]
+    #[serde(flatten)]
+    tls: super::tls::Back,
 }
 
 impl Flags {
@@ -117,7 +119,7 @@ impl Create {
         let mut fields = given(self)?;
         fields.0.extend(self.flags.fields()?.0);
         fields.set("loadbalancer", given(&self.site)?)?;
-fields.set("listener", self.front.fields()?)?;
+        fields.set("listener", self.front.fields()?)?;
         fields.set(
             "members",
             self.member.iter().map(|text| shorthand::member(text)).collect::<Result<Vec<_>>>()?,

@@ -40,10 +40,10 @@ pub struct Limits {
     member: Option<String>,
     #[arg(long = "monitors", alias = "healthmonitor", value_name = "N")]
     healthmonitor: Option<String>,
-#[arg(long = "routes", alias = "l7policy", value_name = "N")]
-l7policy: Option<String>,
-#[arg(long = "rules", alias = "l7rule", value_name = "N")]
-l7rule: Option<String>,
+    #[arg(long = "routes", alias = "l7policy", value_name = "N")]
+    l7policy: Option<String>,
+    #[arg(long = "rules", alias = "l7rule", value_name = "N")]
+    l7rule: Option<String>,
 }
 
 impl Verb {

@@ -3,21 +3,21 @@ use lbctl_api::{Error, Result};
 
 use super::flags::{CommonFlags, IfNew, UpdateFlags, given};
 use super::shared::{self, Doomed, Filter, Target};
-use serde_json::json;
-use clap::Args;
-use serde::Serialize;
-use clap::Subcommand;
-use lbctl_api::fields::Fields;
-use serde_json::Value;
-use lbctl_api::model::RuleType;
-use lbctl_api::model::CompareType;
-use crate::session::Session;
 use crate::output::trace_text;
 use crate::output::typed;
-use lbctl_api::model::PolicyAction;
-use lbctl_api::text::quoted;
-use lbctl_api::shorthand;
+use crate::session::Session;
 use clap::ArgGroup;
+use clap::Args;
+use clap::Subcommand;
+use lbctl_api::fields::Fields;
+use lbctl_api::model::CompareType;
+use lbctl_api::model::PolicyAction;
+use lbctl_api::model::RuleType;
+use lbctl_api::shorthand;
+use lbctl_api::text::quoted;
+use serde::Serialize;
+use serde_json::Value;
+use serde_json::json;
 
 #[derive(Subcommand)]
 pub enum Verb {
@@ -144,13 +144,24 @@ impl Create {
             None => rule(RuleType::Host, CompareType::EqualTo, host),
         });
         let path = self.path.iter().map(|path| rule(RuleType::Path, CompareType::StartsWith, path));
-        let file_type = self.file_type.iter().map(|end| rule(RuleType::FileType, CompareType::EqualTo, end.trim_start_matches('.')));
-        let keyed = [(RuleType::Header, &self.header), (RuleType::Cookie, &self.cookie)].into_iter().flat_map(|(kind, pairs)| {
-            pairs.iter().map(move |pair| match pair.split_once(['=', ':']) {
-                Some((key, value)) => Ok(json!({"type": kind, "key": key.trim(), "value": value.trim()})),
-                None => Err(Error::invalid(&kind.flag_value(), format!("{} has no value", quoted(pair))).hint("use NAME=VALUE")),
-            })
-        });
+        let file_type = self
+            .file_type
+            .iter()
+            .map(|end| rule(RuleType::FileType, CompareType::EqualTo, end.trim_start_matches('.')));
+        let keyed = [(RuleType::Header, &self.header), (RuleType::Cookie, &self.cookie)]
+            .into_iter()
+            .flat_map(|(kind, pairs)| {
+                pairs.iter().map(move |pair| match pair.split_once(['=', ':']) {
+                    Some((key, value)) => {
+                        Ok(json!({"type": kind, "key": key.trim(), "value": value.trim()}))
+                    }
+                    None => Err(Error::invalid(
+                        &kind.flag_value(),
+                        format!("{} has no value", quoted(pair)),
+                    )
+                    .hint("use NAME=VALUE")),
+                })
+            });
         let others = self.rule.iter().map(|text| shorthand::rule(text).map(|fields| json!(fields)));
         host.chain(path).chain(file_type).map(Ok).chain(keyed).chain(others).collect()
     }
@@ -160,14 +171,25 @@ impl Verb {
     pub fn run(self, session: &mut Session) -> Result<()> {
         match self {
             Self::Create(create) => {
-                let mut fields = given(&json!({"listener_id": create.listener, "name": create.name, "rules": create.rules()?}))?;
-                fields.0.extend(create.flags.fields()?.0.into_iter().chain(given(&create.if_new)?.0));
+                let mut fields = given(
+                    &json!({"listener_id": create.listener, "name": create.name, "rules": create.rules()?}),
+                )?;
+                fields
+                    .0
+                    .extend(create.flags.fields()?.0.into_iter().chain(given(&create.if_new)?.0));
                 shared::change::<Policy>(session, "create", fields, "created")
             }
-            Self::Update { target, flags, update } => shared::update::<Policy>(session, &target, update.with::<Policy>(flags.fields()?)?, "updated"),
+            Self::Update { target, flags, update } => shared::update::<Policy>(
+                session,
+                &target,
+                update.with::<Policy>(flags.fields()?)?,
+                "updated",
+            ),
             Self::List { listener, filter } => {
                 let mut filter = given(&filter)?;
-                filter.set("listener_id", listener).and_then(|()| shared::list::<Policy>(session, filter))
+                filter
+                    .set("listener_id", listener)
+                    .and_then(|()| shared::list::<Policy>(session, filter))
             }
             Self::Test(test) => {
                 let reply = session.call("listener.route", test)?;

@@ -1,13 +1,13 @@
-use lbctl_api::model::Rule;
 use lbctl_api::Result;
+use lbctl_api::model::Rule;
 
 use super::flags::{CommonFlags, IfNew, UpdateFlags, given};
 use super::shared::{self, Doomed, Target};
-use serde_json::json;
-use clap::Args;
-use serde::Serialize;
-use clap::Subcommand;
 use crate::session::Session;
+use clap::Args;
+use clap::Subcommand;
+use serde::Serialize;
+use serde_json::json;
 
 #[derive(Subcommand)]
 pub enum Verb {
@@ -70,10 +70,19 @@ impl Verb {
             Self::Create { route, flags, if_new } => {
                 let mut fields = given(&flags)?;
                 fields.0.extend(given(&if_new)?.0);
-                fields.set("l7policy_id", route).and_then(|()| shared::change::<Rule>(session, "create", fields, "created"))
+                fields
+                    .set("l7policy_id", route)
+                    .and_then(|()| shared::change::<Rule>(session, "create", fields, "created"))
             }
-            Self::Update { target, flags, update } => shared::update::<Rule>(session, &target, update.with::<Rule>(given(&flags)?)?, "updated"),
-            Self::List { route } => shared::list::<Rule>(session, given(&json!({"l7policy_id": route}))?),
+            Self::Update { target, flags, update } => shared::update::<Rule>(
+                session,
+                &target,
+                update.with::<Rule>(given(&flags)?)?,
+                "updated",
+            ),
+            Self::List { route } => {
+                shared::list::<Rule>(session, given(&json!({"l7policy_id": route}))?)
+            }
             Self::Show(target) => shared::show::<Rule>(session, &target),
             Self::Delete(target) => shared::delete::<Rule>(session, &target, false),
         }

@@ -4,9 +4,9 @@ use lbctl_api::Result;
 
 use super::flags::given;
 use clap::Args;
-use serde::Serialize;
 use lbctl_api::fields::Fields;
 use lbctl_api::model::ClientAuthentication;
+use serde::Serialize;
 
 #[derive(Args, Serialize)]
 pub struct Front {
@@ -75,7 +75,11 @@ pub struct Handshake {
 pub struct Back {
     /// Speak TLS to the members; --tls=false stops that
     #[arg(long = "tls", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL", hide_possible_values = true)]
-    #[arg(default_value_if("ca_tls_container_ref", clap::builder::ArgPredicate::IsPresent, "true"))]
+    #[arg(default_value_if(
+        "ca_tls_container_ref",
+        clap::builder::ArgPredicate::IsPresent,
+        "true"
+    ))]
     tls_enabled: Option<bool>,
     /// Speak TLS to them, and verify them against this authority
     #[arg(long = "ca", value_name = "CERT")]

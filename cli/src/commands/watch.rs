@@ -10,10 +10,10 @@ use lbctl_api::value::{Span, Timestamp};
 use lbctl_api::{ErrorKind, Result};
 use serde_json::{Value, json};
 
+use crate::output::log_lines;
 use crate::output::{event_lines, rates_table, typed};
 use crate::session::Session;
 use lbctl_api::rpc::LogLine;
-use crate::output::log_lines;
 
 /// Updates come every second, so this much silence means that the daemon is stuck.
 const SILENCE: Duration = Duration::from_secs(10);
@@ -118,18 +118,24 @@ pub struct Logs {
 
 impl Logs {
     pub fn run(self, session: &mut Session) -> Result<()> {
-        let (mut params, mut shown) = (json!({"id": self.lb}), self.limit.or(self.follow.then_some(10)).unwrap_or(usize::MAX));
+        let (mut params, mut shown) = (
+            json!({"id": self.lb}),
+            self.limit.or(self.follow.then_some(10)).unwrap_or(usize::MAX),
+        );
         let mut reply = session.call("loadbalancer.logs", &params)?;
         loop {
             let lines: Vec<LogLine> = typed(&reply)?;
             lines.last().into_iter().for_each(|last| params["after"] = last.id.into());
-            let lines = &lines[lines.len().saturating_sub(std::mem::replace(&mut shown, usize::MAX))..];
+            let lines =
+                &lines[lines.len().saturating_sub(std::mem::replace(&mut shown, usize::MAX))..];
             session.out.stream(lines, || log_lines(lines))?;
             if !self.follow || session.out.is_closed() {
                 return Ok(());
             }
             std::thread::sleep(Duration::from_millis(200));
-            reply = session.call("loadbalancer.logs", &params).or_else(|_| call_again(session, "loadbalancer.logs", &params))?;
+            reply = session
+                .call("loadbalancer.logs", &params)
+                .or_else(|_| call_again(session, "loadbalancer.logs", &params))?;
         }
     }
 }

@@ -14,16 +14,27 @@ struct Route<'a> {
     front: &'a Section,
     port: Port,
     /// A frontend that only routes or redirects has none.
-back: Option<&'a Section>, }
+    back: Option<&'a Section>,
+}
 
 pub fn file(proxies: &[Section], global_limit: Option<&Value>, report: &mut Report) -> Value {
     let backend = |name: &str| proxies.iter().find(|proxy| proxy.is_back && proxy.name == name);
     let mut groups: Vec<(BTreeSet<Ip>, Vec<Route>)> = Vec::new();
     for front in proxies.iter().filter(|proxy| proxy.is_front) {
         let back = match front.chosen_backend.as_ref().or(front.default_backend.as_ref()) {
-            Some((line, name)) => backend(name).map(Some).ok_or((*line, "there is no such backend, so the frontend is left out")),
-            None if front.servers.is_empty() && (front.redirects_to_https || !front.routes.is_empty() || !front.answers.is_empty()) => Ok(None),
-None => Some(Some(front)).filter(|_| !front.servers.is_empty()).ok_or((front.line, "it has no default backend and no server, so it is left out")),
+            Some((line, name)) => backend(name)
+                .map(Some)
+                .ok_or((*line, "there is no such backend, so the frontend is left out")),
+            None if front.servers.is_empty()
+                && (front.redirects_to_https
+                    || !front.routes.is_empty()
+                    || !front.answers.is_empty()) =>
+            {
+                Ok(None)
+            }
+            None => Some(Some(front))
+                .filter(|_| !front.servers.is_empty())
+                .ok_or((front.line, "it has no default backend and no server, so it is left out")),
         };
         let Ok(back) = back.map_err(|(line, reason)| report.lose(line, reason)) else { continue };
         if front.binds.is_empty() {
@@ -47,7 +58,10 @@ None => Some(Some(front)).filter(|_| !front.servers.is_empty()).ok_or((front.lin
                 continue;
             }
             if front.tls.contains_key(port) && !front.is_http {
-                report.lose(front.line, format!("TLS is ended only for HTTP, so port {port} is left out"));
+                report.lose(
+                    front.line,
+                    format!("TLS is ended only for HTTP, so port {port} is left out"),
+                );
                 continue;
             }
             let route = Route { front, port: *port, back };
@@ -65,8 +79,12 @@ None => Some(Some(front)).filter(|_| !front.servers.is_empty()).ok_or((front.lin
         let twins = *names.entry(&first.name).and_modify(|count| *count += 1).or_insert(1);
         let others = routes
             .iter()
-            .flat_map(|route| &route.front.routes).filter_map(|(_, policy)| backend(policy["redirect_pool"].as_str()?));
-        let backs: BTreeMap<_, _> = routes.iter().filter_map(|route| route.back).chain(others)
+            .flat_map(|route| &route.front.routes)
+            .filter_map(|(_, policy)| backend(policy["redirect_pool"].as_str()?));
+        let backs: BTreeMap<_, _> = routes
+            .iter()
+            .filter_map(|route| route.back)
+            .chain(others)
             .map(|back| (back.line, back))
             .collect();
         for line in backs.keys().filter(|line| !used.insert(**line)) {
@@ -94,9 +112,13 @@ None => Some(Some(front)).filter(|_| !front.servers.is_empty()).ok_or((front.lin
 
 fn listener(
     Route { front, port, back }: &Route,
-    (ips, backs): (&[&Ip], &BTreeMap<u64, &Section>), global_limit: Option<&Value>, report: &mut Report) -> Map<String, Value> {
-let (default_pool, back) = (back.map(|back| &back.name), back.or(backs.values().next().copied()).unwrap_or(front));
-let is_http = front.is_http || back.is_http;
+    (ips, backs): (&[&Ip], &BTreeMap<u64, &Section>),
+    global_limit: Option<&Value>,
+    report: &mut Report,
+) -> Map<String, Value> {
+    let (default_pool, back) =
+        (back.map(|back| &back.name), back.or(backs.values().next().copied()).unwrap_or(front));
+    let is_http = front.is_http || back.is_http;
     let name =
         if front.binds.len() == 1 { front.name.clone() } else { format!("{}-{port}", front.name) };
     // In HAProxy, a timeout that is not set is no timeout.
@@ -113,7 +135,11 @@ let is_http = front.is_http || back.is_http;
         .map(|(key, value)| (key.clone(), value.clone()))
         .collect();
     if let Some(tls) = front.tls.get(port) {
-        fields.extend(tls.clone().into_iter().chain([("protocol".into(), json!(ListenerProtocol::TerminatedHttps))]));
+        fields.extend(
+            tls.clone()
+                .into_iter()
+                .chain([("protocol".into(), json!(ListenerProtocol::TerminatedHttps))]),
+        );
     }
     let is_sound = |(line, policy): &&(u64, Value)| {
         let is_known = |name: &str| backs.values().any(|back| back.name == name && back.is_http);
@@ -124,10 +150,12 @@ let is_http = front.is_http || back.is_http;
         is_sound
     };
     let is_redirected = front.redirects_to_https && is_http && !front.tls.contains_key(port);
-    let policies = front.answers.iter().chain(front.routes.iter().filter(|_| !is_redirected)).filter(is_sound);
+    let policies =
+        front.answers.iter().chain(front.routes.iter().filter(|_| !is_redirected)).filter(is_sound);
     fields.insert("l7policies".into(), policies.map(|(_, policy)| policy.clone()).collect());
     if is_redirected {
-        fields.extend([("default_pool".into(), Value::Null), ("https_redirect".into(), 443.into())]);
+        fields
+            .extend([("default_pool".into(), Value::Null), ("https_redirect".into(), 443.into())]);
     }
     if let Some(networks) = fields.get_mut("allowed_cidrs").and_then(Value::as_array_mut) {
         networks.retain(|network| {
@@ -145,7 +173,8 @@ let is_http = front.is_http || back.is_http;
 }
 
 fn pool(back: &Section, routes: &[Route], report: &mut Report) -> Map<String, Value> {
-    let feeding = || routes.iter().filter(|route| route.back.is_some_and(|own| own.line == back.line));
+    let feeding =
+        || routes.iter().filter(|route| route.back.is_some_and(|own| own.line == back.line));
     let shared =
         back.servers.iter().map(|server| &server.options.shared).find(|shared| shared.is_checked);
     let shared = shared
@@ -188,10 +217,17 @@ fn pool(back: &Section, routes: &[Route], report: &mut Report) -> Map<String, Va
     }
     fields.extend(back.common.clone());
     fields.insert("name".into(), json!(back.name));
-if shared.encrypts {
-// HAProxy offers no protocol unless it is told to.
-fields.extend([("tls_enabled".into(), true.into()), ("alpn_protocols".into(), json!([Alpn::Http1_1]))].into_iter().chain(shared.tls.clone()));
-}
+    if shared.encrypts {
+        // HAProxy offers no protocol unless it is told to.
+        fields.extend(
+            [
+                ("tls_enabled".into(), true.into()),
+                ("alpn_protocols".into(), json!([Alpn::Http1_1])),
+            ]
+            .into_iter()
+            .chain(shared.tls.clone()),
+        );
+    }
     fields.insert(
         "protocol".into(),
         json!(shared.protocol.unwrap_or(if is_http {

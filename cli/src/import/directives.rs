@@ -46,8 +46,12 @@ pub struct Section {
 
 pub fn why_not(keyword: &str) -> String {
     match keyword {
-        "log" | "log-format" | "dontlognull" => "`lbctl logs` keeps recent requests, in a form of its own, and sends them nowhere",
-        "use-server" | "redirect" | "http-request" | "http-response" | "tcp-request" => "a route can only choose a pool, redirect or reject",
+        "log" | "log-format" | "dontlognull" => {
+            "`lbctl logs` keeps recent requests, in a form of its own, and sends them nowhere"
+        }
+        "use-server" | "redirect" | "http-request" | "http-response" | "tcp-request" => {
+            "a route can only choose a pool, redirect or reject"
+        }
         "stats" => "`lbctl top` and lbd's metrics take the place of the stats page",
         "errorfile" => "error pages are HAProxy's built-in ones",
         _ => "it has no equivalent",
@@ -142,10 +146,15 @@ impl Section {
             ("use_backend", [name]) if self.chosen_backend.is_none() => {
                 self.chosen_backend = Some((line, (*name).into()))
             }
-            ("acl" | "use_backend" | "redirect" | "http-request", _) if self.is_front => return self.route(line, keyword, rest),
+            ("acl" | "use_backend" | "redirect" | "http-request", _) if self.is_front => {
+                return self.route(line, keyword, rest);
+            }
             ("option", ["httplog" | "tcplog"]) => set(&mut self.client_side, "access_log", true),
-            ("stick-table", [.., "store", counter]) if self.is_front && counter.starts_with("http_req_rate(") => {
-                self.rate_period = Some(time(counter.trim_start_matches("http_req_rate(").trim_end_matches(')'))?);
+            ("stick-table", [.., "store", counter])
+                if self.is_front && counter.starts_with("http_req_rate(") =>
+            {
+                self.rate_period =
+                    Some(time(counter.trim_start_matches("http_req_rate(").trim_end_matches(')'))?);
             }
             ("balance", [name @ ("roundrobin" | "leastconn" | "source")]) => {
                 set(&mut self.pool, "lb_algorithm", checked::<Algorithm>(name)?)
@@ -192,14 +201,22 @@ impl Section {
     }
 
     fn bind(&mut self, addresses: &str, options: &[&str]) -> Result<(), String> {
-        let (mut words, mut tls, mut left_out) = (options.iter().copied(), super::tls::Tls::new(), Vec::new());
+        let (mut words, mut tls, mut left_out) =
+            (options.iter().copied(), super::tls::Tls::new(), Vec::new());
         while let Some(word) = words.next() {
-            if !matches!(word, "v4v6" | "v6only" | "ssl") && !super::tls::option(&mut tls, true, word, &mut || words.next().unwrap_or_default())? {
+            if !matches!(word, "v4v6" | "v6only" | "ssl")
+                && !super::tls::option(&mut tls, true, word, &mut || {
+                    words.next().unwrap_or_default()
+                })?
+            {
                 left_out.push(word);
             }
         }
         // Serving such a port as plain traffic would be worse than not serving it.
-        let is_unservable = |word: &&&str| matches!(**word, "accept-proxy" | "interface" | "namespace") || **word == "ssl" && !tls.contains_key("default_tls_container_ref");
+        let is_unservable = |word: &&&str| {
+            matches!(**word, "accept-proxy" | "interface" | "namespace")
+                || **word == "ssl" && !tls.contains_key("default_tls_container_ref")
+        };
         if let Some(option) = options.iter().find(is_unservable) {
             return Err(format!("`{option}` has no equivalent here, so this address is left out"));
         }
@@ -210,13 +227,17 @@ impl Section {
                 checked(port.unwrap_or_default())?,
             );
             self.tls.extend(options.contains(&"ssl").then(|| (port, tls.clone())));
-let ips = self.binds.entry(port).or_default();
+            let ips = self.binds.entry(port).or_default();
             ips.insert(ip);
             if ip.to_string() == "::" && !options.contains(&"v6only") {
                 ips.insert(checked("0.0.0.0")?);
             }
         }
-        if left_out.is_empty() { Ok(()) } else { Err(format!("`{}` is left out", left_out.join(" "))) }
+        if left_out.is_empty() {
+            Ok(())
+        } else {
+            Err(format!("`{}` is left out", left_out.join(" ")))
+        }
     }
 
     fn persist(

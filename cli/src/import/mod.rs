@@ -208,7 +208,10 @@ pub fn haproxy(source: &Source) -> Result<Imported> {
         message: format!("{} has no valid equivalent: {error}", source.name),
         ..error
     })?;
-    let mut file = manifest::write(&read.loadbalancers.into_iter().map(|(_, tree)| tree).collect::<Vec<_>>(), &[])?;
+    let mut file = manifest::write(
+        &read.loadbalancers.into_iter().map(|(_, tree)| tree).collect::<Vec<_>>(),
+        &[],
+    )?;
     let mut text = file["loadbalancers"].to_string();
     for (id, path) in &read.certificate_names {
         text = text.replace(&json!(id).to_string(), &json!(path).to_string());

@@ -1,27 +1,30 @@
 //! `acl` lines, and the conditions of `use_backend`, `redirect` and `http-request deny`.
 
 use super::words::checked;
-use serde_json::json;
-use std::collections::BTreeMap;
-use serde_json::Value;
-use lbctl_api::value::CookieName;
 use crate::import::directives::Section;
+use crate::import::directives::why_not;
+use lbctl_api::model::CompareType;
+use lbctl_api::model::PolicyAction;
+use lbctl_api::model::RuleType;
+use lbctl_api::value::CookieName;
+use lbctl_api::value::Location;
+use lbctl_api::value::Pattern;
 use lbctl_api::value::RateLimit;
 use lbctl_api::value::RedirectCode;
-use crate::import::directives::why_not;
-use lbctl_api::model::RuleType;
-use lbctl_api::model::CompareType;
-use lbctl_api::value::Pattern;
-use lbctl_api::value::Location;
-use lbctl_api::model::PolicyAction;
+use serde_json::Value;
+use serde_json::json;
+use std::collections::BTreeMap;
 
 /// By name: a rule, or none for an ACL that has no equivalent.
 pub type Acls = BTreeMap<String, Option<Value>>;
 
 pub fn rule(words: &[&str]) -> Result<Value, String> {
-    let unknown = || "rules can test only the host, the path, a header or a cookie, as text".to_owned();
+    let unknown =
+        || "rules can test only the host, the path, a header or a cookie, as text".to_owned();
     let (fetch, mut rest) = words.split_first().ok_or_else(unknown)?;
-    let (function, key) = fetch.split_once('(').map_or((*fetch, None), |(function, key)| (function, key.strip_suffix(')')));
+    let (function, key) = fetch
+        .split_once('(')
+        .map_or((*fetch, None), |(function, key)| (function, key.strip_suffix(')')));
     let (function, mut method) = function.split_once('_').unwrap_or((function, "str"));
     let kind = match (function.trim_start_matches("req."), key) {
         ("path", None) if !fetch.contains(',') => RuleType::Path,
@@ -48,33 +51,72 @@ pub fn rule(words: &[&str]) -> Result<Value, String> {
         "reg" => (CompareType::Regex, "", ""),
         _ => return Err(unknown()),
     };
-    let escape = |text: &&str| text.chars().flat_map(|c| (method != "reg" && c.is_ascii_punctuation() && c != '/').then_some('\\').into_iter().chain([c])).collect::<String>();
+    let escape = |text: &&str| {
+        text.chars()
+            .flat_map(|c| {
+                (method != "reg" && c.is_ascii_punctuation() && c != '/')
+                    .then_some('\\')
+                    .into_iter()
+                    .chain([c])
+            })
+            .collect::<String>()
+    };
     let (compare, value) = match rest {
         [] => return Err(unknown()),
-        _ if kind == RuleType::Host && method != "reg" && rest.iter().any(|host| host.contains(':')) => return Err("a host is compared without its port".into()),
+        _ if kind == RuleType::Host
+            && method != "reg"
+            && rest.iter().any(|host| host.contains(':')) =>
+        {
+            return Err("a host is compared without its port".into());
+        }
         [only] if !is_caseless => (compare, (*only).to_owned()),
-        _ => (CompareType::Regex, format!("{}{start}(?:{}){end}", if is_caseless { "(?i)" } else { "" }, rest.iter().map(escape).collect::<Vec<_>>().join("|"))),
+        _ => (
+            CompareType::Regex,
+            format!(
+                "{}{start}(?:{}){end}",
+                if is_caseless { "(?i)" } else { "" },
+                rest.iter().map(escape).collect::<Vec<_>>().join("|")
+            ),
+        ),
     };
     let key = key.filter(|_| kind.has_key()).map(checked::<CookieName>).transpose()?;
-    Ok(json!({"type": kind, "compare_type": compare, "key": key, "value": checked::<Pattern>(&value)?}))
+    Ok(
+        json!({"type": kind, "compare_type": compare, "key": key, "value": checked::<Pattern>(&value)?}),
+    )
 }
 
 /// One policy for each alternative of the condition.
 pub fn policies(action: &Value, condition: &[&str], acls: &Acls) -> Result<Vec<Value>, String> {
     let (is_negated, terms) = match condition {
-        [] => return Ok(vec![with_rules(action, vec![json!({"type": "PATH", "compare_type": "STARTS_WITH", "value": "/"})])]),
+        [] => {
+            return Ok(vec![with_rules(
+                action,
+                vec![json!({"type": "PATH", "compare_type": "STARTS_WITH", "value": "/"})],
+            )]);
+        }
         [word @ ("if" | "unless"), terms @ ..] => (*word == "unless", terms),
-        [other, ..] => return Err(format!("`{other}` has no equivalent, so this line is left out")),
+        [other, ..] => {
+            return Err(format!("`{other}` has no equivalent, so this line is left out"));
+        }
     };
-    let alternatives = terms.split(|word| matches!(*word, "or" | "||")).map(|terms| conjunction(terms, acls)).collect::<Result<Vec<_>, _>>()?;
+    let alternatives = terms
+        .split(|word| matches!(*word, "or" | "||"))
+        .map(|terms| conjunction(terms, acls))
+        .collect::<Result<Vec<_>, _>>()?;
     let negate = |mut rule: Value| {
         rule["invert"] = (rule["invert"] != true).into();
         rule
     };
     match alternatives.as_slice() {
-        _ if !is_negated => Ok(alternatives.into_iter().map(|rules| with_rules(action, rules)).collect()),
-        [rules] => Ok(rules.iter().map(|rule| with_rules(action, vec![negate(rule.clone())])).collect()),
-        _ if alternatives.iter().all(|rules| rules.len() == 1) => Ok(vec![with_rules(action, alternatives.into_iter().flatten().map(negate).collect())]),
+        _ if !is_negated => {
+            Ok(alternatives.into_iter().map(|rules| with_rules(action, rules)).collect())
+        }
+        [rules] => {
+            Ok(rules.iter().map(|rule| with_rules(action, vec![negate(rule.clone())])).collect())
+        }
+        _ if alternatives.iter().all(|rules| rules.len() == 1) => {
+            Ok(vec![with_rules(action, alternatives.into_iter().flatten().map(negate).collect())])
+        }
         _ => Err("this condition is too involved, so the line is left out".into()),
     }
 }
@@ -92,7 +134,11 @@ fn conjunction(terms: &[&str], acls: &Acls) -> Result<Vec<Value>, String> {
         let mut found = match word.trim_start_matches('!') {
             "" => continue,
             "{" => rule(&words.by_ref().take_while(|word| *word != "}").collect::<Vec<_>>())?,
-            name => acls.get(name).cloned().flatten().ok_or(format!("`{name}` does not carry over, so this line is left out"))?,
+            name => acls
+                .get(name)
+                .cloned()
+                .flatten()
+                .ok_or(format!("`{name}` does not carry over, so this line is left out"))?,
         };
         found["invert"] = std::mem::take(&mut invert).into();
         rules.push(found);
@@ -104,33 +150,61 @@ impl Section {
     pub fn route(&mut self, line: u64, keyword: &str, rest: &[&str]) -> Result<(), String> {
         let (action, condition) = match (keyword, rest) {
             ("acl", [name, words @ ..]) => {
-                let found = if self.acls.contains_key(*name) { Err("put an ACL's values on one line".into()) } else { rule(words) };
+                let found = if self.acls.contains_key(*name) {
+                    Err("put an ACL's values on one line".into())
+                } else {
+                    rule(words)
+                };
                 self.acls.insert((*name).into(), found.clone().ok());
                 return found.map(drop);
             }
             ("use_backend", [name, condition @ ..]) => (json!({"redirect_pool": name}), condition),
             ("http-request", ["redirect", more @ ..]) => return self.route(line, "redirect", more),
             ("http-request", ["track-sc0", "src"]) if self.rate_period.is_some() => return Ok(()),
-            ("http-request", ["deny", "deny_status", "429", "if", "{", "sc_http_req_rate(0)", "gt", most, "}"]) => {
-                let limit = checked::<RateLimit>(&format!("{most}/{}", self.rate_period.ok_or("its table counts no requests")?))?;
+            (
+                "http-request",
+                ["deny", "deny_status", "429", "if", "{", "sc_http_req_rate(0)", "gt", most, "}"],
+            ) => {
+                let limit = checked::<RateLimit>(&format!(
+                    "{most}/{}",
+                    self.rate_period.ok_or("its table counts no requests")?
+                ))?;
                 self.client_side.insert("rate_limit".into(), json!(limit));
                 return Ok(());
             }
-            ("http-request", ["deny", condition @ ..]) => (json!({"action": PolicyAction::Reject}), condition),
-            ("redirect", ["scheme", "https", more @ ..]) => {
-                let condition = if let ["code", _, condition @ ..] = more { condition } else { more };
-                self.redirects_to_https |= matches!(condition, [] | ["unless", "{", "ssl_fc", "}"] | ["if", "!{", "ssl_fc", "}"]);
-                return if self.redirects_to_https { Ok(()) } else { Err("only all of a listener's requests can be sent to HTTPS".into()) };
+            ("http-request", ["deny", condition @ ..]) => {
+                (json!({"action": PolicyAction::Reject}), condition)
             }
-            ("redirect", [kind @ ("location" | "prefix"), url, more @ ..]) if !url.contains('%') => {
-                let (code, condition) = if let ["code", code, condition @ ..] = more { (Some(checked::<RedirectCode>(code)?), condition) } else { (None, more) };
+            ("redirect", ["scheme", "https", more @ ..]) => {
+                let condition =
+                    if let ["code", _, condition @ ..] = more { condition } else { more };
+                self.redirects_to_https |= matches!(
+                    condition,
+                    [] | ["unless", "{", "ssl_fc", "}"] | ["if", "!{", "ssl_fc", "}"]
+                );
+                return if self.redirects_to_https {
+                    Ok(())
+                } else {
+                    Err("only all of a listener's requests can be sent to HTTPS".into())
+                };
+            }
+            ("redirect", [kind @ ("location" | "prefix"), url, more @ ..])
+                if !url.contains('%') =>
+            {
+                let (code, condition) = if let ["code", code, condition @ ..] = more {
+                    (Some(checked::<RedirectCode>(code)?), condition)
+                } else {
+                    (None, more)
+                };
                 let target = if *kind == "prefix" { "redirect_prefix" } else { "redirect_url" };
                 (json!({target: checked::<Location>(url)?, "redirect_http_code": code}), condition)
             }
             _ => return Err(why_not(keyword)),
         };
         let list = if keyword == "use_backend" { &mut self.routes } else { &mut self.answers };
-        list.extend(policies(&action, condition, &self.acls)?.into_iter().map(|policy| (line, policy)));
+        list.extend(
+            policies(&action, condition, &self.acls)?.into_iter().map(|policy| (line, policy)),
+        );
         Ok(())
     }
 }

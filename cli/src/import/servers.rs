@@ -14,15 +14,16 @@ pub struct Shared {
     pub check_tls: bool,
     pub monitor: Map<String, Value>,
     pub protocol: Option<PoolProtocol>,
-pub encrypts: bool,
-pub tls: super::tls::Tls,
+    pub encrypts: bool,
+    pub tls: super::tls::Tls,
 }
 
 #[derive(Clone, Default)]
 pub struct Options {
     pub member: Map<String, Value>,
     pub shared: Shared,
-    is_unverified: bool, checks_with_header: bool,
+    is_unverified: bool,
+    checks_with_header: bool,
 }
 
 #[derive(Clone)]
@@ -102,9 +103,15 @@ impl Server {
     ) -> Result<Self, String> {
         options.take(line, words, report);
         if options.is_unverified {
-            options.shared.tls.retain(|key, _| !matches!(key.as_str(), "ca_tls_container_ref" | "crl_container_ref"));
-        } else if options.shared.encrypts && !options.shared.tls.contains_key("ca_tls_container_ref") {
-            return Err("it has no authority to be verified against, so this server is left out".into());
+            options.shared.tls.retain(|key, _| {
+                !matches!(key.as_str(), "ca_tls_container_ref" | "crl_container_ref")
+            });
+        } else if options.shared.encrypts
+            && !options.shared.tls.contains_key("ca_tls_container_ref")
+        {
+            return Err(
+                "it has no authority to be verified against, so this server is left out".into()
+            );
         }
         if !options.shared.encrypts && !std::mem::take(&mut options.shared.tls).is_empty() {
             report.lose(line, "checks do not verify certificates, or show one");

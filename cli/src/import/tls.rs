@@ -1,45 +1,68 @@
 //! The TLS options of `bind` and `server` lines.
 
 use super::words::checked;
-use serde_json::Map;
-use serde_json::json;
-use serde_json::Value;
-use lbctl_api::model::TlsVersion;
-use lbctl_api::text::plain;
-use std::path::Path;
-use lbctl_api::model::CERTIFICATE_FIELDS;
 use lbctl_api::fields::Fields;
-use lbctl_api::model::map_certificates;
-use lbctl_api::value::Text;
-use lbctl_api::model::ClientAuthentication;
 use lbctl_api::model::Alpn;
+use lbctl_api::model::CERTIFICATE_FIELDS;
+use lbctl_api::model::ClientAuthentication;
+use lbctl_api::model::TlsVersion;
+use lbctl_api::model::map_certificates;
+use lbctl_api::text::plain;
 use lbctl_api::value::Ciphers;
+use lbctl_api::value::Text;
+use serde_json::Map;
+use serde_json::Value;
+use serde_json::json;
+use std::path::Path;
 
 /// Fields of a listener or a pool. Each certificate is called by its file's path.
 pub type Tls = Map<String, Value>;
 
 /// Whether `word` is an option that carries over.
-pub fn option<'a>(tls: &mut Tls, is_bind: bool, word: &str, value: &mut dyn FnMut() -> &'a str) -> Result<bool, String> {
+pub fn option<'a>(
+    tls: &mut Tls,
+    is_bind: bool,
+    word: &str,
+    value: &mut dyn FnMut() -> &'a str,
+) -> Result<bool, String> {
     let side = if is_bind { "client_" } else { "" };
     let (key, value) = match word {
         "crt" if is_bind && tls.contains_key("default_tls_container_ref") => {
-            tls.entry("sni_container_refs").or_insert(json!([])).as_array_mut().into_iter().for_each(|list| list.push(value().into()));
+            tls.entry("sni_container_refs")
+                .or_insert(json!([]))
+                .as_array_mut()
+                .into_iter()
+                .for_each(|list| list.push(value().into()));
             return Ok(true);
         }
-        "crt" => (if is_bind { "default_tls_container_ref" } else { "tls_container_ref" }.into(), json!(checked::<Text>(value())?)),
+        "crt" => (
+            if is_bind { "default_tls_container_ref" } else { "tls_container_ref" }.into(),
+            json!(checked::<Text>(value())?),
+        ),
         "ca-file" => match value() {
             path if path.starts_with('@') => return Err("name a file of authorities".into()),
             path => (format!("{side}ca_tls_container_ref"), json!(checked::<Text>(path)?)),
         },
         "crl-file" => (format!("{side}crl_container_ref"), json!(checked::<Text>(value())?)),
-        "verify" if is_bind => ("client_authentication".into(), json!(checked::<ClientAuthentication>(value())?)),
-        "alpn" => ("alpn_protocols".into(), json!(value().split(',').map(checked::<Alpn>).collect::<Result<Vec<_>, _>>()?)),
+        "verify" if is_bind => {
+            ("client_authentication".into(), json!(checked::<ClientAuthentication>(value())?))
+        }
+        "alpn" => (
+            "alpn_protocols".into(),
+            json!(value().split(',').map(checked::<Alpn>).collect::<Result<Vec<_>, _>>()?),
+        ),
         "ssl-min-ver" => {
             let least = checked::<TlsVersion>(value())?;
-            ("tls_versions".into(), json!(TlsVersion::ALL.iter().filter(|version| **version >= least).collect::<Vec<_>>()))
+            (
+                "tls_versions".into(),
+                json!(
+                    TlsVersion::ALL.iter().filter(|version| **version >= least).collect::<Vec<_>>()
+                ),
+            )
         }
         "ciphers" | "ciphersuites" => {
-            let all: Vec<_> = tls.get("tls_ciphers").map(plain).into_iter().chain([value().to_owned()]).collect();
+            let all: Vec<_> =
+                tls.get("tls_ciphers").map(plain).into_iter().chain([value().to_owned()]).collect();
             ("tls_ciphers".into(), json!(checked::<Ciphers>(&all.join(":"))?))
         }
         _ => return Ok(false),
@@ -56,12 +79,22 @@ pub fn list_certificates(loadbalancers: &mut Value) -> Vec<Value> {
             return Ok(plain(&known["name"]));
         }
         let stem = Path::new(path).file_stem().unwrap_or_default().to_string_lossy();
-        let name = if listed.iter().any(|entry| entry["name"] == *stem) { path.to_owned() } else { stem.into_owned() };
-        let kind = CERTIFICATE_FIELDS.iter().find(|(other, _)| *other == field).map(|(_, kind)| kind);
+        let name = if listed.iter().any(|entry| entry["name"] == *stem) {
+            path.to_owned()
+        } else {
+            stem.into_owned()
+        };
+        let kind =
+            CERTIFICATE_FIELDS.iter().find(|(other, _)| *other == field).map(|(_, kind)| kind);
         listed.push(json!({"name": name, "type": kind, "files": [path]}));
         Ok(name)
     };
-    let parts = loadbalancers.as_array_mut().into_iter().flatten().filter_map(Value::as_object_mut).flat_map(Map::values_mut);
+    let parts = loadbalancers
+        .as_array_mut()
+        .into_iter()
+        .flatten()
+        .filter_map(Value::as_object_mut)
+        .flat_map(Map::values_mut);
     for entry in parts.filter_map(Value::as_array_mut).flatten().filter_map(Value::as_object_mut) {
         let mut fields = Fields(std::mem::take(entry));
         let _never_fails = map_certificates(&mut fields, &mut name_of);

@@ -12,8 +12,8 @@ use serde_json::Value;
 use serde_saphyr::{Spanned, UserMessageFormatter};
 
 use super::Source;
-use std::path::Path;
 use lbctl_api::text::plain;
+use std::path::Path;
 
 enum Node {
     Scalar(Value),
@@ -155,12 +155,21 @@ impl Documents {
     pub fn read_certificates(&mut self) -> Result<()> {
         for (index, document) in self.values.iter_mut().enumerate() {
             let place = self.places.get(&format!("[{index}]"));
-            let base = place.and_then(|place| Path::new(&place.file).parent()).unwrap_or(Path::new(""));
-            let listed = document.get_mut("certificates").and_then(Value::as_array_mut).into_iter().flatten();
+            let base =
+                place.and_then(|place| Path::new(&place.file).parent()).unwrap_or(Path::new(""));
+            let listed = document
+                .get_mut("certificates")
+                .and_then(Value::as_array_mut)
+                .into_iter()
+                .flatten();
             for entry in listed.filter_map(Value::as_object_mut) {
                 let Some(files) = entry.shift_remove("files") else { continue };
                 let files = files.as_array().map_or(std::slice::from_ref(&files), Vec::as_slice);
-                entry.insert("pem".into(), super::read_pem(files.iter().map(|file| base.join(plain(file))).collect())?.into());
+                entry.insert(
+                    "pem".into(),
+                    super::read_pem(files.iter().map(|file| base.join(plain(file))).collect())?
+                        .into(),
+                );
             }
         }
         Ok(())

@@ -33,6 +33,18 @@ impl Source {
 
 /// The files as one text. A directory stands for the two that certbot keeps in it.
 pub fn read_pem(paths: Vec<PathBuf>) -> Result<String> {
-    let files = paths.into_iter().flat_map(|path| if path.is_dir() { vec![path.join("fullchain.pem"), path.join("privkey.pem")] } else { vec![path] });
-    files.map(|path| Source::read(&path).map(|source| source.text + "\n").map_err(|error| error.hint("give PEM files"))).collect()
+    let files = paths.into_iter().flat_map(|path| {
+        if path.is_dir() {
+            vec![path.join("fullchain.pem"), path.join("privkey.pem")]
+        } else {
+            vec![path]
+        }
+    });
+    files
+        .map(|path| {
+            Source::read(&path)
+                .map(|source| source.text + "\n")
+                .map_err(|error| error.hint("give PEM files"))
+        })
+        .collect()
 }

@@ -56,7 +56,9 @@ pub fn provider_table(providers: &[Provider]) -> Table {
             Cell::plain(&provider.name),
             Cell::plain(if provider.default { "yes" } else { "no" }),
             Cell::joined(&provider.listener_protocols),
-            Cell::joined(&provider.pool_protocols), Cell::joined(&provider.monitor_types), Cell::joined(&provider.features),
+            Cell::joined(&provider.pool_protocols),
+            Cell::joined(&provider.monitor_types),
+            Cell::joined(&provider.features),
         ]);
     }
     table

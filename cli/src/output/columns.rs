@@ -5,8 +5,8 @@ use lbctl_api::value::ProvisioningStatus;
 
 use super::style;
 use super::table::{Cell, Table};
-use lbctl_api::value::Whole;
 use lbctl_api::value::Timestamp;
+use lbctl_api::value::Whole;
 
 /// A resource that has a table. Its name leads each row; status, id and reason end it.
 pub trait Listed: Spec {
@@ -118,7 +118,12 @@ impl Listed for Policy {
 
     fn cells(View { spec, detail, .. }: &View<Self>) -> Vec<Cell> {
         let position = Cell::number(spec.position.map_or(0, |Whole(position)| position));
-        vec![Cell::plain(&detail.listener_name), position, Cell::plain(&detail.condition), Cell::plain(&detail.target)]
+        vec![
+            Cell::plain(&detail.listener_name),
+            position,
+            Cell::plain(&detail.condition),
+            Cell::plain(&detail.target),
+        ]
     }
 }
 
@@ -134,7 +139,16 @@ impl Listed for Certificate {
     const HEADINGS: &[&str] = &["TYPE", "FOR", "EXPIRES", "USED BY"];
 
     fn cells(View { spec, detail, .. }: &View<Self>) -> Vec<Cell> {
-        let names = if spec.names.is_empty() { Cell::plain(&spec.subject) } else { Cell::joined(&spec.names) };
-        vec![Cell::plain(spec.kind), names, Cell::joined(spec.expires_at.map(Timestamp::local)), Cell::joined(&detail.used_by)]
+        let names = if spec.names.is_empty() {
+            Cell::plain(&spec.subject)
+        } else {
+            Cell::joined(&spec.names)
+        };
+        vec![
+            Cell::plain(spec.kind),
+            names,
+            Cell::joined(spec.expires_at.map(Timestamp::local)),
+            Cell::joined(&detail.used_by),
+        ]
     }
 }

@@ -32,9 +32,25 @@ pub fn event_lines(events: &[Event]) -> String {
 }
 
 pub fn log_lines(lines: &[LogLine]) -> String {
-    let line = |LogLine { time, client, listener, member, status, bytes_out, duration_ms, request, .. }: &LogLine| {
+    let line = |LogLine {
+                    time,
+                    client,
+                    listener,
+                    member,
+                    status,
+                    bytes_out,
+                    duration_ms,
+                    request,
+                    ..
+                }: &LogLine| {
         let status = status.map_or("-".into(), |status| status.to_string());
-        printable(format!("{} {client} {listener} {member} {status} {bytes_out}B {duration_ms}ms {request}", time.local()).trim_end()) + "\n"
+        printable(
+            format!(
+                "{} {client} {listener} {member} {status} {bytes_out}B {duration_ms}ms {request}",
+                time.local()
+            )
+            .trim_end(),
+        ) + "\n"
     };
     lines.iter().map(line).collect()
 }

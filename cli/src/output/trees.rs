@@ -58,8 +58,10 @@ pub fn status_table(trees: &[StatusTree]) -> Table {
                 Cell::plain(facts + &note),
             ]);
         }
-        for (listener, branch, indent) in branches(listeners, "", !pools.is_empty()) { let pool = listener.detail.default_pool_name.as_ref().map(|pool| format!(" → {pool}"));
-let pool = pool.or(listener.spec.https_redirect.map(|port| format!(" → HTTPS on {port}")));
+        for (listener, branch, indent) in branches(listeners, "", !pools.is_empty()) {
+            let pool = listener.detail.default_pool_name.as_ref().map(|pool| format!(" → {pool}"));
+            let pool =
+                pool.or(listener.spec.https_redirect.map(|port| format!(" → HTTPS on {port}")));
             let route = format!(
                 "{} {}{}",
                 listener.spec.protocol,
@@ -69,8 +71,10 @@ let pool = pool.or(listener.spec.https_redirect.map(|port| format!(" → HTTPS o
             table.push(status_row(
                 listener,
                 format!("{branch}listener {}", listener.label()),
-                vec![route]));
-            let policies: Vec<_> = l7policies.iter().filter(|policy| policy.spec.listener_id == listener.id).collect();
+                vec![route],
+            ));
+            let policies: Vec<_> =
+                l7policies.iter().filter(|policy| policy.spec.listener_id == listener.id).collect();
             for (policy, branch, _) in branches(&policies, &indent, false) {
                 let facts = vec![format!("{} → {}", policy.detail.condition, policy.detail.target)];
                 table.push(status_row(policy, format!("{branch}route {}", policy.label()), facts));
@@ -138,8 +142,22 @@ pub fn stats_table(all: &[LbStats], in_detail: bool, rounded: bool) -> Table {
 }
 
 pub fn trace_text(Trace { steps, pool_name, status, location, reason, .. }: &Trace) -> String {
-    let lines = steps.iter().map(|step| format!("route {} {}: {}", step.name, if step.matched { "matches" } else { "does not match" }, step.reason));
-    let answer = [status.map(|status| status.to_string()), location.clone()].into_iter().flatten().collect::<Vec<_>>().join(" ");
-    let end = format!("→ {} ({reason})", pool_name.as_ref().map_or(answer, |pool| format!("pool {pool}")));
+    let lines = steps.iter().map(|step| {
+        format!(
+            "route {} {}: {}",
+            step.name,
+            if step.matched { "matches" } else { "does not match" },
+            step.reason
+        )
+    });
+    let answer = [status.map(|status| status.to_string()), location.clone()]
+        .into_iter()
+        .flatten()
+        .collect::<Vec<_>>()
+        .join(" ");
+    let end = format!(
+        "→ {} ({reason})",
+        pool_name.as_ref().map_or(answer, |pool| format!("pool {pool}"))
+    );
     lines.chain([end]).map(|line| printable(&line) + "\n").collect()
 }

@@ -10,18 +10,18 @@ use tokio::task::AbortHandle;
 
 use super::probes;
 use crate::driver::{self, Resolved};
-use std::time::Duration;
+use crate::sync::lock;
 use lbctl_api::value::Ip;
+use lbctl_api::value::MonitorType;
+use lbctl_api::value::Weight;
+use std::collections::BTreeMap;
+use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::Mutex;
-use std::collections::BTreeMap;
-use std::io;
-use lbctl_api::value::MonitorType;
-use crate::sync::lock;
+use std::time::Duration;
 use std::time::Instant;
 use tokio::time::sleep;
-use lbctl_api::value::Weight;
 
 /// For the first results, when a running proxy is adopted whose members may be down.
 const FIRST_ROUND: Duration = Duration::from_secs(2);
@@ -40,7 +40,8 @@ impl Verdict {
         let (passed, is_up) = (finding.is_ok(), self.health.is_usable());
         self.failures += u64::from(!passed && is_up);
         self.streak = if passed == is_up { 0 } else { self.streak + 1 };
-        let has_turned = self.streak >= if is_up { monitor.max_retries_down } else { monitor.max_retries }.get();
+        let has_turned =
+            self.streak >= if is_up { monitor.max_retries_down } else { monitor.max_retries }.get();
         if has_turned || self.health == Health::Presumed || self.health == Health::Held && !passed {
             (self.health, self.streak) = (if passed { Health::Up } else { Health::Down }, 0);
         }
@@ -71,10 +72,13 @@ pub struct Checks {
     pub turned: Arc<Notify>,
 }
 
-async fn start_thread(namespace: Option<Arc<OwnedFd>>) -> io::Result<(tokio::runtime::Handle, oneshot::Sender<()>)> {
+async fn start_thread(
+    namespace: Option<Arc<OwnedFd>>,
+) -> io::Result<(tokio::runtime::Handle, oneshot::Sender<()>)> {
     let ((give, started), (keep, dropped)) = (oneshot::channel(), oneshot::channel::<()>());
     std::thread::Builder::new().name("checks".into()).spawn(move || {
-        namespace.map_or(Ok(()), |fd| rustix::thread::move_into_link_name_space(fd.as_fd(), None))?;
+        namespace
+            .map_or(Ok(()), |fd| rustix::thread::move_into_link_name_space(fd.as_fd(), None))?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let _ = give.send(runtime.handle().clone());
         let _ = runtime.block_on(dropped);
@@ -85,25 +89,59 @@ async fn start_thread(namespace: Option<Arc<OwnedFd>>) -> io::Result<(tokio::run
 
 impl Checks {
     /// Runs the checks of these `kinds`, and takes them out of `tree`.
-    pub async fn take_over(&mut self, tree: &mut Tree, kinds: &[MonitorType], resolved: &Resolved, namespace: Option<Arc<OwnedFd>>, is_adopted: bool) -> io::Result<()> {
-        let (mut before, is_own) = (std::mem::take(&mut self.running), |monitor: &Arc<Record<Monitor>>| kinds.contains(&monitor.spec.kind));
-        for branch in tree.pools.iter().filter(|branch| branch.pool.spec.admin_state_up && tree.loadbalancer.spec.admin_state_up) {
-            let Some(monitor) = branch.monitor.as_ref().filter(|it| is_own(it) && it.spec.admin_state_up).map(|it| it.spec.effective()) else { continue };
+    pub async fn take_over(
+        &mut self,
+        tree: &mut Tree,
+        kinds: &[MonitorType],
+        resolved: &Resolved,
+        namespace: Option<Arc<OwnedFd>>,
+        is_adopted: bool,
+    ) -> io::Result<()> {
+        let (mut before, is_own) =
+            (std::mem::take(&mut self.running), |monitor: &Arc<Record<Monitor>>| {
+                kinds.contains(&monitor.spec.kind)
+            });
+        for branch in tree.pools.iter().filter(|branch| {
+            branch.pool.spec.admin_state_up && tree.loadbalancer.spec.admin_state_up
+        }) {
+            let Some(monitor) = branch
+                .monitor
+                .as_ref()
+                .filter(|it| is_own(it) && it.spec.admin_state_up)
+                .map(|it| it.spec.effective())
+            else {
+                continue;
+            };
             if monitor.kind == MonitorType::Ping {
                 probes::ping_socket(true)?;
             }
             let enabled = || branch.members.iter().filter(|member| member.spec.admin_state_up);
-            let serves = |member: &Arc<Record<Member>>| member.spec.effective_weight() > Weight::ZERO && before.get(&member.id).is_some_and(|it| lock(&it.verdict).health.is_usable());
+            let serves = |member: &Arc<Record<Member>>| {
+                member.spec.effective_weight() > Weight::ZERO
+                    && before.get(&member.id).is_some_and(|it| lock(&it.verdict).health.is_usable())
+            };
             // Holding a new member back is pointless where it leaves the pool with nothing.
             let others_serve = enabled().any(serves);
             for Record { id, spec, .. } in enabled().map(AsRef::as_ref) {
                 let earlier = before.remove(id);
-                let Ok(ip) = driver::locate(tree, spec, resolved, earlier.as_ref().map(|it| it.addresses.0)) else { continue };
-                let addresses = (ip, spec.monitor_address.unwrap_or(ip).with_port(spec.monitor_port.unwrap_or(spec.protocol_port)));
+                let Ok(ip) =
+                    driver::locate(tree, spec, resolved, earlier.as_ref().map(|it| it.addresses.0))
+                else {
+                    continue;
+                };
+                let addresses = (
+                    ip,
+                    spec.monitor_address
+                        .unwrap_or(ip)
+                        .with_port(spec.monitor_port.unwrap_or(spec.protocol_port)),
+                );
                 let check = match earlier {
                     Some(same) if (&same.monitor, same.addresses) == (&monitor, addresses) => same,
                     other => {
-                        let fresh = Verdict { health: if others_serve { Health::Held } else { Health::Presumed }, ..Verdict::default() };
+                        let fresh = Verdict {
+                            health: if others_serve { Health::Held } else { Health::Presumed },
+                            ..Verdict::default()
+                        };
                         let verdict = other.map_or(fresh, |it| lock(&it.verdict).clone());
                         self.start(monitor.clone(), addresses, verdict, namespace.clone()).await?
                     }
@@ -118,18 +156,35 @@ impl Checks {
         }
         self.thread.take_if(|_| self.running.is_empty());
         let give_up = Instant::now() + FIRST_ROUND;
-        while is_adopted && Instant::now() < give_up && self.running.values().any(|check| lock(&check.verdict).last_check.is_none()) {
+        while is_adopted
+            && Instant::now() < give_up
+            && self.running.values().any(|check| lock(&check.verdict).last_check.is_none())
+        {
             sleep(Duration::from_millis(10)).await;
         }
         for branch in &mut tree.pools {
             branch.monitor.take_if(|monitor| is_own(monitor));
-            let is_out = |member: &&mut Arc<Record<Member>>| self.running.get(&member.id).is_some_and(|check| !lock(&check.verdict).health.is_usable());
-            branch.members.iter_mut().filter(is_out).for_each(|member| Arc::make_mut(member).spec.admin_state_up = false);
+            let is_out = |member: &&mut Arc<Record<Member>>| {
+                self.running
+                    .get(&member.id)
+                    .is_some_and(|check| !lock(&check.verdict).health.is_usable())
+            };
+            branch
+                .members
+                .iter_mut()
+                .filter(is_out)
+                .for_each(|member| Arc::make_mut(member).spec.admin_state_up = false);
         }
         Ok(())
     }
 
-    async fn start(&mut self, monitor: Monitor, addresses: (Ip, SocketAddr), verdict: Verdict, namespace: Option<Arc<OwnedFd>>) -> io::Result<Check> {
+    async fn start(
+        &mut self,
+        monitor: Monitor,
+        addresses: (Ip, SocketAddr),
+        verdict: Verdict,
+        namespace: Option<Arc<OwnedFd>>,
+    ) -> io::Result<Check> {
         let (runtime, _) = match &mut self.thread {
             Some(thread) => thread,
             none => none.insert(start_thread(namespace).await?),
@@ -156,14 +211,19 @@ impl Checks {
     /// Says what the checks found, as far as the proxy has acted on it.
     pub fn annotate(&self, observation: &mut Observation) {
         for (id, check) in &self.running {
-            let (Some(sample), verdict) = (observation.members.get_mut(id), lock(&check.verdict).clone()) else { continue };
+            let (Some(sample), verdict) =
+                (observation.members.get_mut(id), lock(&check.verdict).clone())
+            else {
+                continue;
+            };
             sample.health = match (sample.health, verdict.health.is_usable()) {
                 (Health::Unmonitored, false) => Health::Up,
                 (Health::Disabled, true) => Health::Held,
                 (Health::Absent, _) => Health::Absent,
                 _ => verdict.health,
             };
-            (sample.last_check, sample.traffic.counters.failed_checks) = (verdict.last_check, verdict.failures);
+            (sample.last_check, sample.traffic.counters.failed_checks) =
+                (verdict.last_check, verdict.failures);
         }
     }
 }

@@ -2,8 +2,8 @@
 
 mod checks;
 mod heartbeat;
-mod probes;
 mod memory;
+mod probes;
 mod resolver;
 mod tender;
 

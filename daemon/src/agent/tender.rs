@@ -12,11 +12,11 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::resolver::Resolver;
 use super::{Agent, RESYNC_INTERVAL};
+use crate::agent::checks::Checks;
 use crate::driver::{Applied, Device, Driver, Signal};
 use crate::network::VipPort;
 use crate::process::STOP_GRACE;
 use futures_util::FutureExt;
-use crate::agent::checks::Checks;
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const SLOWEST_RETRY: Duration = Duration::from_secs(4);
@@ -36,7 +36,8 @@ pub struct Tender {
     wake: Arc<Notify>,
     driver: Option<Arc<dyn Driver>>,
     device: Option<Box<dyn Device>>,
-    port: VipPort,checks: Checks,
+    port: VipPort,
+    checks: Checks,
     is_standby: bool,
     /// Whether the agent's memory lacks `desired`.
     is_unsaved: bool,
@@ -59,7 +60,8 @@ impl Tender {
     ) -> Self {
         Self {
             port: VipPort::new(id, agent.options.networks.clone()),
-            checks: Checks::default(), is_standby: false,
+            checks: Checks::default(),
+            is_standby: false,
             is_unsaved: false,
             agent,
             id,
@@ -103,15 +105,15 @@ impl Tender {
             }
         };
         let signal = tokio::select! {
-            signal = signal => signal,
-() = self.checks.turned.notified() => {
-self.next_reconcile = Instant::now();
-return sleep(SETTLE / 5).await;
-}
-            () = sleep(PAIR_POLL).then(|()| turned), if port.is_pair() => if port.needs_repair() { Signal::Died } else { return },
-            () = self.wake.notified() => return,
-            () = sleep_until(self.next_reconcile) => return,
-        };
+                    signal = signal => signal,
+        () = self.checks.turned.notified() => {
+        self.next_reconcile = Instant::now();
+        return sleep(SETTLE / 5).await;
+        }
+                    () = sleep(PAIR_POLL).then(|()| turned), if port.is_pair() => if port.needs_repair() { Signal::Died } else { return },
+                    () = self.wake.notified() => return,
+                    () = sleep_until(self.next_reconcile) => return,
+                };
         if signal == Signal::Died {
             tracing::warn!("the proxy died");
             self.retry_delay = FIRST_RETRY;
@@ -146,15 +148,26 @@ return sleep(SETTLE / 5).await;
         }
         self.is_standby = self.port.is_standby().await;
         observation.is_standby = self.is_standby;
-self.checks.annotate(&mut observation);
-let logs = self.device.as_ref().filter(|_| ask.logs).map(|device| device.take_logs()).unwrap_or_default();
+        self.checks.annotate(&mut observation);
+        let logs = self
+            .device
+            .as_ref()
+            .filter(|_| ask.logs)
+            .map(|device| device.take_logs())
+            .unwrap_or_default();
         let is_on_a_network = self.desired.as_ref().is_some_and(|desired| desired.plug.is_some());
         self.agent.with_slot(self.id, |slot| {
             (slot.is_running, slot.is_orphan, slot.is_on_a_network) =
                 (observation.running, self.is_orphan, is_on_a_network)
         });
-        let report =
-            StateReport { loadbalancer: self.id, ticket: ask.ticket, outcome, observation, config, logs };
+        let report = StateReport {
+            loadbalancer: self.id,
+            ticket: ask.ticket,
+            outcome,
+            observation,
+            config,
+            logs,
+        };
         self.send(Report::State(Box::new(report))).await;
         ControlFlow::Continue(())
     }
@@ -298,9 +311,16 @@ let logs = self.device.as_ref().filter(|_| ask.logs).map(|device| device.take_lo
         let device = self.device.as_mut().ok_or_else(|| {
             io::Error::other(format!("this agent has no {} driver", desired.driver))
         })?;
-        let (mut checked, is_adopted) = (desired.clone(), self.desired.is_none() && !device.pids().is_empty());
-        let kinds = self.driver.as_ref().map(|driver| driver.provider().agent_monitor_types).unwrap_or_default();
-        self.checks.take_over(&mut checked.tree, &kinds, &resolved, namespace.clone(), is_adopted).await?;
+        let (mut checked, is_adopted) =
+            (desired.clone(), self.desired.is_none() && !device.pids().is_empty());
+        let kinds = self
+            .driver
+            .as_ref()
+            .map(|driver| driver.provider().agent_monitor_types)
+            .unwrap_or_default();
+        self.checks
+            .take_over(&mut checked.tree, &kinds, &resolved, namespace.clone(), is_adopted)
+            .await?;
         let applied = device.apply(&checked, &resolved, namespace).await;
         self.port.advertise(self.pids().first().copied(), is_fresh && is_repeat).await?;
         Ok(Some(applied))
@@ -345,7 +365,10 @@ let logs = self.device.as_ref().filter(|_| ask.logs).map(|device| device.take_lo
                 loadbalancer: self.id,
                 ticket: Ticket::default(),
                 outcome: None,
-                observation, config: None, logs: Vec::new() };
+                observation,
+                config: None,
+                logs: Vec::new(),
+            };
             self.send(Report::State(Box::new(report))).await;
         }
         self.port.remove().await?;

@@ -2,14 +2,14 @@
 //!
 //! A line is `lbctl: CLIENT LISTENER MEMBER STATUS BYTES_IN BYTES_OUT MILLISECONDS REQUEST`.
 
-use tokio::net::UnixDatagram;
-use std::sync::Arc;
-use std::sync::Mutex;
-use std::collections::VecDeque;
-use lbctl_api::rpc::LogLine;
 use crate::sync::lock;
 use lbctl_api::link::LOG_LINES_KEPT;
+use lbctl_api::rpc::LogLine;
 use lbctl_api::value::Timestamp;
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::Mutex;
+use tokio::net::UnixDatagram;
 
 pub const SOCKET: &str = "access.sock";
 
@@ -40,13 +40,18 @@ fn parse(datagram: &[u8]) -> Option<LogLine> {
 
 impl AccessLog {
     /// `keep` sees every line, and says whether it belongs in the log.
-    pub fn new(socket: UnixDatagram, mut keep: impl FnMut(&mut LogLine) -> bool + Send + 'static) -> Self {
+    pub fn new(
+        socket: UnixDatagram,
+        mut keep: impl FnMut(&mut LogLine) -> bool + Send + 'static,
+    ) -> Self {
         let lines = Arc::new(Mutex::new(VecDeque::new()));
         let shared = lines.clone();
         let task = tokio::spawn(async move {
             let mut datagram = vec![0; 1024];
             while let Ok(length) = socket.recv(&mut datagram).await {
-                if let Some(mut line) = parse(&datagram[..length]) && keep(&mut line) {
+                if let Some(mut line) = parse(&datagram[..length])
+                    && keep(&mut line)
+                {
                     let mut lines = lock(&shared);
                     if lines.len() == LOG_LINES_KEPT {
                         lines.pop_front();

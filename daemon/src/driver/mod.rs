@@ -9,25 +9,25 @@ mod rundir;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
+use crate::process::{self, Account, Marker, STOP_GRACE};
 use async_trait::async_trait;
+use futures_util::future::{BoxFuture, try_join_all};
 use lbctl_api::link::{Desired, Effect, Failure, Forecast, Observation};
+use lbctl_api::model::Member;
+use lbctl_api::model::Tree;
 use lbctl_api::model::{Finding, LbId, MemberId, Provider};
+use lbctl_api::rpc::LogLine;
+use lbctl_api::rules::check_no_loop;
+use lbctl_api::value::Address;
 use lbctl_api::value::Ip;
+use lbctl_api::value::Span;
+use lbctl_api::{Error, Result};
+use std::net::IpAddr;
 use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
-use futures_util::future::{BoxFuture, try_join_all};
-use crate::process::{self, Account, Marker, STOP_GRACE};
-use lbctl_api::{Error, Result};
-use lbctl_api::rpc::LogLine;
-use lbctl_api::model::Tree;
-use lbctl_api::model::Member;
-use std::net::IpAddr;
-use std::path::PathBuf;
-use lbctl_api::value::Span;
-use std::path::Path;
-use lbctl_api::value::Address;
-use lbctl_api::rules::check_no_loop;
 
 /// For each host name among the members: its usable addresses, best first, or why it has none.
 pub type Resolved = BTreeMap<String, Result<Vec<Ip>, String>>;
@@ -77,9 +77,9 @@ pub trait Device: Send + Sync {
     /// The configuration that runs; empty if none does.
     fn config(&self) -> String;
     /// The lines of its access log that it has not given before.
-fn take_logs(&self) -> Vec<LogLine>;
+    fn take_logs(&self) -> Vec<LogLine>;
 
-/// Its running processes, the one that outlives reloads first.
+    /// Its running processes, the one that outlives reloads first.
     fn pids(&self) -> Vec<i32>;
 
     /// Takes no new connection, and gives the open ones `grace` to end.
@@ -114,7 +114,11 @@ pub fn locate(
 
 /// For a forecast, on which it has no bearing what a name resolves to.
 fn resolved_anywhere(tree: &Tree) -> Resolved {
-    tree.members().map(|member| (member.spec.address.to_string(), Ok(vec![IpAddr::from([192, 0, 2, 1]).into()]))).collect()
+    tree.members()
+        .map(|member| {
+            (member.spec.address.to_string(), Ok(vec![IpAddr::from([192, 0, 2, 1]).into()]))
+        })
+        .collect()
 }
 
 /// What a user can say of how proxies run.
@@ -145,7 +149,12 @@ pub fn providers() -> Vec<(Provider, Forecast)> {
 }
 
 pub async fn open_all(state_dir: &Path, options: &Options) -> Result<Vec<Arc<dyn Driver>>> {
-    try_join_all(REGISTRY.iter().map(|entry| (entry.open)(state_dir.join((entry.provider)().driver), options.clone()))).await
+    try_join_all(
+        REGISTRY
+            .iter()
+            .map(|entry| (entry.open)(state_dir.join((entry.provider)().driver), options.clone())),
+    )
+    .await
 }
 
 /// Ends every proxy of a state directory, with or without a daemon, and says how many there were.
@@ -155,9 +164,13 @@ pub async fn stop_all(state_dir: &Path, user: Option<&str>) -> Result<usize> {
         let root = state_dir.join((entry.provider)().driver);
         // The account may have been chosen by a flag that this command was not given.
         for account in [Account::for_proxies(user)?, Account::recorded(&root)] {
-            for (id, family) in process::scan(entry.marker, &root, account).await.map_err(Error::internal)? {
+            for (id, family) in
+                process::scan(entry.marker, &root, account).await.map_err(Error::internal)?
+            {
                 found.insert(id);
-                ends.push(async move { process::end(&family, &[(entry.marker.soft_stop, STOP_GRACE)]).await });
+                ends.push(async move {
+                    process::end(&family, &[(entry.marker.soft_stop, STOP_GRACE)]).await
+                });
             }
         }
     }

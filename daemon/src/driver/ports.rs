@@ -16,7 +16,13 @@ pub async fn check(sockets: &[(SocketAddr, bool)], may_wait: bool) -> io::Result
     let give_up = Instant::now() + PATIENCE;
     loop {
         match sockets.iter().try_for_each(|(address, is_udp)| try_bind(*address, *is_udp)) {
-            Err(error) if error.kind() == io::ErrorKind::AddrInUse && may_wait && Instant::now() < give_up => sleep(PATIENCE / 25).await,
+            Err(error)
+                if error.kind() == io::ErrorKind::AddrInUse
+                    && may_wait
+                    && Instant::now() < give_up =>
+            {
+                sleep(PATIENCE / 25).await
+            }
             result => return result,
         }
     }
@@ -26,10 +32,14 @@ pub async fn check(sockets: &[(SocketAddr, bool)], may_wait: bool) -> io::Result
 pub fn try_bind(address: SocketAddr, is_udp: bool) -> io::Result<()> {
     let bind = || {
         let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
-        let socket =
-            rustix::net::socket_with(family, if is_udp { SocketType::DGRAM } else { SocketType::STREAM }, SocketFlags::CLOEXEC, None)?;
+        let socket = rustix::net::socket_with(
+            family,
+            if is_udp { SocketType::DGRAM } else { SocketType::STREAM },
+            SocketFlags::CLOEXEC,
+            None,
+        )?;
         // For UDP this would let two programs share the port.
-sockopt::set_socket_reuseaddr(&socket, !is_udp)?;
+        sockopt::set_socket_reuseaddr(&socket, !is_udp)?;
         if address.is_ipv6() {
             sockopt::set_ipv6_v6only(&socket, true)?;
         }

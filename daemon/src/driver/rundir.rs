@@ -56,7 +56,8 @@ impl RunDir {
     }
 
     /// Creates the directory, and in it a socket for the proxy to log to.
-pub async fn prepare(&self, socket: &'static str) -> io::Result<UnixDatagram> { let socket = self.off_thread(move |Self { path, privileges }| {
+    pub async fn prepare(&self, socket: &'static str) -> io::Result<UnixDatagram> {
+        let socket = self.off_thread(move |Self { path, privileges }| {
             fs::create_dir_all(&path)?;
             let mode = match privileges {
                 Privileges::Inherited => 0o700,
@@ -81,7 +82,11 @@ pub async fn prepare(&self, socket: &'static str) -> io::Result<UnixDatagram> { 
 
     /// Replaces a file whole. It never writes through a link that the proxy's user has left.
     /// A `.pem` is for the proxy's user alone.
-    pub async fn write(&self, name: &str, content: impl AsRef<[u8]> + Send + 'static) -> io::Result<()> {
+    pub async fn write(
+        &self,
+        name: &str,
+        content: impl AsRef<[u8]> + Send + 'static,
+    ) -> io::Result<()> {
         let target = self.path.join(name);
         self.off_thread(move |Self { path, privileges }| {
             let draft = path.join("draft");
@@ -90,7 +95,11 @@ pub async fn prepare(&self, socket: &'static str) -> io::Result<UnixDatagram> { 
                 OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
             if let Privileges::Dropped(account) = privileges {
                 let is_secret = target.extension().is_some_and(|end| end == "pem");
-                file.set_permissions(Permissions::from_mode(if is_secret { 0o600 } else { 0o640 }))?;
+                file.set_permissions(Permissions::from_mode(if is_secret {
+                    0o600
+                } else {
+                    0o640
+                }))?;
                 fchown(&file, is_secret.then_some(account.uid), Some(account.gid))?;
             }
             file.write_all(content.as_ref())?;
@@ -145,9 +154,14 @@ pub async fn prepare(&self, socket: &'static str) -> io::Result<UnixDatagram> { 
         read.await.unwrap_or_default()
     }
 
-    pub async fn remove_files(&self, is_stale: impl Fn(&str) -> bool + Send + 'static) -> io::Result<()> {
+    pub async fn remove_files(
+        &self,
+        is_stale: impl Fn(&str) -> bool + Send + 'static,
+    ) -> io::Result<()> {
         self.off_thread(move |dir| {
-            let mut stale = fs::read_dir(dir.path)?.flatten().filter(|entry| entry.file_name().to_str().is_some_and(&is_stale));
+            let mut stale = fs::read_dir(dir.path)?
+                .flatten()
+                .filter(|entry| entry.file_name().to_str().is_some_and(&is_stale));
             stale.try_for_each(|entry| remove_if_present(&entry.path()))
         })
         .await

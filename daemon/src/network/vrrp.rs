@@ -8,15 +8,16 @@ use lbctl_api::link::Pair;
 use lbctl_api::model::LbId;
 use lbctl_api::text::printable;
 use lbctl_api::value::Ip;
+use rustix::process::Signal;
 use std::io;
 use std::path::Path;
 use std::path::PathBuf;
 use std::time::Duration;
-use rustix::process::Signal;
 
 const NAME: &str = "keepalived";
 const CONFIG: &str = "keepalived.conf";
-const MARKER: Marker = Marker { program: NAME, flag: Some("--config-id"), lead: "", soft_stop: Signal::TERM };
+const MARKER: Marker =
+    Marker { program: NAME, flag: Some("--config-id"), lead: "", soft_stop: Signal::TERM };
 
 pub fn program() -> Option<PathBuf> {
     process::locate(Path::new(NAME))
@@ -141,7 +142,6 @@ impl Keepalived {
 
     /// It tells its peer at once. Its exit then takes a second, which it is not given.
     pub async fn stop(&mut self) -> io::Result<()> {
-        
         let brief =
             [(Signal::TERM, Duration::from_millis(30)), (Signal::KILL, Duration::from_secs(2))];
         process::end(&self.family().await?, &brief).await?;

@@ -21,9 +21,9 @@ use crate::plugin::cluster::networks;
 use crate::plugin::cluster::placement;
 use crate::plugin::conform::mean_the_same;
 use lbctl_api::fields::Fields;
+use lbctl_api::rpc::NewCertificate;
 use lbctl_api::value::Name;
 use serde_json::json;
-use lbctl_api::rpc::NewCertificate;
 use std::sync::Arc;
 use uuid::Uuid;
 

@@ -24,9 +24,9 @@ use crate::plugin::records::AuthorityRecord;
 use crate::plugin::records::NetworkRecord;
 use crate::store::Writes;
 use lbctl_api::value::Project;
+use lbctl_api::value::Secret;
 use std::sync::Arc;
 use std::time::Duration;
-use lbctl_api::value::Secret;
 
 const FORMAT: &str = "lbctl-backup";
 /// Raise it when an older `lbd` would drop or misread anything in a backup.

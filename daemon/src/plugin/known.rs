@@ -5,6 +5,7 @@ use crate::plugin::cluster::Deployment;
 use crate::plugin::rates::Rates;
 use lbctl_api::link::*;
 use lbctl_api::model::*;
+use lbctl_api::rpc::LogLine;
 use lbctl_api::value::HostName;
 use lbctl_api::value::Timestamp;
 use std::collections::BTreeMap;
@@ -13,7 +14,6 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 use uuid::Uuid;
-use lbctl_api::rpc::LogLine;
 
 /// Enough for a waiter to find the pass that carried its change.
 const OUTCOMES_KEPT: usize = 16;
@@ -152,7 +152,9 @@ impl Known {
                 .back()
                 .map_or(Timestamp::now().unix_millis().cast_unsigned() * 1000, |last| last.id + 1);
             self.logs.push_back(LogLine { id, host: host.to_string(), ..line });
-            self.logs.slice(..self.logs.len().saturating_sub(LOG_LINES_KEPT));
+            if self.logs.len() > LOG_LINES_KEPT {
+                self.logs.pop_front();
+            }
         }
         self.status_version += u64::from(!is_same);
         self.checkpoint.absorb(host, site.observation.insert(Arc::new(report.observation)));

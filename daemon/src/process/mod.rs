@@ -38,7 +38,9 @@ pub struct Identity {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Found { pub identity: Identity, pub parent: i32,
+pub struct Found {
+    pub identity: Identity,
+    pub parent: i32,
 }
 
 impl Found {
@@ -123,9 +125,9 @@ pub fn locate(program: &Path) -> Option<PathBuf> {
 pub struct Marker {
     pub program: &'static str,
     /// None for a program that rewrites its command line, and is known by its working directory.
-pub flag: Option<&'static str>,
-/// Asks it to finish its connections and exit.
-pub soft_stop: Signal,
+    pub flag: Option<&'static str>,
+    /// Asks it to finish its connections and exit.
+    pub soft_stop: Signal,
     /// What the value must begin with to be valid.
     pub lead: &'static str,
 }
@@ -153,7 +155,8 @@ pub async fn scan(
     let examine = move |pid: i32| {
         let read = |file: &str| fs::read(format!("/proc/{pid}/{file}")).ok();
         let found = Found::parse(pid, &read("stat")?)?;
-        let is_program = || read("comm").is_some_and(|name| name.starts_with(marker.program.as_bytes()));
+        let is_program =
+            || read("comm").is_some_and(|name| name.starts_with(marker.program.as_bytes()));
         let id = if let Some(flag) = marker.flag {
             let mut command = read("cmdline")?;
             // A master's command line reads empty for an instant while it executes itself again.
@@ -161,11 +164,18 @@ pub async fn scan(
                 std::thread::sleep(Duration::from_millis(20));
                 command = read("cmdline")?;
             }
-            let mut arguments = command.split(|byte| *byte == 0).skip_while(|argument| *argument != flag.as_bytes());
+            let mut arguments = command
+                .split(|byte| *byte == 0)
+                .skip_while(|argument| *argument != flag.as_bytes());
             uuid::Uuid::try_parse_ascii(arguments.nth(1)?.strip_prefix(prefix.as_bytes())?).ok()?
         } else {
             let dir = is_program().then(|| fs::read_link(format!("/proc/{pid}/cwd")).ok())??;
-            marker.value(&dir).strip_prefix(&prefix)?.trim_end_matches("%20%28deleted%29").parse().ok()?
+            marker
+                .value(&dir)
+                .strip_prefix(&prefix)?
+                .trim_end_matches("%20%28deleted%29")
+                .parse()
+                .ok()?
         };
         let status = read("status")?;
         let uid = String::from_utf8_lossy(&status)

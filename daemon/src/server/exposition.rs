@@ -220,9 +220,14 @@ impl Sheet {
             )
             .counter("failed_checks", "Failed health checks.", |total| total.failed_checks);
 
-        let dated = mirror.certificates.values().filter_map(|it| Some((labels(it, &[("project", it.project_id.as_str())]), it.spec.expires_at?)));
-        Group { sheet: &mut sheet, prefix: "lbctl_certificate", rows: dated.collect() }
-            .gauge("expiry_timestamp_seconds", "When it runs out.", |at| (at.unix_millis() / 1000) as f64);
+        let dated = mirror.certificates.values().filter_map(|it| {
+            Some((labels(it, &[("project", it.project_id.as_str())]), it.spec.expires_at?))
+        });
+        Group { sheet: &mut sheet, prefix: "lbctl_certificate", rows: dated.collect() }.gauge(
+            "expiry_timestamp_seconds",
+            "When it runs out.",
+            |at| (at.unix_millis() / 1000) as f64,
+        );
 
         let agents = mirror
             .agents

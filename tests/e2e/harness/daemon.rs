@@ -257,10 +257,13 @@ impl Lbd {
                 let command = fs::read_to_string(format!("/proc/{pid}/cmdline")).ok()?;
                 let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
                 let started = stat.rsplit_once(')')?.1.split_whitespace().nth(19)?.parse().ok()?;
-                let is_marked = ["master.sock", "--config-id"].iter().any(|mark| command.contains(mark)) && command.contains(own);
-                let is_nginx = command.starts_with("nginx") && fs::read_link(format!("/proc/{pid}/cwd")).is_ok_and(|dir| dir.starts_with(own));
-                (is_marked || is_nginx)
-                .then_some((started, pid))
+                let is_marked =
+                    ["master.sock", "--config-id"].iter().any(|mark| command.contains(mark))
+                        && command.contains(own);
+                let is_nginx = command.starts_with("nginx")
+                    && fs::read_link(format!("/proc/{pid}/cwd"))
+                        .is_ok_and(|dir| dir.starts_with(own));
+                (is_marked || is_nginx).then_some((started, pid))
             })
             .collect();
         found.sort_unstable();

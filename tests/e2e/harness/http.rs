@@ -65,7 +65,9 @@ impl Connection {
     }
 
     fn send_for(&mut self, host: &str, path: &str, headers: &str) -> io::Result<()> {
-        self.0.get_mut().write_all(format!("GET {path} HTTP/1.1\r\nHost: {host}\r\n{headers}\r\n").as_bytes())
+        self.0
+            .get_mut()
+            .write_all(format!("GET {path} HTTP/1.1\r\nHost: {host}\r\n{headers}\r\n").as_bytes())
     }
 
     pub fn ask(&mut self, host: &str, path: &str, headers: &str) -> io::Result<Reply> {

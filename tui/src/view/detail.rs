@@ -54,13 +54,23 @@ fn facts(item: &Item, model: &Model) -> Option<Vec<String>> {
         }
         Item::Listener(id) => {
             let View { spec, detail, .. } = model.mirror.listeners.get(id)?;
-            vec![format!(
-                "{} {} → {}",
-                spec.protocol,
-                text(Column::Address),
-                detail.default_pool_name.as_deref().unwrap_or(if spec.https_redirect.is_some() { "HTTPS" } else { "no pool" })),
+            vec![
+                format!(
+                    "{} {} → {}",
+                    spec.protocol,
+                    text(Column::Address),
+                    detail
+                        .default_pool_name
+                        .as_deref()
+                        .unwrap_or(if spec.https_redirect.is_some() { "HTTPS" } else { "no pool" })
+                ),
                 spec.rate_limit.iter().map(|limit| format!("{limit} for each client")).collect(),
-                spec.key_pairs().take(4).map(|id| Item::Certificate(id).title(model)).collect::<Vec<_>>().join(", ")]
+                spec.key_pairs()
+                    .take(4)
+                    .map(|id| Item::Certificate(id).title(model))
+                    .collect::<Vec<_>>()
+                    .join(", "),
+            ]
         }
         Item::Pool(_) => {
             let pool = &item.pool(model)?.spec;
@@ -106,7 +116,12 @@ fn facts(item: &Item, model: &Model) -> Option<Vec<String>> {
         Item::Route(_) => vec![item.route(model)?],
         Item::Certificate(_) => {
             let spec = &item.certificate(model)?.spec;
-            vec![spec.subject.to_string(), format!("issued by {}", spec.issuer), text(Column::Names), format!("used by: {}", text(Column::UsedBy))]
+            vec![
+                spec.subject.to_string(),
+                format!("issued by {}", spec.issuer),
+                text(Column::Names),
+                format!("used by: {}", text(Column::UsedBy)),
+            ]
         }
         Item::Event(_) => vec![
             (model.options.clock)(item.event(model)?.time),

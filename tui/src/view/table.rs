@@ -92,7 +92,7 @@ fn text(model: &Model, item: &Item, column: Column, width: u16) -> String {
     match (column, item) {
         (Column::Name, Item::Member(_)) if is_tree => format!("  {}", item.name(model)),
         (Column::Name, Item::Route(_)) => format!("  {}", item.title(model)),
-(Column::Name, _) if is_tree => item.title(model),
+        (Column::Name, _) if is_tree => item.title(model),
         (Column::Trend, Item::Lb(id)) => {
             let points = model.series.get(&id.uuid()).map_or(&[][..], Vec::as_slice);
             chart::bars(
@@ -110,7 +110,7 @@ fn empty(canvas: &mut Canvas, model: &Model, inside: Rect) {
         _ if !model.page.filter.is_empty() => ("Nothing matches. Esc clears the filter.", ""),
         _ if model.page.problems_only => ("No problems here. Esc shows everything.", ""),
         Screen::Events => ("No events yet.", ""),
-Screen::Certificates => ("No certificates yet. Add one with lbctl cert create.", ""),
+        Screen::Certificates => ("No certificates yet. Add one with lbctl cert create.", ""),
         Screen::Agents => ("No agent has registered. Start lbd without --no-agent.", ""),
         Screen::PoolsOf(_) => {
             ("No pool uses this monitor. Attach it with lbctl monitor attach.", "")

@@ -13,15 +13,15 @@ use uuid::Uuid;
 
 use super::MARKER;
 use super::device::{Condition, Deployed, HaproxyDevice, Journal};
+use super::files::{CANDIDATE, CONFIG, JOURNAL, MASTER_SOCKET, STATE};
 use super::model::Proxy;
 use super::plan::{self, Healths, Plan};
-use super::files::{CANDIDATE, CONFIG, JOURNAL, MASTER_SOCKET, STATE};
 use super::runtime::{Family, ask_master};
 use super::{render, sticky};
+use crate::driver::haproxy::files::LOG_SOCKET;
+use crate::driver::ports;
 use crate::process::{self};
 use rustix::thread::CapabilitySet;
-use crate::driver::ports;
-use crate::driver::haproxy::files::LOG_SOCKET;
 
 /// For HAProxy to check a config, start or reload.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -115,9 +115,13 @@ impl HaproxyDevice {
 
     /// Records `good` as what runs. HAProxy already does, so a failure to write is no failure.
     async fn settle(&mut self, good: Option<Deployed>) {
-        let certificates = |journal: &Journal| journal.good.as_ref().map(|good| good.proxy.certificates.clone());
-        let before = certificates(&std::mem::replace(&mut self.journal, Journal { good, next: None }));
-        if before.is_some_and(|before| !before.is_empty() && Some(before) != certificates(&self.journal)) {
+        let certificates =
+            |journal: &Journal| journal.good.as_ref().map(|good| good.proxy.certificates.clone());
+        let before =
+            certificates(&std::mem::replace(&mut self.journal, Journal { good, next: None }));
+        if before
+            .is_some_and(|before| !before.is_empty() && Some(before) != certificates(&self.journal))
+        {
             let _ = self.remove_unused_keys().await;
         }
         let written = async {
@@ -149,7 +153,8 @@ impl HaproxyDevice {
                 let seen = good.held.iter().map(|id| (*id, Health::Held)).collect();
                 match self.send(&good.proxy, &next.proxy, (&seen, &starting), true).await {
                     Ok(()) if self.write_keys(&next.proxy).await.is_err() => {}
-Ok(()) => self.settle(Some(next)).await, Err(error) => tracing::warn!(%error, "cannot finish an interrupted change"),
+                    Ok(()) => self.settle(Some(next)).await,
+                    Err(error) => tracing::warn!(%error, "cannot finish an interrupted change"),
                 }
             }
             _ if running == Some(next.generation) => self.settle(Some(next)).await,
@@ -201,7 +206,12 @@ Ok(()) => self.settle(Some(next)).await, Err(error) => tracing::warn!(%error, "c
             // Without a journal there is no telling our own sockets from another program's.
             None => return Ok(()),
         };
-        let new: Vec<_> = wanted.shape.binds().filter(|bind| !own.contains(bind)).map(|bind| (bind, false)).collect();
+        let new: Vec<_> = wanted
+            .shape
+            .binds()
+            .filter(|bind| !own.contains(bind))
+            .map(|bind| (bind, false))
+            .collect();
         ports::check(&new, !self.is_failing).await
     }
 
@@ -239,8 +249,8 @@ Ok(()) => self.settle(Some(next)).await, Err(error) => tracing::warn!(%error, "c
         }
         self.check_ports(&wanted).await?;
         self.announcements = self.dir.prepare(LOG_SOCKET).await?;
-self.write_keys(&wanted).await?;
-self.open_access_log(&wanted, true).await?;
+        self.write_keys(&wanted).await?;
+        self.open_access_log(&wanted, true).await?;
         let (next, starting) = self.stage(wanted, Uuid::new_v4()).await?;
         self.launch(next, &starting).await
     }
@@ -327,8 +337,8 @@ self.open_access_log(&wanted, true).await?;
         }
         self.check_ports(&wanted).await?;
         self.write_keys(&wanted).await?;
-self.open_access_log(&wanted, false).await?;
-self.validate(&wanted).await?;
+        self.open_access_log(&wanted, false).await?;
+        self.validate(&wanted).await?;
         let before = self.master_family().await?;
         self.look().await;
         // Runtime commands that failed part way leave a worker that matches no record.

@@ -13,24 +13,24 @@ use tokio::net::UnixDatagram;
 use tokio::time::Instant;
 use uuid::Uuid;
 
+use super::Host;
 use super::MARKER;
+use super::files::{JOURNAL, LEDGER};
 use super::ledger::Ledger;
 use super::model::{Proxy, Shape};
-use super::files::{JOURNAL, LEDGER};
 use super::runtime::Session;
-use super::Host;
+use crate::driver::access_log::{self, AccessLog};
+use crate::driver::haproxy::files::LOG_SOCKET;
+use crate::driver::ports;
+use crate::driver::rundir::RunDir;
 use crate::driver::{Applied, Device, Resolved, Signal};
 use crate::process::STOP_GRACE;
 use crate::process::{self, Found, Identity, Process};
 use lbctl_api::link::Duty;
-use std::os::fd::OwnedFd;
-use crate::driver::access_log::{self, AccessLog};
-use crate::driver::rundir::RunDir;
 use lbctl_api::model::CertificateId;
-use lbctl_api::value::Secret;
-use crate::driver::haproxy::files::LOG_SOCKET;
-use crate::driver::ports;
 use lbctl_api::rpc::LogLine;
+use lbctl_api::value::Secret;
+use std::os::fd::OwnedFd;
 
 /// How often to look while there are old workers or removed servers to clear away.
 const CHORE_INTERVAL: Duration = Duration::from_millis(500);
@@ -80,8 +80,8 @@ pub struct HaproxyDevice {
     pub(super) host: Arc<Host>,
     pub(super) id: LbId,
     pub(super) dir: RunDir,
-pub(super) pems: BTreeMap<CertificateId, Secret>,
-access_log: Option<AccessLog>,
+    pub(super) pems: BTreeMap<CertificateId, Secret>,
+    access_log: Option<AccessLog>,
     pub(super) namespace: Option<Arc<OwnedFd>>,
     pub(super) journal: Journal,
     /// What haproxy.cfg holds, which is behind the journal while the disk is full.
@@ -120,7 +120,9 @@ impl HaproxyDevice {
             host,
             id,
             dir,
-            pems: BTreeMap::new(), access_log: None, namespace: None,
+            pems: BTreeMap::new(),
+            access_log: None,
+            namespace: None,
             master: None,
             worker: None,
             old_workers: Vec::new(),
@@ -138,9 +140,9 @@ impl HaproxyDevice {
         if let Some(master) = Found::master(&family) {
             device.master = Process::adopt(master).await?;
             device.find_old_workers().await;
-if let Some(good) = device.good() {
-device.open_access_log(&good, true).await?;
-}
+            if let Some(good) = device.good() {
+                device.open_access_log(&good, true).await?;
+            }
             tracing::info!(pid = master.pid, "adopted a running HAProxy");
         }
         Ok(device)
@@ -154,8 +156,11 @@ device.open_access_log(&good, true).await?;
     }
 
     pub(super) async fn open_access_log(&mut self, proxy: &Proxy, afresh: bool) -> io::Result<()> {
-        if proxy.shape.frontends.values().any(|frontend| frontend.access_log) && (afresh || self.access_log.is_none()) {
-            self.access_log = Some(AccessLog::new(self.dir.prepare(access_log::SOCKET).await?, |_| true));
+        if proxy.shape.frontends.values().any(|frontend| frontend.access_log)
+            && (afresh || self.access_log.is_none())
+        {
+            self.access_log =
+                Some(AccessLog::new(self.dir.prepare(access_log::SOCKET).await?, |_| true));
         }
         Ok(())
     }
@@ -291,10 +296,10 @@ impl Device for HaproxyDevice {
     }
 
     fn take_logs(&self) -> Vec<LogLine> {
-self.access_log.as_ref().map(AccessLog::take).unwrap_or_default()
-}
+        self.access_log.as_ref().map(AccessLog::take).unwrap_or_default()
+    }
 
-fn pids(&self) -> Vec<i32> {
+    fn pids(&self) -> Vec<i32> {
         let master =
             self.master.as_ref().filter(|master| master.is_alive()).map(|master| master.pid);
         master

@@ -5,13 +5,13 @@ use lbctl_api::model::*;
 use super::model::{Frontend, backend_name};
 use super::render::{Config, mode, quote};
 use crate::driver::access_log;
-use serde::Serialize;
-use serde::Deserialize;
-use lbctl_api::value::ForwardedHeader;
 use crate::driver::haproxy::tls::Termination;
-use lbctl_api::value::RateLimit;
-use lbctl_api::value::CookieName;
 use lbctl_api::value::Cidr;
+use lbctl_api::value::CookieName;
+use lbctl_api::value::ForwardedHeader;
+use lbctl_api::value::RateLimit;
+use serde::Deserialize;
+use serde::Serialize;
 
 /// Bounds how long an idle client can keep an old worker, and so a drained member, in use.
 const LONGEST_KEEP_ALIVE_MS: u64 = 10_000;
@@ -31,7 +31,9 @@ fn literal(text: &str) -> String {
 }
 
 fn test(rule: &Rule) -> String {
-    let keyed = |fetch: &str| quote(&format!("{fetch}({})", rule.key.as_ref().map_or("", CookieName::as_str)));
+    let keyed = |fetch: &str| {
+        quote(&format!("{fetch}({})", rule.key.as_ref().map_or("", CookieName::as_str)))
+    };
     let sample = match rule.kind {
         RuleType::HasCertificate => return "ssl_c_used".into(),
         RuleType::VerifyResult => return format!("ssl_c_verify eq {}", rule.value),
@@ -56,21 +58,32 @@ impl Route {
     /// `backend` names a pool's backend, unless the pool is disabled.
     pub fn new(branch: &PolicyTree, backend: impl Fn(PoolId) -> Option<String>) -> Self {
         let policy = &branch.policy.spec;
-        let redirect = |kind, text: &str| format!("http-request redirect {kind} {} code {}", literal(text), policy.status_code());
-        let action = match (policy.redirect_pool_id, &policy.redirect_url, &policy.redirect_prefix) {
-            (Some(pool), ..) => backend(pool).map_or("http-request deny deny_status 503".into(), |name| format!("use_backend {name}")),
+        let redirect = |kind, text: &str| {
+            format!("http-request redirect {kind} {} code {}", literal(text), policy.status_code())
+        };
+        let action = match (policy.redirect_pool_id, &policy.redirect_url, &policy.redirect_prefix)
+        {
+            (Some(pool), ..) => backend(pool)
+                .map_or("http-request deny deny_status 503".into(), |name| {
+                    format!("use_backend {name}")
+                }),
             (_, Some(url), _) => redirect("location", url.as_str()),
             (_, _, Some(prefix)) => redirect("prefix", prefix.as_str().trim_end_matches('/')),
             _ => "http-request deny".into(),
         };
-        Self { tests: branch.enabled_rules().map(|rule| (test(rule), rule.invert)).collect(), action }
+        Self {
+            tests: branch.enabled_rules().map(|rule| (test(rule), rule.invert)).collect(),
+            action,
+        }
     }
 }
 
 /// Every `http-request` runs before any `use_backend`, so the first match is noted and acted on after.
 /// Gives the `use_backend` lines, which belong last.
 fn routing(out: &mut Config, Frontend { routes, https_redirect, .. }: &Frontend) -> Vec<String> {
-    let uses = |sample| routes.iter().flat_map(|route| &route.tests).any(|(test, _)| test.starts_with(sample));
+    let uses = |sample| {
+        routes.iter().flat_map(|route| &route.tests).any(|(test, _)| test.starts_with(sample))
+    };
     if uses("var(txn.host)") || https_redirect.is_some() {
         out.line("http-request set-var(txn.host) 'req.fhdr(host),regsub(:[0-9]+$,)'");
     }
@@ -85,8 +98,11 @@ fn routing(out: &mut Config, Frontend { routes, https_redirect, .. }: &Frontend)
         }
         out.line(format!("http-request set-var(txn.route) int({position}) if !{{ var(txn.route) -m found }}{condition}"));
     }
-    let (to_pools, answers): (Vec<_>, Vec<_>) = routes.iter().zip(1..).partition(|(route, _)| route.action.starts_with("use_backend"));
-    let act = |(route, position): (&Route, i32)| format!("{} if {{ var(txn.route) -m int {position} }}", route.action);
+    let (to_pools, answers): (Vec<_>, Vec<_>) =
+        routes.iter().zip(1..).partition(|(route, _)| route.action.starts_with("use_backend"));
+    let act = |(route, position): (&Route, i32)| {
+        format!("{} if {{ var(txn.route) -m int {position} }}", route.action)
+    };
     answers.into_iter().for_each(|route| out.line(act(route)));
     if let Some(port) = https_redirect {
         let port = if port.get() == 443 { String::new() } else { format!(":{port}") };
@@ -98,9 +114,18 @@ fn routing(out: &mut Config, Frontend { routes, https_redirect, .. }: &Frontend)
 fn insert(out: &mut Config, header: ForwardedHeader, is_tls: bool) {
     let sample = match header {
         ForwardedHeader::For => return out.line("option forwardfor"),
-        ForwardedHeader::Proto => return out.line(format!("http-request set-header {header} http{}", if is_tls { "s" } else { "" })),
-        ForwardedHeader::Port => return out.line(format!("http-request set-header {header} %[dst_port]")),
-        ForwardedHeader::ClientHasCert => return out.line(format!("http-request set-header {header} %[ssl_c_used]")),
+        ForwardedHeader::Proto => {
+            return out.line(format!(
+                "http-request set-header {header} http{}",
+                if is_tls { "s" } else { "" }
+            ));
+        }
+        ForwardedHeader::Port => {
+            return out.line(format!("http-request set-header {header} %[dst_port]"));
+        }
+        ForwardedHeader::ClientHasCert => {
+            return out.line(format!("http-request set-header {header} %[ssl_c_used]"));
+        }
         ForwardedHeader::ClientVerify => "ssl_c_verify",
         ForwardedHeader::ClientDn => "ssl_c_s_dn",
         ForwardedHeader::ClientCn => "ssl_c_s_dn(cn)",
@@ -119,7 +144,10 @@ pub fn render(out: &mut Config, id: ListenerId, frontend: &Frontend) {
     out.line(mode(frontend.http));
     for (bind, number) in frontend.binds.iter().zip(1..) {
         let tls = frontend.tls.as_ref().map(Termination::bind_options).unwrap_or_default();
-out.line(format!("bind {bind} id {number}{}{tls}", if bind.is_ipv6() { " v6only" } else { "" }));
+        out.line(format!(
+            "bind {bind} id {number}{}{tls}",
+            if bind.is_ipv6() { " v6only" } else { "" }
+        ));
     }
     out.line(format!("maxconn {}", frontend.connection_limit));
     out.line("option contstats");
@@ -143,15 +171,23 @@ out.line(format!("bind {bind} id {number}{}{tls}", if bind.is_ipv6() { " v6only"
         out.line("option dontlognull");
     }
     if let Some(RateLimit { requests, period }) = frontend.rate_limit {
-        out.line(format!("stick-table type ipv6 size 100k expire {0}ms store http_req_rate({0}ms)", period.millis()));
+        out.line(format!(
+            "stick-table type ipv6 size 100k expire {0}ms store http_req_rate({0}ms)",
+            period.millis()
+        ));
         out.line("http-request track-sc0 src");
-        out.line(format!("http-request deny deny_status 429 if {{ sc_http_req_rate(0) gt {requests} }}"));
+        out.line(format!(
+            "http-request deny deny_status 429 if {{ sc_http_req_rate(0) gt {requests} }}"
+        ));
     }
     let to_pools = routing(out, frontend);
-frontend.headers.iter().for_each(|header| insert(out, *header, frontend.tls.is_some()));
-to_pools.into_iter().for_each(|line| out.line(line));
+    frontend.headers.iter().for_each(|header| insert(out, *header, frontend.tls.is_some()));
+    to_pools.into_iter().for_each(|line| out.line(line));
     if let Some(hsts) = frontend.tls.as_ref().and_then(|tls| tls.hsts.as_ref()) {
-        out.line(format!("http-after-response set-header Strict-Transport-Security {}", quote(hsts)));
+        out.line(format!(
+            "http-after-response set-header Strict-Transport-Security {}",
+            quote(hsts)
+        ));
     }
     if let Some((pool, variant)) = frontend.backend {
         out.line(format!("default_backend {}", backend_name(pool, variant)));
@@ -177,4 +213,3 @@ fn admission(out: &mut Config, Frontend { binds, allowed, .. }: &Frontend) {
     }
     out.line("tcp-request connection reject");
 }
-

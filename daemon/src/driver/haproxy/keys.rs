@@ -6,12 +6,13 @@ use super::device::HaproxyDevice;
 use super::model::Proxy;
 use super::runtime::Command;
 use super::tls::pem_file;
-use std::io;
-use std::collections::HashSet;
 use lbctl_api::value::Text;
+use std::collections::HashSet;
+use std::io;
 
 fn files(proxy: &Proxy) -> impl Iterator<Item = String> {
-    let lists = proxy.shape.frontends.values().flat_map(|frontend| &frontend.tls).map(|tls| tls.list().0);
+    let lists =
+        proxy.shape.frontends.values().flat_map(|frontend| &frontend.tls).map(|tls| tls.list().0);
     proxy.certificates.keys().map(|id| pem_file(*id)).chain(lists)
 }
 
@@ -22,7 +23,9 @@ impl HaproxyDevice {
                 self.dir.write(&pem_file(*id), pem.reveal().to_owned()).await?;
             }
         }
-        for (name, text) in proxy.shape.frontends.values().flat_map(|frontend| &frontend.tls).map(|tls| tls.list()) {
+        for (name, text) in
+            proxy.shape.frontends.values().flat_map(|frontend| &frontend.tls).map(|tls| tls.list())
+        {
             self.dir.write(&name, text).await?;
         }
         Ok(())
@@ -30,18 +33,26 @@ impl HaproxyDevice {
 
     pub(super) async fn remove_unused_keys(&self) -> io::Result<()> {
         let used: HashSet<_> = self.good().iter().flat_map(|good| files(good)).collect();
-        self.dir.remove_files(move |name| (name.ends_with(".pem") || name.ends_with(".list")) && !used.contains(name)).await
+        self.dir
+            .remove_files(move |name| {
+                (name.ends_with(".pem") || name.ends_with(".list")) && !used.contains(name)
+            })
+            .await
     }
 
     pub(super) fn renewals(&self, from: &Proxy, to: &Proxy) -> Vec<Command> {
-        let renewed = to.certificates.iter().filter(|(id, wanted)| from.certificates.get(id) != Some(wanted));
+        let renewed =
+            to.certificates.iter().filter(|(id, wanted)| from.certificates.get(id) != Some(wanted));
         let commands = |(id, (kind, _)): (&CertificateId, &(CertificateKind, Text))| {
             let noun = match kind {
                 CertificateKind::KeyPair => "cert",
                 CertificateKind::Authority => "ca-file",
                 CertificateKind::Revocations => "crl-file",
             };
-            Some(Command::replace_file(&format!("ssl {noun} {}", pem_file(*id)), self.pems.get(id)?.clone()))
+            Some(Command::replace_file(
+                &format!("ssl {noun} {}", pem_file(*id)),
+                self.pems.get(id)?.clone(),
+            ))
         };
         renewed.filter_map(commands).flatten().collect()
     }

@@ -23,16 +23,18 @@ mod tls;
 
 use std::collections::HashMap;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use lbctl_api::model::{Finding, LbId, Provider};
-use lbctl_api::value::{ListenerProtocol, MonitorType, PoolProtocol, Span};
+use lbctl_api::value::{ListenerProtocol, MonitorType, PoolProtocol};
 use lbctl_api::{Error, Result};
 use tokio::sync::Semaphore;
 
 use super::{Device, Driver};
+use super::{Entry, Options};
+use crate::driver::rundir::RunDir;
 use crate::process;
 use crate::process::Found;
 use crate::process::Marker;
@@ -40,19 +42,19 @@ use crate::process::{Account, Privileges};
 use crate::sync::lock;
 use binary::Installed;
 use device::HaproxyDevice;
+use lbctl_api::model::Feature;
 use model::Tuning;
 use rustix::process::Signal;
-use super::{Entry, Options};
-use crate::driver::rundir::RunDir;
-use lbctl_api::model::Feature;
-
-
 
 const NAME: &str = "haproxy";
 
 /// HAProxy ignores the name of its master socket, and keeps it across reloads.
-const MARKER: Marker =
-    Marker { program: NAME, flag: Some("-S"), lead: "unix@master.sock,mode,600,name,", soft_stop: Signal::USR1 };
+const MARKER: Marker = Marker {
+    program: NAME,
+    flag: Some("-S"),
+    lead: "unix@master.sock,mode,600,name,",
+    soft_stop: Signal::USR1,
+};
 
 pub const ENTRY: Entry = Entry {
     provider,
@@ -71,9 +73,13 @@ fn provider() -> Provider {
         listener_protocols: vec![
             ListenerProtocol::Http,
             ListenerProtocol::Tcp,
-            ListenerProtocol::Https, ListenerProtocol::TerminatedHttps],
+            ListenerProtocol::Https,
+            ListenerProtocol::TerminatedHttps,
+        ],
         pool_protocols: vec![P::Http, P::Tcp, P::Https, P::Proxy, P::ProxyV2],
-        monitor_types: vec![M::Http, M::Https, M::Tcp, M::TlsHello, M::Ping], agent_monitor_types: vec![M::Ping], features: Feature::ALL.into(),
+        monitor_types: vec![M::Http, M::Https, M::Tcp, M::TlsHello, M::Ping],
+        agent_monitor_types: vec![M::Ping],
+        features: Feature::ALL.into(),
     }
 }
 
@@ -100,7 +106,7 @@ impl Haproxy {
     async fn new(root: PathBuf, options: Options) -> Result<Self> {
         let binary = binary::locate(options.programs.get(NAME).map(PathBuf::as_path))?;
         let installed = Installed::new(&binary).await?;
-        
+
         let account = Account::for_proxies(options.user.as_deref())?;
         let prepared = Privileges::prepare(account, &root, &binary)
             .and_then(|privileges| Ok((privileges, binary::link(&binary, &root)?)));
@@ -119,7 +125,9 @@ impl Haproxy {
 
 #[async_trait]
 impl Driver for Haproxy {
-    fn provider(&self) -> Provider { provider() }
+    fn provider(&self) -> Provider {
+        provider()
+    }
 
     async fn existing(&self) -> io::Result<Vec<LbId>> {
         let mut found = process::scan(MARKER, &self.host.root, self.host.tuning.account).await?;
@@ -141,4 +149,3 @@ impl Driver for Haproxy {
         Ok(Box::new(HaproxyDevice::open(self.host.clone(), id, scanned).await?))
     }
 }
-

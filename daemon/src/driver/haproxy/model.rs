@@ -4,18 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 
 use lbctl_api::model::*;
-use lbctl_api::rules::check_no_loop;
 use lbctl_api::value::*;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::driver::Resolved;
+use crate::driver::haproxy::frontend::Route;
+use crate::driver::haproxy::tls::Encryption;
+use crate::driver::haproxy::tls::Termination;
+use crate::driver::locate;
 use crate::process::Account;
 use lbctl_api::link::Pair;
-use crate::driver::locate;
-use crate::driver::haproxy::frontend::Route;
-use crate::driver::haproxy::tls::Termination;
-use crate::driver::haproxy::tls::Encryption;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Proxy {
@@ -78,8 +77,8 @@ pub struct Backend {
     pub check: Option<Check>,
     /// One HAProxy backend each. There are several only where the pool's listeners differ.
     pub variants: Vec<Variant>,
-#[serde(default)]
-pub tls: Option<Encryption>,
+    #[serde(default)]
+    pub tls: Option<Encryption>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -157,9 +156,17 @@ impl Backend {
             persistence: pool.spec.session_persistence.clone(),
             protocol: pool.spec.protocol,
             check: monitor.map(|monitor| {
-                Check::new(monitor.spec.effective(), tree.loadbalancer.spec.vip_address, pool.spec.tls_enabled)
+                Check::new(
+                    monitor.spec.effective(),
+                    tree.loadbalancer.spec.vip_address,
+                    pool.spec.tls_enabled,
+                )
             }),
-            variants, tls: Encryption::new(&pool.spec) } } }
+            variants,
+            tls: Encryption::new(&pool.spec),
+        }
+    }
+}
 
 impl Variant {
     fn new(pool: &Pool, listener: Option<&Listener>) -> Self {
@@ -211,10 +218,15 @@ impl Shape {
         let frontend = |Record { id, spec: listener, .. }: &Record<Listener>| {
             let backend_of = |pool: PoolId| {
                 let variant = Variant::new(&tree.pool(pool)?.pool.spec, Some(listener));
-                Some((pool, backends.get(&pool)?.variants.iter().position(|other| *other == variant)?, variant))
+                Some((
+                    pool,
+                    backends.get(&pool)?.variants.iter().position(|other| *other == variant)?,
+                    variant,
+                ))
             };
             let route = listener.default_pool_id.and_then(backend_of);
-            let backend_name = |pool| backend_of(pool).map(|(pool, index, _)| backend_name(pool, index));
+            let backend_name =
+                |pool| backend_of(pool).map(|(pool, index, _)| backend_name(pool, index));
             Frontend {
                 binds: lb.sockets(listener.protocol_port),
                 // Only an HTTP frontend lets keep-alive clients through a reload unharmed.
@@ -227,7 +239,11 @@ impl Shape {
                 allowed: listener.allowed_cidrs.clone(),
                 backend: route.map(|(pool, index, _)| (pool, index)),
                 variant: route.map(|(.., variant)| variant),
-                routes: tree.policies_of(*id).filter(|branch| branch.can_match()).map(|branch| Route::new(branch, backend_name)).collect(),
+                routes: tree
+                    .policies_of(*id)
+                    .filter(|branch| branch.can_match())
+                    .map(|branch| Route::new(branch, backend_name))
+                    .collect(),
                 tls: Termination::new(listener),
                 https_redirect: listener.https_redirect,
                 rate_limit: listener.rate_limit,
@@ -248,8 +264,17 @@ impl Shape {
     }
 
     pub fn certificates(&self) -> impl Iterator<Item = CertificateId> {
-        let fronts = self.frontends.values().flat_map(|frontend| &frontend.tls).flat_map(Termination::certificates);
-        fronts.chain(self.backends.values().flat_map(|backend| &backend.tls).flat_map(Encryption::certificates))
+        let fronts = self
+            .frontends
+            .values()
+            .flat_map(|frontend| &frontend.tls)
+            .flat_map(Termination::certificates);
+        fronts.chain(
+            self.backends
+                .values()
+                .flat_map(|backend| &backend.tls)
+                .flat_map(Encryption::certificates),
+        )
     }
 
     pub fn check(&self, pool: PoolId) -> Option<&Check> {
@@ -290,7 +315,11 @@ impl Proxy {
             }
         }
         let certificate = |id| {
-            let wanted = tree.certificates.iter().find(|it| it.id == id).map(|it| (it.spec.kind, it.spec.fingerprint.clone()));
+            let wanted = tree
+                .certificates
+                .iter()
+                .find(|it| it.id == id)
+                .map(|it| (it.spec.kind, it.spec.fingerprint.clone()));
             Some((id, wanted.or_else(|| running?.certificates.get(&id).cloned())?))
         };
         let certificates = shape.certificates().filter_map(certificate).collect();
@@ -322,7 +351,8 @@ impl Proxy {
         let both = [wanted, running];
         differing(both.map(|proxy| Some(&proxy?.shape.frontends)))
             .chain(differing(both.map(|proxy| Some(&proxy?.shape.backends))))
-            .chain(differing(both.map(|proxy| Some(&proxy?.servers)))).chain(differing(both.map(|proxy| Some(&proxy?.certificates))))
+            .chain(differing(both.map(|proxy| Some(&proxy?.servers))))
+            .chain(differing(both.map(|proxy| Some(&proxy?.certificates))))
             .collect()
     }
 }

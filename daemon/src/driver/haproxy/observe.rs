@@ -10,13 +10,13 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::device::{Condition, HaproxyDevice, Worker};
+use super::files::{ADMIN_SOCKET, LEDGER, MASTER_SOCKET};
 use super::ledger::WHOLE;
 use super::model::Check;
-use super::files::{ADMIN_SOCKET, LEDGER, MASTER_SOCKET};
 use super::runtime::{Family, Session, ask_master};
 use super::stats::{self, Row, Subject};
-use crate::process::Identity;
 use crate::driver::rundir::RunDir;
+use crate::process::Identity;
 
 /// Shorter gaps come with every restart.
 const TELLING_SILENCE: Duration = Duration::from_secs(3);

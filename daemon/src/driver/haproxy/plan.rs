@@ -1,7 +1,6 @@
 //! Decides how to get from what runs to what should: nothing, runtime commands or a reload.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
 
 use lbctl_api::link::{Effect, Health};
 use lbctl_api::model::{MemberId, PoolId, Tree};
@@ -49,7 +48,7 @@ pub fn forecast(before: Option<&Tree>, after: Option<&Tree>) -> Effect {
     let tuning = Tuning { threads: 1, old_worker_lifetime_ms: 0, account: None };
     let proxy = |tree: &Tree| {
         let resolved = crate::driver::resolved_anywhere(tree);
-Some(Proxy::new(Shape::new(tree, 0, tuning)?, tree, &resolved, None).0)
+        Some(Proxy::new(Shape::new(tree, 0, tuning)?, tree, &resolved, None).0)
     };
     match (before.and_then(proxy), after.and_then(proxy)) {
         (None, None) => Effect::Nothing,

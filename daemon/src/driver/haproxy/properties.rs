@@ -50,7 +50,9 @@ pub fn monitored_proxy() -> (Proxy, [MemberId; 2]) {
             json!({"pool_id": id(2), "address": "127.0.0.1", "protocol_port": 9000 + serial}),
         )
     };
-    let tree = Tree { policies: Vec::new(), certificates: Vec::new(),
+    let tree = Tree {
+        policies: Vec::new(),
+        certificates: Vec::new(),
         loadbalancer: record(1, json!({"vip_address": "127.0.0.1"})),
         listeners: vec![record(
             3,
@@ -154,7 +156,13 @@ fn assemble(
     };
     let pools: Vec<_> = pools.into_iter().zip((100..).step_by(10)).map(branch).collect();
     let loadbalancer = record(1, json!({"vip_address": vips[0], "additional_vips": [vips[1]]}));
-    let mut tree = Tree { policies: Vec::new(), certificates: Vec::new(), loadbalancer, listeners: Vec::new(), pools };
+    let mut tree = Tree {
+        policies: Vec::new(),
+        certificates: Vec::new(),
+        loadbalancer,
+        listeners: Vec::new(),
+        pools,
+    };
     for ((mut fields, pool), serial) in listeners.into_iter().zip(10..) {
         fields["protocol_port"] = json!(serial);
         let unrouted = record(serial, fields.clone());

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use lbctl_api::link::Health;
-use lbctl_api::model::{ListenerId, MemberId, PoolId};
+use lbctl_api::model::{MemberId, PoolId};
 use lbctl_api::value::*;
 use uuid::Uuid;
 
+use super::files::{ADMIN_SOCKET, LOG_SOCKET, STATE};
 use super::model::*;
 use super::plan::Healths;
-use super::files::{ADMIN_SOCKET, LOG_SOCKET, STATE};
 use lbctl_api::link::Pair;
 
 /// HAProxy sizes its descriptor table at start; this leaves room for members added later.
@@ -217,7 +217,9 @@ pub fn server_options(server: &Server, pool: &Backend) -> String {
     let mut words = vec![format!("id {} weight {}", server.number, server.weight)];
     words.extend(server.backup.then(|| "backup".into()));
     words.extend(proxy_protocol.map(String::from));
-words.extend(pool.tls.iter().flat_map(|tls| tls.server_options(pool.protocol == PoolProtocol::Http)));
+    words.extend(
+        pool.tls.iter().flat_map(|tls| tls.server_options(pool.protocol == PoolProtocol::Http)),
+    );
     if let Some(check) = &pool.check {
         words.push(format!(
             "check inter {}ms rise {} fall {}",
@@ -234,7 +236,7 @@ words.extend(pool.tls.iter().flat_map(|tls| tls.server_options(pool.protocol == 
         words.extend(port.map(|port| format!("port {port}")));
         words.extend(proxy_protocol.map(|_| "check-send-proxy".into()));
         words.extend((check.tls || pool.tls.is_some()).then(|| "check-ssl".into()));
-words.extend((check.tls && pool.tls.is_none()).then(|| "verify none".into()));
+        words.extend((check.tls && pool.tls.is_none()).then(|| "verify none".into()));
         words.extend(check.server_name.as_ref().map(|name| format!("check-sni {name}")));
     }
     words.join(" ")

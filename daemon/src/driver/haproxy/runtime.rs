@@ -5,10 +5,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use lbctl_api::paths::ShortPath;
+use lbctl_api::value::Secret;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::time::timeout;
-use lbctl_api::value::Secret;
 
 const PATIENCE: Duration = Duration::from_secs(5);
 const LONGEST_REPLY: usize = 256 << 20;
@@ -20,8 +20,9 @@ const PROMPT: &[u8] = b"\n> ";
 pub struct Command {
     pub line: String,
     successes: &'static [&'static str],
-/// Apart from the line, which errors quote.
-payload: Option<Secret>, }
+    /// Apart from the line, which errors quote.
+    payload: Option<Secret>,
+}
 
 impl Command {
     pub fn silent(line: String) -> Self {
@@ -35,13 +36,21 @@ impl Command {
     /// `file` is such as `ssl cert NAME`.
     pub fn replace_file(file: &str, pem: Secret) -> [Self; 2] {
         [
-            Self { line: format!("set {file}"), successes: &["ransaction created", "ransaction updated"], payload: Some(pem) },
+            Self {
+                line: format!("set {file}"),
+                successes: &["ransaction created", "ransaction updated"],
+                payload: Some(pem),
+            },
             Self { line: format!("commit {file}"), successes: &["Success!"], payload: None },
         ]
     }
 
     pub fn set_address(line: String) -> Self {
-        Self { line, successes: &["IP changed from", "no need to change", "nothing changed"], payload: None }
+        Self {
+            line,
+            successes: &["IP changed from", "no need to change", "nothing changed"],
+            payload: None,
+        }
     }
 }
 
@@ -88,7 +97,9 @@ impl Session {
     /// `is_replay` allows for an interrupted run of the same commands.
     pub async fn run(&mut self, command: &Command, is_replay: bool) -> io::Result<()> {
         let reply = match &command.payload {
-            Some(pem) if pem.reveal().len() > LARGEST_PAYLOAD => return Err(io::Error::other("a certificate is too large to be sent")),
+            Some(pem) if pem.reveal().len() > LARGEST_PAYLOAD => {
+                return Err(io::Error::other("a certificate is too large to be sent"));
+            }
             // The PEM's own last newline makes the empty line that ends it.
             Some(pem) => self.ask(&format!("{} <<\n{}", command.line, pem.reveal())).await?,
             None => self.ask(&command.line).await?,

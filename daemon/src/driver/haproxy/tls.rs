@@ -1,10 +1,10 @@
 //! TLS on either side: what HAProxy should do, and the options that say so.
 
 use lbctl_api::model::*;
-use twox_hash::XxHash64;
-use serde::Serialize;
-use serde::Deserialize;
 use lbctl_api::value::Whole;
+use serde::Deserialize;
+use serde::Serialize;
+use twox_hash::XxHash64;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Termination {
@@ -34,29 +34,53 @@ pub fn pem_file(id: CertificateId) -> String {
 
 impl Trust {
     fn options(self) -> impl Iterator<Item = String> {
-        [("ca-file", self.authority), ("crl-file", self.revocations)].into_iter().filter_map(|(option, id)| Some(format!("{option} {}", pem_file(id?))))
+        [("ca-file", self.authority), ("crl-file", self.revocations)]
+            .into_iter()
+            .filter_map(|(option, id)| Some(format!("{option} {}", pem_file(id?))))
     }
 }
 
 fn options(Handshake { versions, ciphers, alpn }: &Handshake, offers_alpn: bool) -> Vec<String> {
-    let version = |version: &TlsVersion| if *version == TlsVersion::V1_0 { "TLSv1.0" } else { version.as_str() };
-    let (suites, older): (Vec<_>, Vec<_>) = ciphers.split(':').partition(|name| name.starts_with("TLS_"));
-    let alpn: Vec<_> = alpn.iter().filter(|_| offers_alpn).map(|protocol| protocol.as_str()).collect();
-    let ends = [versions.first(), versions.last()].map(|end| end.map(version).unwrap_or_default().to_owned());
+    let version = |version: &TlsVersion| {
+        if *version == TlsVersion::V1_0 { "TLSv1.0" } else { version.as_str() }
+    };
+    let (suites, older): (Vec<_>, Vec<_>) =
+        ciphers.split(':').partition(|name| name.starts_with("TLS_"));
+    let alpn: Vec<_> =
+        alpn.iter().filter(|_| offers_alpn).map(|protocol| protocol.as_str()).collect();
+    let ends = [versions.first(), versions.last()]
+        .map(|end| end.map(version).unwrap_or_default().to_owned());
     let values = ends.into_iter().chain([older.join(":"), suites.join(":"), alpn.join(",")]);
-    let named = ["ssl-min-ver", "ssl-max-ver", "ciphers", "ciphersuites", "alpn"].into_iter().zip(values);
-    named.filter(|(_, value)| !value.is_empty()).map(|(name, value)| format!("{name} {value}")).collect()
+    let named =
+        ["ssl-min-ver", "ssl-max-ver", "ciphers", "ciphersuites", "alpn"].into_iter().zip(values);
+    named
+        .filter(|(_, value)| !value.is_empty())
+        .map(|(name, value)| format!("{name} {value}"))
+        .collect()
 }
 
 impl Termination {
     pub fn new(listener: &Listener) -> Option<Self> {
         let flag = |is_on: bool, text| if is_on { text } else { "" };
-        let hsts = |Whole(age)| format!("max-age={age}{}{}", flag(listener.hsts_include_subdomains, "; includeSubDomains"), flag(listener.hsts_preload, "; preload"));
+        let hsts = |Whole(age)| {
+            format!(
+                "max-age={age}{}{}",
+                flag(listener.hsts_include_subdomains, "; includeSubDomains"),
+                flag(listener.hsts_preload, "; preload")
+            )
+        };
         Some(Self {
             handshake: listener.handshake()?,
-            key_pairs: listener.key_pairs().collect::<indexmap::IndexSet<_>>().into_iter().collect(),
+            key_pairs: listener
+                .key_pairs()
+                .collect::<indexmap::IndexSet<_>>()
+                .into_iter()
+                .collect(),
             clients: listener.client_authentication,
-            trust: Trust { authority: listener.client_ca_tls_container_ref, revocations: listener.client_crl_container_ref },
+            trust: Trust {
+                authority: listener.client_ca_tls_container_ref,
+                revocations: listener.client_crl_container_ref,
+            },
             hsts: listener.hsts_max_age.map(hsts),
         })
     }
@@ -85,7 +109,8 @@ impl Termination {
 
 impl Encryption {
     pub fn new(pool: &Pool) -> Option<Self> {
-        let trust = Trust { authority: pool.ca_tls_container_ref, revocations: pool.crl_container_ref };
+        let trust =
+            Trust { authority: pool.ca_tls_container_ref, revocations: pool.crl_container_ref };
         Some(Self { handshake: pool.handshake()?, key_pair: pool.tls_container_ref, trust })
     }
 
@@ -95,7 +120,10 @@ impl Encryption {
 
     /// Only HTTP can offer a choice of protocol: other traffic is passed on as it came.
     pub fn server_options(&self, is_http: bool) -> Vec<String> {
-        let mut words = vec![format!("ssl sni ssl_fc_sni verify {}", if self.trust.authority.is_some() { "required" } else { "none" })];
+        let mut words = vec![format!(
+            "ssl sni ssl_fc_sni verify {}",
+            if self.trust.authority.is_some() { "required" } else { "none" }
+        )];
         words.extend(options(&self.handshake, is_http).into_iter().chain(self.trust.options()));
         words.extend(self.key_pair.map(|id| format!("crt {}", pem_file(id))));
         words

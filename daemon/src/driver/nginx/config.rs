@@ -3,17 +3,17 @@
 use lbctl_api::model::*;
 
 use crate::driver::{Resolved, access_log};
-use serde::Serialize;
+use lbctl_api::link::Effect;
+use lbctl_api::value::Algorithm;
+use lbctl_api::value::Cidr;
+use lbctl_api::value::PoolProtocol;
+use lbctl_api::value::Timeout;
+use lbctl_api::value::Weight;
 use serde::Deserialize;
-use std::path::PathBuf;
+use serde::Serialize;
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use lbctl_api::value::Timeout;
-use lbctl_api::value::Cidr;
-use lbctl_api::value::Algorithm;
-use lbctl_api::value::Weight;
-use lbctl_api::link::Effect;
-use lbctl_api::value::PoolProtocol;
+use std::path::PathBuf;
 
 /// nginx has no timeout that never ends.
 const FOR_EVER_MS: u64 = 2_073_600_000;
@@ -56,8 +56,10 @@ pub type Places = BTreeMap<MemberId, Result<SocketAddr, String>>;
 
 pub fn places(tree: &Tree, resolved: &Resolved, before: &Places) -> Places {
     let place = |member: &Record<Member>| {
-        let current = before.get(&member.id).and_then(|place| Some(place.as_ref().ok()?.ip().into()));
-        crate::driver::locate(tree, &member.spec, resolved, current).map(|ip| ip.with_port(member.spec.protocol_port))
+        let current =
+            before.get(&member.id).and_then(|place| Some(place.as_ref().ok()?.ip().into()));
+        crate::driver::locate(tree, &member.spec, resolved, current)
+            .map(|ip| ip.with_port(member.spec.protocol_port))
     };
     tree.members().map(|member| (member.id, place(member))).collect()
 }
@@ -66,10 +68,21 @@ impl Upstream {
     /// Backups are chosen here, because nginx allows none beside a hash, and cannot tell when they are needed.
     fn new(PoolTree { pool, members, .. }: &PoolTree, places: &Places) -> Self {
         let usable = |backup: bool| {
-            let wanted = members.iter().filter(|it| it.spec.admin_state_up && it.spec.backup == backup && it.spec.effective_weight() > Weight::ZERO);
-            wanted.filter_map(|it| Some((it.id, *places.get(&it.id)?.as_ref().ok()?, it.spec.weight))).collect::<Vec<_>>()
+            let wanted = members.iter().filter(|it| {
+                it.spec.admin_state_up
+                    && it.spec.backup == backup
+                    && it.spec.effective_weight() > Weight::ZERO
+            });
+            wanted
+                .filter_map(|it| Some((it.id, *places.get(&it.id)?.as_ref().ok()?, it.spec.weight)))
+                .collect::<Vec<_>>()
         };
-        Self { algorithm: pool.spec.lb_algorithm, members: Some(usable(false)).filter(|primaries| !primaries.is_empty()).unwrap_or_else(|| usable(true)) }
+        Self {
+            algorithm: pool.spec.lb_algorithm,
+            members: Some(usable(false))
+                .filter(|primaries| !primaries.is_empty())
+                .unwrap_or_else(|| usable(true)),
+        }
     }
 }
 
@@ -78,58 +91,93 @@ impl Proxy {
     pub fn new(tree: &Tree, reloads: u64, places: &Places) -> Option<Self> {
         let lb = &tree.loadbalancer.spec;
         let pools = tree.pools.iter().filter(|branch| branch.pool.spec.admin_state_up);
-        let upstreams = pools.map(|branch| (branch.pool.id, Upstream::new(branch, places))).collect();
+        let upstreams =
+            pools.map(|branch| (branch.pool.id, Upstream::new(branch, places))).collect();
         let server = |listener: &Listener| Server {
             binds: lb.sockets(listener.protocol_port),
             is_udp: listener.socket().1,
             pool: listener.default_pool_id,
-            sends_proxy_header: listener.default_pool_id.and_then(|id| tree.pool(id)).is_some_and(|it| it.pool.spec.protocol == PoolProtocol::Proxy),
+            sends_proxy_header: listener
+                .default_pool_id
+                .and_then(|id| tree.pool(id))
+                .is_some_and(|it| it.pool.spec.protocol == PoolProtocol::Proxy),
             idle: listener.timeout_client_data,
             connect: listener.timeout_member_connect,
             allowed: listener.allowed_cidrs.clone(),
         };
-        let listeners = tree.listeners.iter().filter(|listener| lb.admin_state_up && listener.spec.admin_state_up);
-        let servers: BTreeMap<_, _> = listeners.map(|listener| (listener.id, server(&listener.spec))).collect();
+        let listeners = tree
+            .listeners
+            .iter()
+            .filter(|listener| lb.admin_state_up && listener.spec.admin_state_up);
+        let servers: BTreeMap<_, _> =
+            listeners.map(|listener| (listener.id, server(&listener.spec))).collect();
         (!servers.is_empty()).then_some(Self { reloads, servers, upstreams })
     }
 
     pub fn sockets(&self) -> impl Iterator<Item = (SocketAddr, bool)> {
-        self.servers.values().flat_map(|server| server.binds.iter().map(|bind| (*bind, server.is_udp)))
+        self.servers
+            .values()
+            .flat_map(|server| server.binds.iter().map(|bind| (*bind, server.is_udp)))
     }
 
     pub fn render(&self, host: &Host, descriptor_limit: u64) -> String {
-        let millis = |timeout: Timeout| if timeout.millis() == 0 { FOR_EVER_MS } else { timeout.millis() };
+        let millis =
+            |timeout: Timeout| if timeout.millis() == 0 { FOR_EVER_MS } else { timeout.millis() };
         let mut lines = vec!["# Written by lbd, which replaces it on each change.".to_owned()];
         lines.extend(host.module.iter().map(|module| format!("load_module {module:?};")));
         lines.extend(host.user.iter().map(|user| format!("user {user};")));
         // One worker, because the datagrams of one flow must all reach the same.
         lines.push(format!("daemon off;\npid nginx.pid;\nerror_log stderr crit;\nworker_processes 1;\nworker_shutdown_timeout {}ms;", host.old_worker_lifetime_ms));
-        lines.push(format!("events {{ worker_connections {}; }}\nstream {{", descriptor_limit.clamp(64, 20_000)));
-        for (id, Upstream { algorithm, members }) in self.upstreams.iter().filter(|(_, it)| !it.members.is_empty()) {
+        lines.push(format!(
+            "events {{ worker_connections {}; }}\nstream {{",
+            descriptor_limit.clamp(64, 20_000)
+        ));
+        for (id, Upstream { algorithm, members }) in
+            self.upstreams.iter().filter(|(_, it)| !it.members.is_empty())
+        {
             lines.push(format!("  upstream {id} {{"));
             lines.extend(match algorithm {
                 Algorithm::RoundRobin => None,
                 Algorithm::LeastConnections => Some("    least_conn;".into()),
                 Algorithm::SourceIp => Some("    hash $remote_addr consistent;".into()),
-                Algorithm::SourceIpPort => Some("    hash $remote_addr:$remote_port consistent;".into()),
+                Algorithm::SourceIpPort => {
+                    Some("    hash $remote_addr:$remote_port consistent;".into())
+                }
             });
-            lines.extend(members.iter().map(|(_, address, weight)| format!("    server {address} weight={weight} max_fails=0;")));
+            lines.extend(members.iter().map(|(_, address, weight)| {
+                format!("    server {address} weight={weight} max_fails=0;")
+            }));
             lines.push("  }".into());
         }
         // The last member that was tried.
         lines.push("  map $upstream_addr $member { '~([^ ]+)$' $1; default -; }".into());
         for (id, server) in &self.servers {
             lines.push(format!("  log_format {id} '$remote_addr:$remote_port {id} $member $status $bytes_received $bytes_sent $session_time';"));
-            lines.push(format!("  server {{\n    access_log syslog:server=unix:{},nohostname,tag=lbctl {id};", access_log::SOCKET));
-            lines.extend(server.binds.iter().map(|bind| format!("    listen {bind}{};", if server.is_udp { " udp" } else { " backlog=4096" })));
+            lines.push(format!(
+                "  server {{\n    access_log syslog:server=unix:{},nohostname,tag=lbctl {id};",
+                access_log::SOCKET
+            ));
+            lines.extend(server.binds.iter().map(|bind| {
+                format!(
+                    "    listen {bind}{};",
+                    if server.is_udp { " udp" } else { " backlog=4096" }
+                )
+            }));
             lines.extend(server.allowed.iter().map(|cidr| format!("    allow {cidr};")));
-            match server.pool.filter(|pool| self.upstreams.get(pool).is_some_and(|it| !it.members.is_empty())) {
+            match server
+                .pool
+                .filter(|pool| self.upstreams.get(pool).is_some_and(|it| !it.members.is_empty()))
+            {
                 Some(pool) => lines.push(format!("    proxy_pass {pool};")),
                 None => lines.push("    return '';".into()),
             }
             lines.extend((!server.allowed.is_empty()).then(|| "    deny all;".into()));
             lines.extend(server.sends_proxy_header.then(|| "    proxy_protocol on;".into()));
-            lines.push(format!("    proxy_timeout {}ms;\n    proxy_connect_timeout {}ms;", millis(server.idle), millis(server.connect)));
+            lines.push(format!(
+                "    proxy_timeout {}ms;\n    proxy_connect_timeout {}ms;",
+                millis(server.idle),
+                millis(server.connect)
+            ));
             lines.push("    proxy_next_upstream_tries 4;\n    proxy_half_close on;\n  }".into());
         }
         lines.join("\n") + "\n}\n"
@@ -137,7 +185,9 @@ impl Proxy {
 }
 
 pub fn forecast(before: Option<&Tree>, after: Option<&Tree>) -> Effect {
-    let proxy = |tree: &Tree| Proxy::new(tree, 0, &places(tree, &crate::driver::resolved_anywhere(tree), &Places::new()));
+    let proxy = |tree: &Tree| {
+        Proxy::new(tree, 0, &places(tree, &crate::driver::resolved_anywhere(tree), &Places::new()))
+    };
     match (before.and_then(proxy), after.and_then(proxy)) {
         (before, after) if before == after => Effect::Nothing,
         (None, _) => Effect::Start,

@@ -14,24 +14,24 @@ use crate::driver::access_log::{self, AccessLog};
 use crate::driver::rundir::RunDir;
 use crate::driver::{Applied, Device, Resolved, Signal, ports};
 use crate::process::{self, Found, Identity, Privileges, Process, STOP_GRACE};
-use futures_util::future::OptionFuture;
+use crate::sync::lock;
 use async_trait::async_trait;
-use std::time::Duration;
+use futures_util::future::OptionFuture;
+use lbctl_api::rpc::LogLine;
+use lbctl_api::text::printable;
+use lbctl_api::value::PoolProtocol;
+use std::collections::BTreeSet;
+use std::collections::HashSet;
+use std::io;
+use std::path::Path;
 use std::path::PathBuf;
 use std::sync::Arc;
-use uuid::Uuid;
 use std::sync::Mutex;
-use std::io;
-use crate::sync::lock;
-use std::path::Path;
+use std::time::Duration;
 use std::time::Instant;
-use tokio::time::sleep;
-use std::collections::HashSet;
-use std::collections::BTreeSet;
-use lbctl_api::rpc::LogLine;
-use lbctl_api::value::PoolProtocol;
-use lbctl_api::text::printable;
 use tokio::task::spawn_blocking;
+use tokio::time::sleep;
+use uuid::Uuid;
 
 const CONFIG: &str = "nginx.conf";
 /// What runs. It is missing while that is in doubt.
@@ -64,7 +64,13 @@ async fn listen(dir: &RunDir, tally: Arc<Mutex<Tally>>) -> io::Result<AccessLog>
 }
 
 impl NginxDevice {
-    pub(super) async fn open(id: LbId, root: &Path, privileges: Privileges, installation: Installation, host: Host) -> io::Result<Self> {
+    pub(super) async fn open(
+        id: LbId,
+        root: &Path,
+        privileges: Privileges,
+        installation: Installation,
+        host: Host,
+    ) -> io::Result<Self> {
         let (dir, tally) = (RunDir::new(root, id, privileges), Arc::<Mutex<Tally>>::default());
         let mut device = Self {
             log: listen(&dir, tally.clone()).await?,
@@ -85,14 +91,19 @@ impl NginxDevice {
             tally,
         };
         // A worker outlives a master that was killed, and is no use without it.
-        if let Some(found) = Found::master(&device.family().await?) && title(found.pid).await.contains("master") {
+        if let Some(found) = Found::master(&device.family().await?)
+            && title(found.pid).await.contains("master")
+        {
             device.master = Process::adopt(found).await?;
         }
         Ok(device)
     }
 
     async fn family(&self) -> io::Result<Vec<Found>> {
-        Ok(process::scan(MARKER, &self.root, self.privileges.account()).await?.remove(&self.id).unwrap_or_default())
+        Ok(process::scan(MARKER, &self.root, self.privileges.account())
+            .await?
+            .remove(&self.id)
+            .unwrap_or_default())
     }
 
     fn living_master(&self) -> Option<&Process> {
@@ -103,7 +114,9 @@ impl NginxDevice {
     async fn workers(&self) -> (Vec<i32>, Vec<i32>) {
         let (mut current, mut old) = (Vec::new(), Vec::new());
         let Some(Process { pid, .. }) = self.living_master() else { return (current, old) };
-        let children = tokio::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).await.unwrap_or_default();
+        let children = tokio::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children"))
+            .await
+            .unwrap_or_default();
         for child in children.split_whitespace().filter_map(|child| child.parse().ok()) {
             match title(child).await {
                 title if title.contains("shutting down") => old.push(child),
@@ -115,7 +128,12 @@ impl NginxDevice {
     }
 
     async fn write_config(&self, proxy: &Proxy) -> io::Result<()> {
-        self.dir.write(CONFIG, proxy.render(&self.host, getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX))).await
+        self.dir
+            .write(
+                CONFIG,
+                proxy.render(&self.host, getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX)),
+            )
+            .await
     }
 
     async fn converge(&mut self, wanted: Proxy) -> io::Result<Effect> {
@@ -125,12 +143,18 @@ impl NginxDevice {
         }
         if !is_running {
             process::end(&self.family().await?, &[]).await?;
-            (self.master, self.is_closing, self.log) = (None, false, listen(&self.dir, self.tally.clone()).await?);
+            (self.master, self.is_closing, self.log) =
+                (None, false, listen(&self.dir, self.tally.clone()).await?);
         }
         // In its own namespace nothing else listens, and with no record its own ports would look taken.
         if self.namespace.is_none() && (self.good.is_some() || !is_running) {
-            let own: Vec<_> = self.good.iter().filter(|_| is_running).flat_map(Proxy::sockets).collect();
-            ports::check(&wanted.sockets().filter(|socket| !own.contains(socket)).collect::<Vec<_>>(), true).await?;
+            let own: Vec<_> =
+                self.good.iter().filter(|_| is_running).flat_map(Proxy::sockets).collect();
+            ports::check(
+                &wanted.sockets().filter(|socket| !own.contains(socket)).collect::<Vec<_>>(),
+                true,
+            )
+            .await?;
         }
         self.dir.remove_files(|name| name == JOURNAL).await?;
         self.write_config(&wanted).await?;
@@ -152,8 +176,16 @@ impl NginxDevice {
             Some(master) => master.signal(Kill::HUP),
             None => {
                 let mut command = tokio::process::Command::new(&self.installation.program);
-                command.args(["-p", "./", "-c", CONFIG, "-e", "stderr"]).current_dir(&self.dir.path);
-                self.master = Some(process::spawn(command, log, self.privileges, CapabilitySet::NET_BIND_SERVICE, self.namespace.clone())?);
+                command
+                    .args(["-p", "./", "-c", CONFIG, "-e", "stderr"])
+                    .current_dir(&self.dir.path);
+                self.master = Some(process::spawn(
+                    command,
+                    log,
+                    self.privileges,
+                    CapabilitySet::NET_BIND_SERVICE,
+                    self.namespace.clone(),
+                )?);
             }
         }
         let give_up = Instant::now() + PATIENCE;
@@ -166,7 +198,10 @@ impl NginxDevice {
             let said = self.dir.log_since(offset).await;
             let complaint = said.lines().find_map(|line| Some(line.split_once("[emerg] ")?.1));
             if complaint.is_some() || self.living_master().is_none() || Instant::now() > give_up {
-                return Err(io::Error::other(format!("nginx did not take the config: {}", printable(complaint.unwrap_or("it gave no reason")))));
+                return Err(io::Error::other(format!(
+                    "nginx did not take the config: {}",
+                    printable(complaint.unwrap_or("it gave no reason"))
+                )));
             }
         }
     }
@@ -183,32 +218,60 @@ async fn title(pid: i32) -> String {
 
 #[async_trait]
 impl Device for NginxDevice {
-    async fn apply(&mut self, Desired { tree, reloads, duty, .. }: &Desired, resolved: &Resolved, namespace: Option<Arc<OwnedFd>>) -> Applied {
-        (self.places, self.tree, self.namespace) = (config::places(tree, resolved, &self.places), Some(tree.clone()), namespace);
+    async fn apply(
+        &mut self,
+        Desired { tree, reloads, duty, .. }: &Desired,
+        resolved: &Resolved,
+        namespace: Option<Arc<OwnedFd>>,
+    ) -> Applied {
+        (self.places, self.tree, self.namespace) =
+            (config::places(tree, resolved, &self.places), Some(tree.clone()), namespace);
         lock(&self.tally).follow(tree, &self.places);
         if *duty == Duty::Finish {
             self.close();
             return Applied::default();
         }
-        let (wanted, was_running) = (Proxy::new(tree, *reloads, &self.places), self.living_master().is_some());
+        let (wanted, was_running) =
+            (Proxy::new(tree, *reloads, &self.places), self.living_master().is_some());
         let result = match wanted.clone() {
             Some(wanted) => self.converge(wanted).await,
-            None => self.stop(STOP_GRACE).await.map(|()| if was_running { Effect::Stop } else { Effect::Nothing }),
+            None => self
+                .stop(STOP_GRACE)
+                .await
+                .map(|()| if was_running { Effect::Stop } else { Effect::Nothing }),
         };
         let mut applied = match result {
             Ok(effect) => Applied { effect, failure: None },
             Err(error) => {
                 // The last good listeners, with the members that are wanted now.
-                let fallback = self.good.clone().zip(wanted).map(|(good, wanted)| Proxy { upstreams: wanted.upstreams, ..good });
-                let effect = OptionFuture::from(fallback.map(|proxy| self.converge(proxy))).await.and_then(Result::ok);
-                let members: HashSet<_> = tree.members().filter(|_| effect.is_some()).map(|member| member.id.uuid()).collect();
-                let stuck = tree.ids().chain([self.id.uuid()]).filter(|id| !members.contains(id)).collect();
-                Applied { effect: effect.unwrap_or_default(), failure: Some(Failure { reason: error.to_string(), stuck }) }
+                let fallback = self
+                    .good
+                    .clone()
+                    .zip(wanted)
+                    .map(|(good, wanted)| Proxy { upstreams: wanted.upstreams, ..good });
+                let effect = OptionFuture::from(fallback.map(|proxy| self.converge(proxy)))
+                    .await
+                    .and_then(Result::ok);
+                let members: HashSet<_> = tree
+                    .members()
+                    .filter(|_| effect.is_some())
+                    .map(|member| member.id.uuid())
+                    .collect();
+                let stuck =
+                    tree.ids().chain([self.id.uuid()]).filter(|id| !members.contains(id)).collect();
+                Applied {
+                    effect: effect.unwrap_or_default(),
+                    failure: Some(Failure { reason: error.to_string(), stuck }),
+                }
             }
         };
         for member in tree.members().filter(|member| member.spec.admin_state_up) {
             if let Some(Err(reason)) = self.places.get(&member.id).cloned() {
-                applied.failure.get_or_insert(Failure { reason, stuck: BTreeSet::new() }).stuck.insert(member.id.uuid());
+                applied
+                    .failure
+                    .get_or_insert(Failure { reason, stuck: BTreeSet::new() })
+                    .stuck
+                    .insert(member.id.uuid());
             }
         }
         applied
@@ -217,31 +280,69 @@ impl Device for NginxDevice {
     async fn observe(&mut self) -> Observation {
         let (current, old) = self.workers().await;
         let running = self.living_master().is_some() && !self.is_closing;
-        let mut seen = Observation { running, old_workers: old.len(), ledger: self.ledger, ..Observation::default() };
+        let mut seen = Observation {
+            running,
+            old_workers: old.len(),
+            ledger: self.ledger,
+            ..Observation::default()
+        };
         self.has_old_workers = !old.is_empty();
-        let open = spawn_blocking(move || traffic::peers(&[current, old].concat())).await.unwrap_or_default();
-        let (Some(tree), tally, good) = (&self.tree, lock(&self.tally), self.good.as_ref().filter(|_| running)) else { return seen };
-        let traffic = |id, active_connections| Traffic { active_connections, counters: tally.totals.get(&id).copied().unwrap_or_default(), ..Traffic::default() };
+        let open = spawn_blocking(move || traffic::peers(&[current, old].concat()))
+            .await
+            .unwrap_or_default();
+        let (Some(tree), tally, good) =
+            (&self.tree, lock(&self.tally), self.good.as_ref().filter(|_| running))
+        else {
+            return seen;
+        };
+        let traffic = |id, active_connections| Traffic {
+            active_connections,
+            counters: tally.totals.get(&id).copied().unwrap_or_default(),
+            ..Traffic::default()
+        };
         for PoolTree { pool, members, .. } in &tree.pools {
-            let (present, mut sum) = (good.is_some_and(|good| good.upstreams.contains_key(&pool.id)), 0);
+            let (present, mut sum) =
+                (good.is_some_and(|good| good.upstreams.contains_key(&pool.id)), 0);
             for member in members {
                 let place = self.places.get(&member.id).and_then(|place| place.as_ref().ok());
-                let held = place.and_then(|place| open.get(&(*place, pool.spec.protocol == PoolProtocol::Udp))).copied().unwrap_or(0);
+                let held = place
+                    .and_then(|place| open.get(&(*place, pool.spec.protocol == PoolProtocol::Udp)))
+                    .copied()
+                    .unwrap_or(0);
                 let health = match present {
                     true if !member.spec.admin_state_up => Health::Disabled,
                     true if place.is_some() => Health::Unmonitored,
                     _ => Health::Absent,
                 };
                 sum += held;
-                seen.members.insert(member.id, MemberSample { health, traffic: traffic(member.id.uuid(), held), ..MemberSample::default() });
+                seen.members.insert(
+                    member.id,
+                    MemberSample {
+                        health,
+                        traffic: traffic(member.id.uuid(), held),
+                        ..MemberSample::default()
+                    },
+                );
             }
             seen.total.active_connections += sum;
-            seen.pools.insert(pool.id, PoolSample { present, traffic: traffic(pool.id.uuid(), sum) });
+            seen.pools
+                .insert(pool.id, PoolSample { present, traffic: traffic(pool.id.uuid(), sum) });
         }
         for listener in &tree.listeners {
-            let state = if good.is_some_and(|good| good.servers.contains_key(&listener.id)) { ListenerState::Open } else { ListenerState::Absent };
-            let held = listener.spec.default_pool_id.and_then(|pool| seen.pools.get(&pool)).map_or(0, |pool| pool.traffic.active_connections);
-            seen.listeners.insert(listener.id, ListenerSample { state, traffic: traffic(listener.id.uuid(), held) });
+            let state = if good.is_some_and(|good| good.servers.contains_key(&listener.id)) {
+                ListenerState::Open
+            } else {
+                ListenerState::Absent
+            };
+            let held = listener
+                .spec
+                .default_pool_id
+                .and_then(|pool| seen.pools.get(&pool))
+                .map_or(0, |pool| pool.traffic.active_connections);
+            seen.listeners.insert(
+                listener.id,
+                ListenerSample { state, traffic: traffic(listener.id.uuid(), held) },
+            );
         }
         Observation { total: traffic(Uuid::nil(), seen.total.active_connections), ..seen }
     }
@@ -250,8 +351,13 @@ impl Device for NginxDevice {
     async fn cut(&mut self, members: &BTreeSet<MemberId>) {
         for pid in self.workers().await.1 {
             let peers = spawn_blocking(move || traffic::peers(&[pid])).await.unwrap_or_default();
-            let holds_one = members.iter().filter_map(|id| self.places.get(id)?.as_ref().ok()).any(|place| peers.keys().any(|(peer, _)| peer == place));
-            if let Some(worker) = Identity::of(pid).await.filter(|_| holds_one) && let Ok(Some(worker)) = Process::adopt(worker).await {
+            let holds_one = members
+                .iter()
+                .filter_map(|id| self.places.get(id)?.as_ref().ok())
+                .any(|place| peers.keys().any(|(peer, _)| peer == place));
+            if let Some(worker) = Identity::of(pid).await.filter(|_| holds_one)
+                && let Ok(Some(worker)) = Process::adopt(worker).await
+            {
                 worker.signal(Kill::TERM);
             }
         }
@@ -270,7 +376,11 @@ impl Device for NginxDevice {
 
     fn config(&self) -> String {
         let limit = getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX);
-        self.good.as_ref().filter(|_| self.living_master().is_some()).map(|good| good.render(&self.host, limit)).unwrap_or_default()
+        self.good
+            .as_ref()
+            .filter(|_| self.living_master().is_some())
+            .map(|good| good.render(&self.host, limit))
+            .unwrap_or_default()
     }
 
     fn take_logs(&self) -> Vec<LogLine> {

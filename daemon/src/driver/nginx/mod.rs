@@ -7,24 +7,23 @@ mod device;
 mod traffic;
 
 use lbctl_api::model::*;
-use lbctl_api::{Error, Result};
 use rustix::process::Signal;
 
 use super::rundir::RunDir;
 use super::{Device, Driver, Entry, Options};
 use crate::process::{self, Account, Marker, Privileges};
 use async_trait::async_trait;
-use std::sync::Arc;
-use std::path::PathBuf;
-use std::path::Path;
-use std::fs;
-use std::process::Stdio;
-use std::time::Duration;
-use std::io;
 use std::collections::BTreeSet;
+use std::fs;
+use std::io;
+use std::path::Path;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::task::block_in_place;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
-use tokio::task::block_in_place;
 
 const NAME: &str = "nginx";
 const MARKER: Marker = Marker { program: NAME, flag: None, lead: "", soft_stop: Signal::QUIT };
@@ -33,7 +32,16 @@ pub const ENTRY: Entry = Entry {
     provider,
     forecast: config::forecast,
     marker: MARKER,
-    open: |root, options| Box::pin(async move { Ok(Arc::new(Nginx { account: Account::for_proxies(options.user.as_deref())?, root, options, found: Default::default() }) as _) }),
+    open: |root, options| {
+        Box::pin(async move {
+            Ok(Arc::new(Nginx {
+                account: Account::for_proxies(options.user.as_deref())?,
+                root,
+                options,
+                found: Default::default(),
+            }) as _)
+        })
+    },
 };
 
 fn provider() -> Provider {
@@ -72,18 +80,38 @@ struct Nginx {
 impl Nginx {
     /// It is optional, and may be installed while the agent runs.
     async fn installation(&self) -> Option<Installation> {
-        let (program, changed) = spawn_blocking(|| process::locate(Path::new(NAME)).and_then(|path| Some((path.clone(), fs::metadata(path).ok()?.modified().ok()?)))).await.ok()??;
+        let (program, changed) = spawn_blocking(|| {
+            process::locate(Path::new(NAME))
+                .and_then(|path| Some((path.clone(), fs::metadata(path).ok()?.modified().ok()?)))
+        })
+        .await
+        .ok()??;
         let mut found = self.found.lock().await;
         if found.as_ref().is_none_or(|(at, _)| *at != changed) {
-            let asked = tokio::process::Command::new(&program).arg("-V").stdin(Stdio::null()).kill_on_drop(true).output();
-            let banner = String::from_utf8(timeout(Duration::from_secs(5), asked).await.ok()?.ok()?.stderr).ok()?;
-            let word = |prefix: &str| banner.split_whitespace().find_map(|word| word.strip_prefix(prefix));
+            let asked = tokio::process::Command::new(&program)
+                .arg("-V")
+                .stdin(Stdio::null())
+                .kill_on_drop(true)
+                .output();
+            let banner =
+                String::from_utf8(timeout(Duration::from_secs(5), asked).await.ok()?.ok()?.stderr)
+                    .ok()?;
+            let word =
+                |prefix: &str| banner.split_whitespace().find_map(|word| word.strip_prefix(prefix));
             let is_built_in = banner.split_whitespace().any(|word| word == "--with-stream");
-            let module = if is_built_in { None } else { Some(Path::new(word("--modules-path=")?).join("ngx_stream_module.so")) };
-            *found = Some((changed, Installation { program, version: word("nginx/")?.into(), module }));
+            let module = if is_built_in {
+                None
+            } else {
+                Some(Path::new(word("--modules-path=")?).join("ngx_stream_module.so"))
+            };
+            *found =
+                Some((changed, Installation { program, version: word("nginx/")?.into(), module }));
         }
         let (_, installation) = found.clone()?;
-        tokio::fs::try_exists(installation.module.as_ref().unwrap_or(&installation.program)).await.ok()?.then_some(installation)
+        tokio::fs::try_exists(installation.module.as_ref().unwrap_or(&installation.program))
+            .await
+            .ok()?
+            .then_some(installation)
     }
 }
 
@@ -95,29 +123,51 @@ impl Driver for Nginx {
 
     async fn existing(&self) -> io::Result<Vec<LbId>> {
         let running = process::scan(MARKER, &self.root, self.account).await?.into_keys();
-        Ok(running.chain(RunDir::list(&self.root).await.unwrap_or_default()).collect::<BTreeSet<_>>().into_iter().collect())
+        Ok(running
+            .chain(RunDir::list(&self.root).await.unwrap_or_default())
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .collect())
     }
 
     async fn checkup(&self) -> (Option<String>, Vec<Finding>) {
         let installation = self.installation().await;
-        let finding = installation.as_ref().map(|it| Finding::fine(NAME, format!("{} is nginx {}", it.program.display(), it.version)));
+        let finding = installation.as_ref().map(|it| {
+            Finding::fine(NAME, format!("{} is nginx {}", it.program.display(), it.version))
+        });
         (installation.map(|it| it.version), finding.into_iter().collect())
     }
 
     async fn open(&self, id: LbId) -> io::Result<Box<dyn Device>> {
-        let missing = || io::Error::other("nginx or its stream module is missing; install nginx and libnginx-mod-stream");
+        let missing = || {
+            io::Error::other(
+                "nginx or its stream module is missing; install nginx and libnginx-mod-stream",
+            )
+        };
         let installation = self.installation().await.ok_or_else(missing)?;
-        let privileges = block_in_place(|| Privileges::prepare(self.account, &self.root, &installation.program))?;
+        let privileges = block_in_place(|| {
+            Privileges::prepare(self.account, &self.root, &installation.program)
+        })?;
         let user = match privileges {
             Privileges::WorkerDropped(account) => block_in_place(|| names_of_account(account)),
             _ => None,
         };
         let lifetime = self.options.old_worker_lifetime.millis();
-        let host = config::Host { module: installation.module.clone(), user, old_worker_lifetime_ms: lifetime };
-        Ok(Box::new(device::NginxDevice::open(id, &self.root, privileges, installation, host).await?))
+        let host = config::Host {
+            module: installation.module.clone(),
+            user,
+            old_worker_lifetime_ms: lifetime,
+        };
+        Ok(Box::new(
+            device::NginxDevice::open(id, &self.root, privileges, installation, host).await?,
+        ))
     }
 }
 
 fn names_of_account(Account { uid, gid }: Account) -> Option<String> {
-    Some(format!("{} {}", nix::unistd::User::from_uid(uid.into()).ok()??.name, nix::unistd::Group::from_gid(gid.into()).ok()??.name))
+    Some(format!(
+        "{} {}",
+        nix::unistd::User::from_uid(uid.into()).ok()??.name,
+        nix::unistd::Group::from_gid(gid.into()).ok()??.name
+    ))
 }

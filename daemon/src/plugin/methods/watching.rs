@@ -8,13 +8,13 @@ use crate::plugin::events::Scope;
 use crate::plugin::feed::Subscription;
 use crate::plugin::lookup::find;
 use crate::sync::lock;
-use lbctl_api::model::Listener;
 use lbctl_api::Error;
+use lbctl_api::Result;
 use lbctl_api::link::Ask;
-use uuid::Uuid;
+use lbctl_api::model::Listener;
 use lbctl_api::model::Member;
 use tokio::task::block_in_place;
-use lbctl_api::Result;
+use uuid::Uuid;
 
 pub fn register(methods: &mut Methods) {
     methods.add(

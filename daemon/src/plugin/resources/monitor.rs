@@ -1,7 +1,5 @@
 use lbctl_api::rpc::NewMonitor;
-use lbctl_api::rules::supported;
 use lbctl_api::text::shell_word;
-use lbctl_api::value::Text;
 
 use super::*;
 

@@ -4,14 +4,14 @@ use lbctl_api::Result;
 use lbctl_api::model::*;
 
 use super::{Resource, parent, referred, resolve, resolve_parent};
-use crate::plugin::state::State;
-use lbctl_api::fields::Fields;
 use crate::plugin::lookup::find_in;
-use crate::plugin::txn::Txn;
 use crate::plugin::state::Row;
-use lbctl_api::value::Whole;
+use crate::plugin::state::State;
+use crate::plugin::txn::Txn;
+use lbctl_api::fields::Fields;
 use lbctl_api::rpc::NewPolicy;
 use lbctl_api::rpc::NoParams;
+use lbctl_api::value::Whole;
 use serde_json::Value;
 
 fn resolve_pool(state: &State, fields: &mut Fields, listener: &Record<Listener>) -> Result<()> {

@@ -212,3 +212,53 @@ fn a_pairs_lost_half_is_replaced_and_a_restarted_agent_adopts_its_own() {
         cluster.hosts.iter().all(|host| host.lbd.proxies().is_empty() && host.links().len() == 4)
     );
 }
+
+#[test]
+fn a_pair_takes_no_address_that_answers() {
+    let cluster = Cluster::new(2, QUICK);
+    sh("ip address add 10.9.0.51/24 dev lan");
+    cluster
+        .plugin
+        .run(&format!("pool create web --listen 10.9.0.51:80 --network lan {PAIR}"))
+        .failed(7, "10.9.0.51 is in use on network lan");
+    assert_eq!(cluster.owners("10.9.0.51:80".parse().unwrap()), "");
+}
+
+#[test]
+fn a_host_that_loses_only_the_network_is_relieved_and_shunned() {
+    let cluster = Cluster::new(2, QUICK);
+    let a = cluster.backend("a");
+    let front = cluster.create("web", &a, "--agent h1");
+    cluster.hosts[0].set_links(&["lan"], "down");
+    eventually("h2", || cluster.owners(front));
+    reaches(front, "a");
+    assert!(cluster.plugin.run("doctor").out.contains("has no carrier"));
+    assert_ne!(cluster.plugin.run("lb move web --agent h1").code, 0);
+    assert_eq!(cluster.agents_of("web"), "h2");
+}
+
+#[test]
+fn a_move_to_a_host_that_dies_is_called_off() {
+    let mut cluster = Cluster::new(2, QUICK);
+    let a = cluster.backend("a");
+    let front = cluster.create("web", &a, "--agent h1");
+    cluster.hosts[1].crash();
+    cluster.plugin.ok("lb move web --agent h2 --no-wait");
+    eventually("h1", || cluster.agents_of("web"));
+    cluster.plugin.ok("pool update web --algorithm source-ip");
+    assert_eq!(who(front), "a");
+}
+
+#[test]
+fn a_restore_from_before_a_move_moves_it_back() {
+    let mut cluster = Cluster::new(2, QUICK);
+    let a = cluster.backend("a");
+    let front = cluster.create("web", &a, "--agent h1");
+    cluster.plugin.ok("backup f");
+    cluster.plugin.ok("lb move web --agent h2");
+    cluster.plugin.kill();
+    cluster.plugin.restore("f").succeeded();
+    cluster.start_plugin();
+    eventually("h1", || cluster.owners(front));
+    reaches(front, "a");
+}

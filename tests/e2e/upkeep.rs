@@ -7,10 +7,6 @@ use serde_json::Value;
 
 use crate::harness::*;
 
-fn restore(lbd: &Lbd, file: &str) -> Ran {
-    lbd.command().arg("restore").arg(lbd.dir.path().join(file)).output().unwrap().into()
-}
-
 #[test]
 fn backup_wipe_restore_gives_the_same_service_and_ids() {
     let [a, b] = backends();
@@ -20,11 +16,11 @@ fn backup_wipe_restore_gives_the_same_service_and_ids() {
         |lbd: &Lbd| [lbd.ok("export").out, lbd.ok("member list -q").out, lbd.ok("lb list -q").out];
     let before = stored(&lbd);
     lbd.ok("backup f");
-    restore(&lbd, "f").failed(4, "already running");
+    lbd.restore("f").failed(4, "already running");
 
     lbd.wipe();
     assert_eq!(who(lbd.front()), "refused");
-    restore(&lbd, "f").succeeded();
+    lbd.restore("f").succeeded();
     lbd.start(&[]);
     lbd.ok("wait lb web");
     assert_eq!((answering(lbd.front()), stored(&lbd)), ("a".into(), before));
@@ -40,7 +36,7 @@ fn an_older_backup_rolls_running_load_balancers_back_and_stops_none() {
     let loads = [Load::on(lbd.front()), Load::on(lbd.port(1))];
 
     lbd.kill();
-    restore(&lbd, "old").succeeded();
+    lbd.restore("old").succeeded();
     lbd.start(&[]);
     lbd.ok("wait lb web");
     assert_eq!(answering(lbd.front()), "a");
@@ -65,7 +61,7 @@ fn a_bad_backup_leaves_the_store_alone() {
         (with("pools", Value::Array(Vec::new())), "missing"),
     ] {
         lbd.write("f", &text);
-        restore(&lbd, "f").failed(2, words);
+        lbd.restore("f").failed(2, words);
     }
     lbd.start(&[]);
     lbd.ok("member show web a");

@@ -58,8 +58,9 @@ impl Pulse {
             .collect();
         orphans.sort();
         let networks = options.networks.clone();
-        let (survey, load) =
+        let (mut survey, load) =
             spawn_blocking(move || (networks.survey(), load())).await.unwrap_or_default();
+        options.networks.check_uplinks(&mut survey).await;
         let mut state = AgentState {
             version: env!("CARGO_PKG_VERSION").into(),
             instances: self.agent.instances(),

@@ -39,6 +39,9 @@ pub trait InterfaceDriver: Send + Sync {
 
     /// Also for a namespace that nobody holds but its dying sockets, and that still has its address.
     async fn unplug(&self, id: LbId) -> io::Result<()>;
+
+    /// Whether `device` has links to the outside, and all are down.
+    async fn is_cut_off(&self, device: &str) -> io::Result<bool>;
 }
 
 /// The networks that this host offers.
@@ -150,6 +153,23 @@ impl Networks {
         survey.stack =
             format!("{} {}", read("/proc/sys/kernel/random/boot_id"), namespace.display());
         survey
+    }
+
+    /// Stops offering the networks that the host has lost its link to.
+    pub async fn check_uplinks(&self, survey: &mut Survey) {
+        for (name, device) in &self.devices {
+            if survey.networks.contains(name)
+                && self.driver.is_cut_off(device).await.unwrap_or(false)
+            {
+                survey.networks.retain(|other| other != name);
+                let problem = format!("{device}, for network {name}, has no carrier on any uplink");
+                survey.findings.push(Finding::wrong(
+                    "networks",
+                    problem,
+                    format!("see `ip link show master {device}`"),
+                ));
+            }
+        }
     }
 
     /// Whether each address answers. Those that cannot be asked for are left out.

@@ -36,9 +36,13 @@ fn mac(id: LbId, epoch: u64) -> Mac {
     Mac([0x02, a, b, c, high, low])
 }
 
+fn is_kin(Mac(other): Mac, Mac(own): Mac) -> bool {
+    other[..4] == own[..4]
+}
+
 fn is_successor(Mac(other): Mac, Mac(own): Mac) -> bool {
     let epoch = |[.., high, low]: [u8; 6]| i16::from_be_bytes([high, low]);
-    other[..4] == own[..4] && epoch(other).wrapping_sub(epoch(own)) > 0
+    is_kin(Mac(other), Mac(own)) && epoch(other).wrapping_sub(epoch(own)) > 0
 }
 
 /// Those that lbd itself puts on the link. In a pair, the VIPs are keepalived's.
@@ -101,10 +105,14 @@ impl VipPort {
         }
         if may_claim && !(has_them && own_mac == Some(wanted_mac)) {
             let patience = if std::mem::take(&mut self.was_parked) { BRIEF } else { THOROUGH };
-            let holders = neighbours::find_holders(device, own.clone(), patience).await?;
-            if let Some((ip, holder)) =
-                holders.into_iter().find(|(_, holder)| Some(*holder) != own_mac)
-            {
+            let asked =
+                own.iter().chain(vips.iter().filter(|vip| !own.contains(vip))).copied().collect();
+            let holders = neighbours::find_holders(device, asked, patience).await?;
+            // A pair's VIP may be with its other half, and with nobody else.
+            let is_rival = |(ip, holder): &(Ip, Mac)| {
+                Some(*holder) != own_mac && (own.contains(ip) || !is_kin(*holder, wanted_mac))
+            };
+            if let Some((ip, holder)) = holders.into_iter().find(is_rival) {
                 self.let_go().await?;
                 return Err(io::Error::other(format!(
                     "{ip} is in use on network {}, by {holder}",

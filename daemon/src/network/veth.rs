@@ -10,8 +10,10 @@ use super::frames::Mac;
 use super::namespace::{find_link, mac_of, on_host, refused};
 use super::{InterfaceDriver, LINK, Namespace};
 use async_trait::async_trait;
+use futures_util::TryStreamExt;
 use lbctl_api::model::LbId;
 use lbctl_api::value::HostName;
+use rtnetlink::packet_route::link::LinkFlags;
 use std::io;
 
 pub struct Veth {
@@ -63,6 +65,19 @@ impl InterfaceDriver for Veth {
                     .map_err(refused)
             })
             .await
+    }
+
+    async fn is_cut_off(&self, device: &str) -> io::Result<bool> {
+        let device = device.to_owned();
+        on_host(async move |handle| {
+let Some(bridge) = find_link(handle, &device).await else { return Ok(true) };
+let mut request = handle.link().get();
+request.message_mut().attributes.push(LinkAttribute::Controller(bridge.header.index));
+let ports: Vec<_> = request.execute().try_collect().await.map_err(refused)?;
+let is_ours = |it: &LinkAttribute| matches!(it, LinkAttribute::IfName(name) if name.starts_with("lb") && name.contains('-'));
+let uplinks: Vec<_> = ports.iter().filter(|port| !port.attributes.iter().any(is_ours)).collect();
+Ok(!uplinks.is_empty() && uplinks.iter().all(|port| !port.header.flags.contains(LinkFlags::LowerUp)))
+}).await
     }
 
     async fn unplug(&self, id: LbId) -> io::Result<()> {

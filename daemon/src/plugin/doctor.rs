@@ -49,6 +49,20 @@ impl Plugin {
             .agents
             .values()
             .for_each(|agent| of_agent(&self.agent_view(&state, agent), &mut findings));
+        for agent in state
+            .agents
+            .values()
+            .filter(|agent| !agent.evicted.is_empty() && agent.lost_at.is_some())
+        {
+            let (host, moved) = (&agent.host, count(agent.evicted.len(), "load balancer"));
+            let problem =
+                format!("if {host} is still on, it may answer for {moved} that it has lost");
+            findings.push(Finding::wrong(
+                "agents",
+                problem,
+                format!("start lbd on {host}, or run `lbd stop` there, before you delete it"),
+            ));
+        }
         if state.agents.is_empty() {
             findings.push(Finding::wrong(
                 "agents",

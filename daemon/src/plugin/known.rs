@@ -168,8 +168,7 @@ impl Known {
     fn add_up(&mut self) {
         let is_alone = self.sites.len() == 1;
         let mut failure: Option<Failure> = None;
-        for (host, site) in self.sites.iter().filter(|(_, site)| !site.is_leaving || site.serves())
-        {
+        for (host, site) in self.bound() {
             if let Some(Failure { reason, stuck }) =
                 site.last().and_then(|last| last.failure.as_ref())
             {

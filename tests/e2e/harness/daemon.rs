@@ -62,6 +62,10 @@ pub struct Lbd {
 }
 
 impl Lbd {
+    pub fn restore(&self, file: &str) -> Ran {
+        self.command().arg("restore").arg(self.dir.path().join(file)).output().unwrap().into()
+    }
+
     /// Not running yet. The state directory's name tries quoting and the limit on socket paths.
     pub fn prepare() -> Self {
         let dir = tempfile::tempdir().unwrap();

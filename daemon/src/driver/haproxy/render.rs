@@ -236,6 +236,8 @@ pub fn server_options(server: &Server, pool: &Backend) -> String {
         words.extend(port.map(|port| format!("port {port}")));
         words.extend(proxy_protocol.map(|_| "check-send-proxy".into()));
         words.extend((check.tls || pool.tls.is_some()).then(|| "check-ssl".into()));
+        // Checks speak HTTP/1 whatever is agreed.
+        words.extend(pool.tls.as_ref().map(|_| "check-alpn http/1.1".into()));
         words.extend((check.tls && pool.tls.is_none()).then(|| "verify none".into()));
         words.extend(check.server_name.as_ref().map(|name| format!("check-sni {name}")));
     }

@@ -8,7 +8,7 @@ use rustix::process::{Resource, Signal as Kill, getrlimit};
 use rustix::thread::CapabilitySet;
 
 use super::config::{self, Host, Places, Proxy};
-use super::traffic::{self, Tally};
+use super::traffic::Tally;
 use super::{Installation, MARKER};
 use crate::driver::access_log::{self, AccessLog};
 use crate::driver::rundir::RunDir;
@@ -125,6 +125,16 @@ impl NginxDevice {
             }
         }
         (current, old)
+    }
+
+    async fn peers(
+        &self,
+        pids: Vec<i32>,
+    ) -> std::collections::HashMap<(std::net::SocketAddr, bool), u64> {
+        let namespace = self.namespace.clone();
+        spawn_blocking(move || super::sockets::peers(&pids, namespace.as_deref()))
+            .await
+            .unwrap_or_default()
     }
 
     async fn write_config(&self, proxy: &Proxy) -> io::Result<()> {
@@ -287,9 +297,7 @@ impl Device for NginxDevice {
             ..Observation::default()
         };
         self.has_old_workers = !old.is_empty();
-        let open = spawn_blocking(move || traffic::peers(&[current, old].concat()))
-            .await
-            .unwrap_or_default();
+        let open = self.peers([current, old].concat()).await;
         let (Some(tree), tally, good) =
             (&self.tree, lock(&self.tally), self.good.as_ref().filter(|_| running))
         else {
@@ -350,7 +358,7 @@ impl Device for NginxDevice {
     /// A member that takes no new client is only in old workers, which can only be ended whole.
     async fn cut(&mut self, members: &BTreeSet<MemberId>) {
         for pid in self.workers().await.1 {
-            let peers = spawn_blocking(move || traffic::peers(&[pid])).await.unwrap_or_default();
+            let peers = self.peers(vec![pid]).await;
             let holds_one = members
                 .iter()
                 .filter_map(|id| self.places.get(id)?.as_ref().ok())

@@ -4,6 +4,7 @@
 
 mod config;
 mod device;
+mod sockets;
 mod traffic;
 
 use lbctl_api::model::*;

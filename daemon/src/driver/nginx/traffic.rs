@@ -1,11 +1,9 @@
-//! nginx keeps no figures. Totals are added up from its log, and open connections read from /proc.
+//! nginx keeps no figures. Totals are added up from its log.
 
 use lbctl_api::model::*;
 use lbctl_api::rpc::LogLine;
 use std::collections::HashMap;
 use std::collections::HashSet;
-use std::fs;
-use std::net::IpAddr;
 use std::net::SocketAddr;
 use uuid::Uuid;
 
@@ -60,53 +58,4 @@ impl Tally {
         member.into_iter().for_each(|id| line.member = id.to_string());
         is_logged
     }
-}
-
-fn address(text: &str) -> Option<SocketAddr> {
-    let (ip, port) = text.split_once(':')?;
-    let word = |index: usize| {
-        u32::from_str_radix(ip.get(index * 8..index * 8 + 8)?, 16).ok().map(u32::to_ne_bytes)
-    };
-    let bytes: Vec<_> = (0..4).map_while(word).flatten().collect();
-    let ip = <[u8; 4]>::try_from(&bytes[..])
-        .map(IpAddr::from)
-        .or(<[u8; 16]>::try_from(&bytes[..]).map(IpAddr::from))
-        .ok()?;
-    Some((ip, u16::from_str_radix(port, 16).ok()?).into())
-}
-
-/// How many sockets these processes have to each peer, and whether by UDP. Blocks.
-pub fn peers(pids: &[i32]) -> HashMap<(SocketAddr, bool), u64> {
-    let descriptors = pids
-        .iter()
-        .filter_map(|pid| fs::read_dir(format!("/proc/{pid}/fd")).ok())
-        .flatten()
-        .flatten();
-    let inode = |entry: fs::DirEntry| {
-        Some(
-            fs::read_link(entry.path())
-                .ok()?
-                .to_str()?
-                .strip_prefix("socket:[")?
-                .trim_end_matches(']')
-                .to_owned(),
-        )
-    };
-    let (own, mut peers): (HashSet<_>, _) =
-        (descriptors.filter_map(inode).collect(), HashMap::new());
-    for table in ["tcp", "tcp6", "udp", "udp6"] {
-        let text = pids
-            .iter()
-            .find_map(|pid| fs::read_to_string(format!("/proc/{pid}/net/{table}")).ok())
-            .unwrap_or_default();
-        for line in text.lines() {
-            let mut words = line.split_whitespace();
-            if let (Some(peer), Some(true)) =
-                (words.nth(2).and_then(address), words.nth(6).map(|inode| own.contains(inode)))
-            {
-                *peers.entry((peer, table.starts_with("udp"))).or_default() += 1;
-            }
-        }
-    }
-    peers
 }

@@ -6,12 +6,14 @@ use crate::plugin::cluster::agents;
 use crate::plugin::cluster::placement;
 use crate::plugin::events::about;
 use crate::plugin::records::AgentRecord;
+use crate::plugin::state::Row;
 use crate::plugin::state::State;
 use crate::plugin::txn::Txn;
 use lbctl_api::link::Probe;
 use lbctl_api::model::*;
 use lbctl_api::text::some_of;
 use lbctl_api::value::HostName;
+use lbctl_api::value::Span;
 use lbctl_api::value::Timestamp;
 use lbctl_api::{Error, Result};
 use std::collections::BTreeMap;
@@ -40,6 +42,16 @@ fn address_on(state: &State, lb: &Record<LoadBalancer>, host: &HostName) -> Opti
     Some(Probe { network: lb.spec.network.clone()?, address })
 }
 
+fn is_awaiting_handover(state: &State, id: LbId, host: &HostName, alive: &[&AgentRecord]) -> bool {
+    state.deployments.get(&id).is_some_and(|it| {
+        let holds_seat = |other: &&AgentRecord| {
+            it.leaving.contains_key(&other.host)
+                && it.seat(&other.host).index == it.seat(host).index
+        };
+        it.agents.contains(host) && alive.iter().any(holds_seat)
+    })
+}
+
 impl Plugin {
     pub(in crate::plugin) async fn keep_watching_agents(&self) {
         let down_time = self.live().roll.down_time;
@@ -47,6 +59,7 @@ impl Plugin {
         // After one returns, so do the others, which may be about to.
         let (mut awake_since, mut last_return, mut dead) =
             (Instant::now(), Instant::now(), BTreeSet::new());
+        let mut stranded = HashMap::new();
         for turn in 0_u64.. {
             let asleep = Instant::now();
             sleep(TICK).await;
@@ -70,7 +83,11 @@ impl Plugin {
             self.note_liveness(&state, awake_since.elapsed() > down_time);
             let tended = async {
                 self.fail_over(awake_since.max(last_return).elapsed() > down_time).await?;
-                if turn % 10 == 0 { self.fill_vacancies().await } else { Ok(()) }
+                if turn % 10 == 0 {
+                    self.relieve(&mut stranded).await?;
+                    self.fill_vacancies().await?;
+                }
+                Ok::<_, Error>(())
             };
             if let Err(error) = tended.await {
                 tracing::warn!(%error, "cannot record a change among the agents");
@@ -113,6 +130,45 @@ impl Plugin {
                 Ok(())
             });
         }
+    }
+
+    /// Moves load balancers off living hosts that have been without their network for a whole dead
+    /// period. `stranded` remembers since when.
+    async fn relieve(&self, stranded: &mut HashMap<(LbId, HostName), Instant>) -> Result<()> {
+        let (state, roll, before) = (self.state(), &self.live().roll, std::mem::take(stranded));
+        let mut moves = Vec::new();
+        for (host, said) in state.agents.keys().filter_map(|host| Some((host, roll.living(host)?)))
+        {
+            let is_stranded = |lb: &&Row<LoadBalancer>| {
+                lb.spec.network.as_ref().is_some_and(|name| !said.networks.contains(name))
+            };
+            for lb in state.bound_to(host).filter_map(|id| state.get(id)).filter(is_stranded) {
+                let key = (lb.id, host.clone());
+                let since = stranded
+                    .entry(key.clone())
+                    .or_insert(before.get(&key).copied().unwrap_or_else(Instant::now));
+                if since.elapsed() > roll.down_time
+                    && placement::hosts_without(&state, &self.context, lb, host).is_ok()
+                {
+                    moves.push(key);
+                }
+            }
+        }
+        if moves.is_empty() {
+            return Ok(());
+        }
+        let change = move |txn: &mut Txn| {
+            txn.method = "failover".into();
+            for (id, host) in moves {
+                if let Some(lb) = txn.state().get(id).cloned().filter(|_| {
+                    txn.state().agents_of(id).contains(&host) && !txn.state().is_deleting(id)
+                }) {
+                    placement::move_off(txn, &lb, &host, Some(Span::from_millis(0)))?;
+                }
+            }
+            Ok(())
+        };
+        self.commit(Caller::Daemon, None, change).await.map(drop)
     }
 
     async fn fill_vacancies(&self) -> Result<()> {
@@ -181,6 +237,12 @@ impl Plugin {
                         "clients could not follow its host's address {}",
                         lb.spec.vip_address
                     )),
+                    // It never had the address: the host that it was to take over from still does.
+                    Some(_) if is_awaiting_handover(&state, lb.id, host, &alive) => {
+                        placement::hosts_without(&state, &self.context, lb, host)
+                            .err()
+                            .map(|error| in_one_line(&error))
+                    }
                     Some(_) if is_mass => Some(
                         "most agents fell silent at once, so the fault may be the plugin's".into(),
                     ),

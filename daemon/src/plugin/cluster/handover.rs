@@ -51,7 +51,9 @@ impl Plugin {
         };
         let successors: Vec<_> = deployment.agents.iter().filter(shares_seat).collect();
         let is_relieved = successors.is_empty()
-            || successors.iter().any(|other| self.live().roll.is_alive(other) && is_ready(other));
+            || successors
+                .iter()
+                .any(|other| !self.live().roll.is_suspect(other) && is_ready(other));
         let own = current(host);
         match (has_address && !successors.is_empty(), is_relieved) {
             // Its reload has left the connections from before the move to an old worker.
@@ -72,6 +74,18 @@ impl Plugin {
         }
     }
 
+    /// Whether its address is meant for a living host that is surely not this one under another
+    /// name, as after a restore from before a move.
+    fn has_rival(&self, state: &State, id: LbId, host: &HostName) -> bool {
+        let stack = |host| self.live().roll.living(host).map(|said| said.network_stack.clone());
+        let bound = state.agents_of(id);
+        state.get(id).is_some_and(|lb| lb.spec.network.is_some())
+            && !bound.is_empty()
+            && bound
+                .iter()
+                .all(|other| stack(other).zip(stack(host)).is_some_and(|(other, own)| other != own))
+    }
+
     pub(super) fn orders_for(&self, host: &HostName, id: LbId) -> Result<Orders> {
         // Drawn before the snapshot, which therefore holds every change with an earlier ticket.
         let ticket = self.live().ticket();
@@ -84,6 +98,7 @@ impl Plugin {
             return Ok(
                 match state.agents.get(host).is_some_and(|agent| agent.evicted.contains(&id)) {
                     true => Orders::Yield,
+                    false if self.has_rival(&state, id, host) => Orders::Yield,
                     false if self.live().roll.is_condemned(host, id) => Orders::Remove,
                     false => Orders::Unknown,
                 },

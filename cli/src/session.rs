@@ -159,7 +159,17 @@ impl Session {
         params: impl Serialize,
         timeout: Span,
     ) -> Result<Value> {
-        self.client()?.call(method, params, timeout.get() + REPLY_GRACE)
+        let (destination, timeout) = (self.destination()?, timeout.get() + REPLY_GRACE);
+        match method {
+            // Its secret is in the reply alone, so a second try would make a second token.
+            "token.create" => self.client()?.call(method, params, timeout),
+            _ => self.client()?.call_until_led(
+                &destination,
+                method,
+                &serde_json::to_value(params).map_err(Error::internal)?,
+                timeout,
+            ),
+        }
     }
 
     pub fn call(&mut self, method: &str, params: impl Serialize) -> Result<Value> {
@@ -179,6 +189,7 @@ impl Session {
     ) -> Result<Value> {
         let mut params = Fields::of(&params)?;
         params.set("wait", self.waits().then_some(timeout))?;
+        params.set("retry_id", uuid::Uuid::new_v4())?;
         // Both speak of a command's first change; its later ones follow from that.
         params.set("request_id", self.globals.request_id.take())?;
         params.set("if_revision", self.globals.if_revision.take())?;

@@ -12,6 +12,7 @@ use tracing::level_filters::LevelFilter;
 
 use crate::driver;
 use crate::plugin;
+use crate::store::etcd::{Gateway, Location};
 use crate::webhook;
 use lbctl_api::remote::Server;
 use lbctl_api::value::Address;
@@ -67,7 +68,7 @@ pub enum Command {
     Man { dir: PathBuf },
 }
 
-#[derive(Args, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Args, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Settings {
     /// Where the store and proxies live [default: /var/lib/lbd for root, else ~/.local/state/lbd]
@@ -89,6 +90,24 @@ pub struct Settings {
     /// Also listen here, with TLS, for agents and for clients with tokens [default: off]
     #[arg(long, alias = "tls-listen", value_name = "IP:PORT")]
     pub listen: Option<Listen>,
+    /// Serve the Octavia v2 API here: over HTTP on loopback, else with TLS [default: off]
+    #[arg(long, value_name = "IP:PORT")]
+    pub octavia_listen: Option<Listen>,
+    /// sled, or etcd://HOST:PORT,...[/PREFIX] to share it among plugins [default: sled]
+    #[arg(long, global = true, value_name = "STORE")]
+    pub store: Option<String>,
+    /// Reach etcd over TLS, and trust this authority
+    #[arg(long, global = true, value_name = "FILE")]
+    pub etcd_ca: Option<PathBuf>,
+    /// A client certificate for etcd
+    #[arg(long, global = true, value_name = "FILE")]
+    pub etcd_cert: Option<PathBuf>,
+    /// That certificate's key
+    #[arg(long, global = true, value_name = "FILE")]
+    pub etcd_key: Option<PathBuf>,
+    /// How long a silent plugin stays the leader [default: 2s]
+    #[arg(long, value_name = "DURATION")]
+    pub leader_lease: Option<Span>,
     /// A name for its certificate, beside the host's own and its addresses; repeat for more
     #[arg(long, value_name = "NAME")]
     #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "one_or_many")]
@@ -247,8 +266,34 @@ impl Settings {
         self.report_interval.map_or(Duration::from_secs(1), Interval::get)
     }
 
-    /// `server` is where the TLS listener can be reached.
-    pub fn plugin(&self, server: Option<String>) -> Result<plugin::Options> {
+    /// None for sled. Blocks.
+    pub fn etcd(&self) -> Result<Option<Gateway>> {
+        let (authority, certificate, key) =
+            (self.etcd_ca.as_deref(), self.etcd_cert.as_deref(), self.etcd_key.as_deref());
+        match self.store.as_deref().filter(|store| !store.eq_ignore_ascii_case("sled")) {
+            Some(url) => Gateway::new(&Location { url, authority, certificate, key }).map(Some),
+            None if authority.or(certificate).or(key).is_none() => Ok(None),
+            None => {
+                Err(Error::invalid("store", "is sled, which has no use for etcd's certificates")
+                    .hint("add --store etcd://HOST:PORT"))
+            }
+        }
+    }
+
+    pub fn leader_lease(&self) -> Result<Duration> {
+        match self.leader_lease.unwrap_or(Span::from_millis(2000)) {
+            lease
+                if (2000..=60_000).contains(&lease.millis())
+                    && lease.millis().is_multiple_of(1000) =>
+            {
+                Ok(lease.get())
+            }
+            lease => Err(Error::invalid("leader_lease", format!("{lease} is out of range"))
+                .hint("use 2 to 60 whole seconds")),
+        }
+    }
+
+    pub fn plugin(&self) -> Result<plugin::Options> {
         let down_time = self.agent_down_time.unwrap_or(Span::from_millis(5000));
         let least =
             Span::from(2 * self.report_interval.map_or(Duration::from_millis(100), Interval::get));
@@ -267,7 +312,9 @@ impl Settings {
             providers: plugin::Providers::new(crate::driver::providers()),
             scheduler,
             down_time: down_time.get(),
-            server,
+            server: None,
+            octavia: None,
+            lease: None,
         })
     }
 

@@ -8,21 +8,18 @@ use crate::config::Settings;
 
 use crate::enrolment;
 use crate::network::Networks;
-use crate::plugin::{Methods, Plugin};
-use crate::server::{Socket, http, https, metrics};
+use crate::replica::Replica;
+use crate::service::Service;
 use crate::state_dir::StateDir;
 use crate::store::SledStore;
-use crate::webhook::Webhook;
-use futures_util::future::OptionFuture;
+use crate::store::etcd::Election;
+use lbctl_api::client::Destination;
 use lbctl_api::link::RemoteLink;
 use lbctl_api::text::count;
 use lbctl_api::text::shell_word;
-use lbctl_api::value::Address;
-use lbctl_api::value::Endpoint;
-use lbctl_api::value::Listen;
 use std::path::Path;
 use std::sync::Arc;
-use tokio::task::spawn_blocking;
+use tokio::task::block_in_place;
 use uuid::Uuid;
 
 /// Listens from now on, so that a signal during the start is not fatal.
@@ -72,64 +69,56 @@ fn say_what_is_left(dir: &StateDir, agent: Option<&Agent>) {
     }
 }
 
-/// Those that clients may reach this host by, the likeliest first.
-fn own_names(settings: &Settings) -> Vec<Address> {
-    let listened = settings.listen.map(|listen| listen.ip).filter(|ip| !ip.get().is_unspecified());
-    let (near, far): (Vec<_>, Vec<_>) =
-        crate::network::host_addresses().into_iter().partition(|ip| ip.get().is_loopback());
-    let named = [&rustix::system::uname().nodename().to_string_lossy(), "localhost"]
-        .map(|name| name.parse().ok());
-    let addresses = listened.into_iter().chain(far).chain(near).map(Address::Ip);
-    settings.tls_name.iter().cloned().chain(addresses).chain(named.into_iter().flatten()).collect()
-}
-
 pub async fn run(settings: &Settings) -> Result<()> {
-    let (exit, names) = (exit_signal()?, own_names(settings));
-    let server = settings
-        .listen
-        .zip(names.first().cloned())
-        .map(|(listen, address)| format!("https://{}", Endpoint { address, port: listen.port }));
-    let (options, _) = (settings.plugin(server)?, settings.drivers()?);
+    let exit = exit_signal()?;
+    // Bad settings are refused before anything is made.
+    let (_, _, lease) = (settings.plugin()?, settings.drivers()?, settings.leader_lease()?);
+    let etcd = block_in_place(|| settings.etcd())?;
     let dir = StateDir::open(&settings.state_dir())?;
     dir.lock().await?;
-    // Bound first, so that a client started right after the daemon waits instead of failing.
-    let socket = Socket::bind(&settings.socket(), settings.socket_group.as_deref()).await?;
-    let bind = async |listen: Option<Listen>, flag| {
-        OptionFuture::from(listen.map(|listen| http::bind(listen, flag))).await.transpose()
-    };
-    let (remote, metrics) =
-        (bind(settings.listen, "--listen").await?, bind(settings.metrics, "--metrics").await?);
-
-    let store = Box::new(SledStore::new(dir.path.join("store")));
-    let plugin =
-        Arc::new(spawn_blocking(|| Plugin::open(store, options)).await.map_err(Error::internal)??);
-    for webhook in Webhook::all(settings.webhooks(), &dir.path)? {
-        tokio::spawn(webhook.follow(plugin.clone(), plugin.last_event()));
-    }
-    let methods = Arc::new(Methods::new(plugin.clone()));
-    if let Some(listener) = remote {
-        let tls = https::acceptor(&plugin, names.iter().map(Address::to_string).collect()).await?;
-        tokio::spawn(https::serve(listener, tls, methods.clone()));
-    }
+    let service = Arc::new(Service::bind(settings, dir.path.clone()).await?);
     let mut agent = None;
-    if !settings.no_agent {
-        agent
-            .insert(Agent::new(agent_options(settings, &dir).await?, plugin.clone()))
-            .start()
-            .await?;
-    }
-    if let Some(listener) = metrics {
-        tokio::spawn(metrics::serve(listener, plugin.clone()));
-    }
-    say_ready(&dir, Some(&settings.socket()));
-    tokio::select! {
-        () = socket.serve(methods) => {}
+    if let Some(etcd) = etcd {
+        let election = Election::enter(etcd.clone(), lease).map_err(Error::internal)?;
+        let replica = Replica::new(service, etcd, election.standing.clone());
+        let attend = async {
+            if !settings.no_agent {
+                // Its own socket leads to whichever plugin is the leader.
+                let options = agent::Options {
+                    memory: Some(Memory::new(&dir.path)),
+                    ..agent_options(settings, &dir).await?
+                };
+                let link =
+                    RemoteLink::new(Destination::Socket(Some(settings.socket())), options.run)?;
+                agent.insert(Agent::new(options, Arc::new(link))).start().await?;
+            }
+            say_ready(&dir, Some(&settings.socket()));
+            exit.await;
+            Ok(())
+        };
+        let ended = tokio::select! { ended = replica.run() => ended, ended = attend => ended };
+        block_in_place(|| election.leave());
+        ended?;
+    } else {
+        let (methods, _) =
+            service.open(Box::new(SledStore::new(dir.path.join("store"))), None).await?;
+        let plugin = methods.plugin.clone();
+        if !settings.no_agent {
+            agent
+                .insert(Agent::new(agent_options(settings, &dir).await?, plugin.clone()))
+                .start()
+                .await?;
+        }
+        say_ready(&dir, Some(&settings.socket()));
+        tokio::select! {
+        () = service.socket.serve(methods) => {}
         () = plugin.tend() => {}
         () = exit => {}
-    }
-    drop(socket);
-    if let Err(error) = plugin.settle().await {
-        tracing::warn!(%error, "cannot save traffic totals");
+        }
+        drop(service);
+        if let Err(error) = plugin.settle().await {
+            tracing::warn!(%error, "cannot save traffic totals");
+        }
     }
     say_what_is_left(&dir, agent.as_deref());
     Ok(())

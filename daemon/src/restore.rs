@@ -12,7 +12,11 @@ use crate::config::Settings;
 use crate::driver;
 use crate::plugin::{Backup, Providers};
 use crate::state_dir::StateDir;
+use crate::store::Writes;
+use crate::store::etcd::{Election, EtcdStore, Gateway};
 use crate::store::{SledStore, Store, StoreError};
+use std::time::Duration;
+use tokio::task::block_in_place;
 
 const LARGEST_BACKUP: usize = 1 << 30;
 
@@ -40,7 +44,8 @@ pub async fn run(settings: &Settings, file: &Path) -> Result<()> {
 
     let (store, draft) = (dir.path.join("store"), dir.path.join("store.restoring"));
     let aside = dir.path.join(format!("store.replaced-{}", Timestamp::now().unix_millis()));
-    let had_one = store.exists();
+    let etcd = block_in_place(|| settings.etcd())?;
+    let mut had_one = store.exists();
     let replace = || {
         let _ = fs::remove_dir_all(&draft);
         let mut new = SledStore::new(draft.clone());
@@ -53,7 +58,10 @@ pub async fn run(settings: &Settings, file: &Path) -> Result<()> {
         fs::rename(&draft, &store)?;
         Ok::<_, StoreError>(File::open(&dir.path)?.sync_all()?)
     };
-    tokio::task::block_in_place(replace)?;
+    match etcd {
+        Some(etcd) => had_one = replace_in_etcd(etcd, records, &aside).await?,
+        None => block_in_place(replace)?,
+    }
     host.map(|host| dir.host(Some(&host))).transpose()?;
 
     let kept = if had_one {
@@ -68,4 +76,28 @@ pub async fn run(settings: &Settings, file: &Path) -> Result<()> {
         backup.created_at
     );
     Ok(())
+}
+
+/// Keeps what etcd held, if anything, as a sled store in `aside`.
+async fn replace_in_etcd(etcd: Gateway, records: Writes, aside: &Path) -> Result<bool, StoreError> {
+    let mut election = Election::enter(etcd.clone(), Duration::from_secs(10))?;
+    let won = election.win().await;
+    block_in_place(|| {
+        let replaced = won.and_then(|fence| {
+            let mut store = EtcdStore::new(etcd, fence);
+            let old = store.load()?;
+            if !old.is_empty() {
+                let mut copy = SledStore::new(aside.to_owned());
+                copy.load()?;
+                copy.commit(
+                    &old.clone().into_iter().map(|(key, value)| (key, Some(value))).collect(),
+                )?;
+            }
+            store
+                .commit(&old.keys().map(|key| (key.clone(), None)).chain(records).collect())
+                .map(|()| !old.is_empty())
+        });
+        election.leave();
+        replaced
+    })
 }

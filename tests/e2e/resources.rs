@@ -130,7 +130,11 @@ fn a_refused_change_says_why_and_changes_nothing() {
         ),
         (format!("pool create api --listen {free} --monitor tcp:/healthz"), 2, "monitor.url_path"),
         (format!("pool create api --listen {free} --monitor udp-connect"), 2, "UDP-CONNECT"),
-        (format!("pool create api --listen {free} --protocol udp --provider haproxy"), 2, "does not support UDP"),
+        (
+            format!("pool create api --listen {free} --protocol udp --provider haproxy"),
+            2,
+            "does not support UDP",
+        ),
         (format!("pool create shop --listen {free}"), 4, "load balancer \"shop\" already exists"),
         (format!("member create web {taken}"), 4, "is already in pool web"),
         (format!("member create web {front}"), 2, "traffic would loop"),

@@ -44,7 +44,8 @@ impl Https {
     /// Tries each server until one takes the request. A subscription has no deadline.
     pub fn send(&mut self, line: &str, deadline: Option<Instant>) -> Result<()> {
         let mut failure = Error::new(ErrorKind::Unavailable, "no server was named");
-        for _ in 0..self.remote.servers.len() {
+        let mut refusal = None;
+        for left in (0..self.remote.servers.len()).rev() {
             let server = &self.remote.servers[0];
             let mut request =
                 self.client.post(server.endpoint()).bearer_auth(self.remote.token.reveal());
@@ -52,6 +53,18 @@ impl Https {
                 request = request.timeout(remaining(deadline));
             }
             failure = match request.body(line.to_owned()).send() {
+                // That plugin has lost etcd, and the next may not have.
+                Ok(response)
+                    if left > 0
+                        && response.status() == reqwest::StatusCode::SERVICE_UNAVAILABLE =>
+                {
+                    let said = response
+                        .bytes()
+                        .ok()
+                        .and_then(|line| crate::rpc::read_reply::<()>(0, &line)?.err());
+                    refusal = said;
+                    failure
+                }
                 Ok(response) => {
                     self.lines = lines_of(response);
                     return Ok(());
@@ -63,7 +76,7 @@ impl Https {
                 break;
             }
         }
-        Err(failure)
+        Err(refusal.filter(|_| failure.kind == ErrorKind::Unavailable).unwrap_or(failure))
     }
 
     pub fn read_line(&mut self, deadline: Instant) -> Result<Option<Vec<u8>>> {

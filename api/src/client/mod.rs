@@ -1,6 +1,7 @@
 //! A blocking client for `lbd`, on its socket or over TLS. Every call has a deadline.
 
 mod https;
+mod retry;
 pub(crate) mod socket;
 
 use std::path::{Path, PathBuf};
@@ -17,6 +18,10 @@ use crate::rpc::{
 };
 use crate::value::Span;
 use crate::{Error, ErrorKind, Result};
+
+pub use retry::leaderless;
+
+const IN_DOUBT: &str = "a change may or may not be stored; `lbctl status` shows which";
 
 #[derive(Clone, Debug)]
 pub enum Destination {
@@ -118,6 +123,9 @@ fn remaining(deadline: Instant) -> Duration {
 }
 
 pub(crate) fn no_reply(message: String) -> Error {
-    Error::new(ErrorKind::Timeout, message)
-        .hint("a change may or may not be stored; `lbctl status` shows which")
+    Error::new(ErrorKind::Timeout, message).hint(IN_DOUBT)
+}
+
+fn is_no_reply(error: &Error) -> bool {
+    error.hint.as_deref() == Some(IN_DOUBT)
 }

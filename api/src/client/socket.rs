@@ -56,7 +56,8 @@ impl Socket {
             .set_write_timeout(Some(remaining(deadline)))
             .and_then(|()| stream.write_all(line.as_bytes()));
         sent.map_err(|error| {
-            Error::new(ErrorKind::Unavailable, format!("cannot send to lbd: {error}"))
+            super::leaderless(format!("cannot send to lbd: {error}"))
+                .hint("check that lbd is running")
         })
     }
 

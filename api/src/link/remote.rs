@@ -90,7 +90,14 @@ impl Wire {
                     .bearer_auth(remote.token.reveal())
                     .timeout(patience)
                     .body(request);
-                let reply = async { request.send().await?.bytes().await }.await;
+                let reply = async {
+                    let reply = request.send().await?;
+                    if reply.status().is_server_error() {
+                        failures.fetch_max(turn + 1, Relaxed);
+                    }
+                    reply.bytes().await
+                }
+                .await;
                 reply.map(Vec::from).map_err(|error| {
                     failures.fetch_max(turn + 1, Relaxed);
                     server.explain(&error)

@@ -128,7 +128,7 @@ impl Remote {
         Ok(Self { servers, token, authorities: ca_file.map(read).transpose()?.unwrap_or_default() })
     }
 
-    pub(crate) fn http(&self) -> Result<reqwest::ClientBuilder> {
+    pub fn http(&self) -> Result<reqwest::ClientBuilder> {
         let crypto = Arc::new(crypto());
         let algorithms = crypto.signature_verification_algorithms;
         let tls = ClientConfig::builder_with_provider(crypto)

@@ -84,3 +84,14 @@ pub struct Authority {
     /// PEM.
     pub certificate: String,
 }
+
+/// The plugin that answers, which among several is the leader.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct PluginInfo {
+    /// Whether the store is etcd.
+    pub replicated: bool,
+    /// The URL of its TLS listener.
+    pub server: Option<String>,
+    /// The URL of its Octavia API.
+    pub octavia: Option<String>,
+}

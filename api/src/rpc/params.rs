@@ -16,6 +16,8 @@ pub struct ChangeOptions {
     pub wait: Option<Span>,
     /// A retry that repeats this id is applied once.
     pub request_id: Option<RequestId>,
+    /// As `request_id`, but only replicated plugins remember it. Clients make one up for each change.
+    pub retry_id: Option<RequestId>,
     /// Fail with a conflict unless the load balancer is at this revision; 0 if it must not exist.
     pub if_revision: Option<u64>,
 }
@@ -118,6 +120,8 @@ pub struct NewPool {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct NewMonitor {
+    /// It belongs to its one pool, and is deleted with it.
+    pub owned: bool,
     pub project_id: Option<Project>,
     /// Pools to attach it to.
     pub pools: Vec<Ref>,

@@ -108,7 +108,7 @@ string!(RequestId, "a request id", "1 to 128 printable ASCII characters with no 
 string!(
     /// An HTTP token, less the characters that HAProxy's parser gives a meaning to.
     CookieName,
-    "a cookie name",
+    "a name for a cookie or header",
     "1 to 255 letters, digits or any of - _ . ! * + ^ | ~ % &",
     |text| is_word(text, |c| c.is_ascii_alphanumeric() || "-_.!*+^|~%&".contains(c))
 );

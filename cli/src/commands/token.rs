@@ -7,9 +7,11 @@ use crate::session::Session;
 use clap::ArgGroup;
 use clap::Args;
 use clap::Subcommand;
+use lbctl_api::Error;
 use lbctl_api::model::TokenRole;
 use lbctl_api::rpc::Authority;
 use lbctl_api::rpc::IssuedToken;
+use lbctl_api::rpc::PluginInfo;
 use lbctl_api::value::Span;
 use serde_json::Value;
 use serde_json::json;
@@ -46,6 +48,9 @@ pub struct Create {
     /// How long it works [default: until it is deleted]
     #[arg(long, value_name = "DURATION")]
     ttl: Option<Span>,
+    /// Print a clouds.yaml with the token in it, for OpenStack clients
+    #[arg(long)]
+    clouds_yaml: bool,
 }
 
 /// Prints the secret alone, and for people the command that `usage` makes of the server.
@@ -62,16 +67,42 @@ pub fn issue(session: &mut Session, params: Value, usage: fn(&str) -> String) ->
     session.out.secret(&reply, &token)
 }
 
+fn issue_cloud(session: &mut Session, params: Value) -> Result<()> {
+    let PluginInfo { octavia, .. } = typed(&session.call("plugin.get", json!({}))?)?;
+    let url = octavia.ok_or_else(|| {
+        Error::conflict("the Octavia API is off")
+            .hint("restart lbd with --octavia-listen 127.0.0.1:9876")
+    })?;
+    let reply = session.change("token.create", params)?;
+    let IssuedToken { view, token, .. } = typed(&reply)?;
+    session.out.note(&format!(
+        "token {} created; save this as clouds.yaml, and set OS_CLOUD=lbd",
+        view.name
+    ));
+    let mut cloud = format!(
+        "clouds:\n  lbd:\n    auth_type: admin_token\n    auth:\n      endpoint: {}\n      token: {}\n",
+        json!(url),
+        json!(token.reveal())
+    );
+    if url.starts_with("https") {
+        cloud += "    cacert: lbd-ca.pem  # from `lbctl token ca`\n";
+    }
+    session.out.data(&reply, || Ok(cloud))
+}
+
 impl Verb {
     pub fn run(self, session: &mut Session) -> Result<()> {
         match self {
-            Self::Create(Create { name, admin, read_only, project, ttl }) => {
+            Self::Create(Create { name, admin, read_only, project, ttl, clouds_yaml }) => {
                 let role = match (admin, read_only) {
                     (true, _) => TokenRole::Admin,
                     (_, true) => TokenRole::ReadOnly,
                     _ => TokenRole::Project,
                 };
                 let params = json!({"name": name, "role": role, "project_id": project, "ttl": ttl});
+                if clouds_yaml {
+                    return issue_cloud(session, params);
+                }
                 issue(session, params, |server| {
                     format!("LBCTL_TOKEN=TOKEN lbctl --server {server} status")
                 })

@@ -51,6 +51,15 @@ pub fn rule(words: &[&str]) -> Result<Value, String> {
         "reg" => (CompareType::Regex, "", ""),
         _ => return Err(unknown()),
     };
+    // `hdr` tests each of a header's comma-separated values, where a rule tests the whole line.
+    let is_split = kind == RuleType::Header && !function.ends_with("fhdr");
+    if is_split && (method == "reg" || rest.iter().any(|pattern| pattern.contains(','))) {
+        return Err("a rule tests a whole header, as req.fhdr does, and not each value".into());
+    }
+    let (start, end) = match is_split {
+        true => (start.replace('^', r"(?:^|,)\s*"), end.replace('$', r"\s*(?:,|$)")),
+        false => (start.into(), end.into()),
+    };
     let escape = |text: &&str| {
         text.chars()
             .flat_map(|c| {
@@ -69,7 +78,7 @@ pub fn rule(words: &[&str]) -> Result<Value, String> {
         {
             return Err("a host is compared without its port".into());
         }
-        [only] if !is_caseless => (compare, (*only).to_owned()),
+        [only] if !is_caseless && (!is_split || method == "sub") => (compare, (*only).to_owned()),
         _ => (
             CompareType::Regex,
             format!(

@@ -181,6 +181,8 @@ impl Backup {
                 scheduler: Box::new(LeastLoaded),
                 down_time: Duration::ZERO,
                 server: None,
+                octavia: None,
+                lease: None,
             },
         );
         let mut txn = Txn::new(&before, &context, Caller::Daemon);

@@ -63,6 +63,15 @@ impl Plugin {
                 format!("start lbd on {host}, or run `lbd stop` there, before you delete it"),
             ));
         }
+        if self.context.lease.is_some() {
+            findings.push(Finding::fine(
+                "plugin",
+                format!(
+                    "the store is etcd, and {} leads",
+                    self.context.server.as_deref().unwrap_or("this plugin")
+                ),
+            ));
+        }
         if state.agents.is_empty() {
             findings.push(Finding::wrong(
                 "agents",

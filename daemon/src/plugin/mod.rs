@@ -37,6 +37,7 @@ pub use feed::Subscription;
 use lbctl_api::Result;
 pub use methods::{Methods, Peer};
 pub use providers::Providers;
+pub use records::AuthorityRecord;
 
 use crate::store::Store;
 use crate::telemetry::Telemetry;
@@ -53,6 +54,10 @@ pub struct Options {
     pub down_time: Duration,
     /// Where the TLS listener is, if there is one.
     pub server: Option<String>,
+    /// Where the Octavia API is, if it is on.
+    pub octavia: Option<String>,
+    /// Among replicated plugins, what says how long this one surely leads.
+    pub lease: Option<tokio::sync::watch::Receiver<crate::store::etcd::Standing>>,
 }
 
 pub struct Plugin {

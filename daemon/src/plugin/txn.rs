@@ -36,12 +36,14 @@ pub struct Context {
     pub scheduler: Box<dyn Scheduler>,
     pub telemetry: Telemetry,
     pub server: Option<String>,
+    pub octavia: Option<String>,
+    pub lease: Option<tokio::sync::watch::Receiver<crate::store::etcd::Standing>>,
 }
 
 impl Context {
     pub fn new(
         state: &State,
-        Options { providers, scheduler, down_time, server }: Options,
+        Options { providers, scheduler, down_time, server, octavia, lease }: Options,
     ) -> Self {
         Self {
             live: Live::new(state, down_time),
@@ -49,6 +51,8 @@ impl Context {
             scheduler,
             telemetry: Telemetry::default(),
             server,
+            octavia,
+            lease,
         }
     }
 }
@@ -59,6 +63,8 @@ pub struct Txn<'a> {
     /// The RPC method that asked for the change.
     pub method: String,
     pub caller: Caller,
+    /// Whether siblings may share a name.
+    pub allows_namesakes: bool,
     pub(super) before: &'a State,
     pub(super) state: State,
     writes: Writes,
@@ -79,6 +85,7 @@ impl<'a> Txn<'a> {
         Self {
             caller,
             moves: false,
+            allows_namesakes: false,
             method: String::new(),
             touched: IndexSet::new(),
             context,
@@ -219,10 +226,11 @@ impl<'a> Txn<'a> {
         &self,
         Record { id, project_id, spec, .. }: &Record<S>,
     ) -> Result<()> {
-        if self
-            .state
-            .siblings_named::<S>(spec.name(), spec.parent(), project_id)
-            .any(|other| other.id != *id)
+        if !self.allows_namesakes
+            && self
+                .state
+                .siblings_named::<S>(spec.name(), spec.parent(), project_id)
+                .any(|other| other.id != *id)
         {
             return Err(Error::conflict(format!(
                 "{} {} already exists",

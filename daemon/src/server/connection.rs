@@ -15,19 +15,18 @@ use super::exchange::{self, TRANSFER_PATIENCE};
 use crate::plugin::{Caller, Methods, Peer, Subscription};
 use crate::sync::lock;
 use lbctl_api::rpc::MAX_REPORT_BYTES;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use tokio::net::unix::{ReadHalf, WriteHalf};
 
-pub fn turn_away(stream: UnixStream, limit: usize) {
-    let busy = Error::new(ErrorKind::Unavailable, format!("lbd already has {limit} clients"))
-        .hint("try again");
+pub fn turn_away(stream: UnixStream, why: Error) {
     // The socket is non-blocking and its buffer empty, so this cannot stall.
     let _ = stream
         .into_std()
-        .and_then(|mut stream| stream.write_all(exchange::refusal(busy).as_bytes()));
+        .and_then(|mut stream| stream.write_all(exchange::refusal(why).as_bytes()));
 }
 
-async fn identify(stream: &UnixStream) -> io::Result<Caller> {
+pub async fn identify(stream: &UnixStream) -> io::Result<Caller> {
     let uid = stream.peer_cred()?.uid();
     // A directory service may be slow or down, and the uid is enough.
     let user = timeout(
@@ -38,8 +37,12 @@ async fn identify(stream: &UnixStream) -> io::Result<Caller> {
     Ok(Caller::Local { uid, name: user.ok().and_then(|user| Some(user.ok()?.ok()??.name)) })
 }
 
-pub async fn serve(mut stream: UnixStream, methods: &Methods) -> io::Result<()> {
-    let peer = Peer::new(identify(&stream).await?);
+pub async fn serve(
+    mut stream: UnixStream,
+    caller: Caller,
+    methods: Arc<Methods>,
+) -> io::Result<()> {
+    let (peer, methods) = (Peer::new(caller), &*methods);
     let (reader, mut writer) = stream.split();
     let (mut reader, mut subscription, mut may_send) =
         (BufReader::new(reader), None::<Subscription>, true);

@@ -67,7 +67,7 @@ pub async fn read_body(body: Incoming, limit: usize) -> Result<Bytes, StatusCode
 }
 
 pub async fn serve<Answer: Future<Output = Reply> + Send + 'static>(
-    listener: TcpListener,
+    listener: Arc<TcpListener>,
     tls: Option<TlsAcceptor>,
     most_clients: usize,
     answer: impl Fn(Request<Incoming>) -> Answer + Clone + Send + Sync + 'static,
@@ -93,7 +93,10 @@ pub async fn serve<Answer: Future<Output = Reply> + Send + 'static>(
                 None => drop(http.serve_connection(TokioIo::new(stream), service).await),
                 Some(tls) => {
                     if let Ok(Ok(stream)) = timeout(HANDSHAKE_PATIENCE, tls.accept(stream)).await {
-                        let _ = http.serve_connection(TokioIo::new(stream), service).await;
+                        let _ = http
+                            .serve_connection(TokioIo::new(stream), service)
+                            .with_upgrades()
+                            .await;
                     }
                 }
             }

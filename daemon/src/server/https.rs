@@ -12,7 +12,7 @@ use tokio_rustls::TlsAcceptor;
 
 use super::exchange;
 use super::http::{self, Reply, reply};
-use crate::plugin::{Caller, Methods, Peer, Plugin};
+use crate::plugin::{Caller, Methods, Peer};
 use crate::sync::lock;
 use lbctl_api::remote::crypto;
 use lbctl_api::rpc::MAX_REPORT_BYTES;
@@ -27,8 +27,11 @@ const JSON: &str = "application/json";
 const CHUNK: usize = 16 << 10;
 
 /// `names` are those that clients who check names may reach it by.
-pub async fn acceptor(plugin: &Plugin, names: Vec<String>) -> Result<TlsAcceptor> {
-    let (chain, key) = plugin.server_identity(names).await?;
+pub fn acceptor(
+    authority: &crate::plugin::AuthorityRecord,
+    names: Vec<String>,
+) -> Result<TlsAcceptor> {
+    let (chain, key) = authority.server_identity(names)?;
     let tls = rustls::ServerConfig::builder_with_provider(crypto().into())
         .with_safe_default_protocol_versions();
     Ok(Arc::new(
@@ -38,20 +41,33 @@ pub async fn acceptor(plugin: &Plugin, names: Vec<String>) -> Result<TlsAcceptor
     .into())
 }
 
-pub async fn serve(listener: TcpListener, tls: TlsAcceptor, methods: Arc<Methods>) {
+pub async fn serve(
+    listener: Arc<TcpListener>,
+    tls: TlsAcceptor,
+    methods: Arc<Methods>,
+    hatch: Option<Arc<super::relay::Hatch>>,
+) {
     http::serve(listener, Some(tls), MAX_CONNECTIONS, move |request| {
-        answer(request, methods.clone())
+        answer(request, methods.clone(), hatch.clone())
     })
     .await;
 }
 
-fn refuse(status: StatusCode, error: Error) -> Reply {
+pub fn refuse(status: StatusCode, error: Error) -> Reply {
     let mut reply = reply(status, JSON, exchange::refusal(error));
     reply.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     reply
 }
 
-async fn answer(request: Request<Incoming>, methods: Arc<Methods>) -> Reply {
+async fn answer(
+    request: Request<Incoming>,
+    methods: Arc<Methods>,
+    hatch: Option<Arc<super::relay::Hatch>>,
+) -> Reply {
+    if let Some(hatch) = hatch.filter(|hatch| hatch.admits(&request)) {
+        return hatch.open(request, methods);
+    }
+
     if (request.method(), request.uri().path()) != (&Method::POST, "/rpc") {
         return refuse(
             StatusCode::NOT_FOUND,

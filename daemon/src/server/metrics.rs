@@ -13,7 +13,7 @@ use tokio::task::block_in_place;
 const MAX_CONNECTIONS: usize = 64;
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-pub async fn serve(listener: TcpListener, plugin: Arc<Plugin>) {
+pub async fn serve(listener: Arc<TcpListener>, plugin: Arc<Plugin>) {
     let turn = Arc::new(Mutex::new(()));
     let answer = move |request: hyper::Request<_>| {
         answer(request.into_parts().0, plugin.clone(), turn.clone())

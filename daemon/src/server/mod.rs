@@ -1,11 +1,12 @@
 //! Transports. They frame and limit requests, and know nothing of what those mean.
 
-mod connection;
+pub mod connection;
 mod exchange;
 mod exposition;
 pub mod http;
 pub mod https;
 pub mod metrics;
+pub mod relay;
 mod socket;
 
 pub use socket::Socket;

@@ -16,6 +16,7 @@ use tokio::sync::Semaphore;
 
 use super::connection;
 use crate::plugin::Methods;
+use lbctl_api::ErrorKind;
 
 const MAX_CONNECTIONS: usize = 2048;
 
@@ -68,6 +69,14 @@ impl Socket {
     }
 
     pub async fn serve(&self, methods: Arc<Methods>) {
+        self.accept(move |stream, caller| connection::serve(stream, caller, methods.clone())).await;
+    }
+
+    /// Hands each client to `talk`. Never returns.
+    pub async fn accept<Talk: Future<Output = io::Result<()>> + Send>(
+        &self,
+        talk: impl Fn(UnixStream, crate::plugin::Caller) -> Talk + Clone + Send + Sync + 'static,
+    ) {
         let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
         loop {
             let stream = match self.listener.accept().await {
@@ -79,12 +88,24 @@ impl Socket {
                 }
             };
             let Ok(slot) = slots.clone().try_acquire_owned() else {
-                connection::turn_away(stream, MAX_CONNECTIONS);
+                connection::turn_away(
+                    stream,
+                    Error::new(
+                        ErrorKind::Unavailable,
+                        format!("lbd already has {MAX_CONNECTIONS} clients"),
+                    )
+                    .hint("try again"),
+                );
                 continue;
             };
-            let methods = methods.clone();
+            let talk = talk.clone();
             tokio::spawn(async move {
-                if let Err(error) = connection::serve(stream, &methods).await {
+                if let Err(error) = async {
+                    let caller = connection::identify(&stream).await?;
+                    talk(stream, caller).await
+                }
+                .await
+                {
                     tracing::debug!(%error, "a client went away");
                 }
                 drop(slot);

@@ -1,5 +1,8 @@
 //! Durable records behind one small trait.
 
+#[cfg(test)]
+mod conformance;
+pub mod etcd;
 mod marker;
 mod sled_store;
 
@@ -32,6 +35,10 @@ pub enum StoreError {
     Damaged(String),
     #[error("the store in {} is locked by another process", .0.display())]
     Locked(PathBuf),
+    #[error("cannot use etcd: {0}")]
+    Etcd(String),
+    #[error("another plugin leads the store in etcd")]
+    Led,
     #[error("cannot use the store: {0}")]
     Io(#[from] std::io::Error),
 }
@@ -43,6 +50,11 @@ impl From<StoreError> for lbctl_api::Error {
             StoreError::Damaged(_) => {
                 "run `lbd restore` with a backup, or move the state directory's `store` aside to start \
                  empty; running load balancers keep serving either way"
+            }
+            StoreError::Etcd(_) => return lbctl_api::client::leaderless(error),
+            StoreError::Led => {
+                return Self::conflict(error.to_string())
+                    .hint("end every plugin first, which leaves traffic flowing");
             }
             StoreError::Locked(_) => "stop the other lbd, or give this one its own --state-dir",
             StoreError::Io(_) => "check the state directory's permissions and free space",

@@ -1,6 +1,7 @@
 mod backend;
 mod cluster;
 mod daemon;
+mod etcd;
 mod http;
 mod terminal;
 
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 pub use backend::*;
 pub use cluster::*;
 pub use daemon::*;
+pub use etcd::*;
 pub use http::*;
 pub use terminal::*;
 

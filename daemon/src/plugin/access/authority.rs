@@ -52,7 +52,7 @@ impl Txn<'_> {
 
 impl Plugin {
     /// Made on first use.
-    pub(in crate::plugin) async fn authority(&self) -> Result<Arc<AuthorityRecord>> {
+    pub async fn authority(&self) -> Result<Arc<AuthorityRecord>> {
         if self.state().authority.is_none() {
             let key = KeyPair::generate().map_err(Error::internal)?;
             let certificate = authority_params()?.self_signed(&key).map_err(Error::internal)?.pem();
@@ -67,16 +67,17 @@ impl Plugin {
             .clone()
             .ok_or_else(|| Error::internal("the authority was not stored"))
     }
+}
 
+impl AuthorityRecord {
     /// A new certificate for `names`, followed by the authority's, and its key.
-    pub async fn server_identity(
+    pub fn server_identity(
         &self,
         names: Vec<String>,
     ) -> Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>)> {
-        let authority = self.authority().await?;
         let issuer = Issuer::new(
             authority_params()?,
-            KeyPair::from_pem(authority.key.reveal()).map_err(Error::internal)?,
+            KeyPair::from_pem(self.key.reveal()).map_err(Error::internal)?,
         );
         let (key, mut params) =
             (KeyPair::generate().map_err(Error::internal)?, params("lbd", names)?);
@@ -84,7 +85,7 @@ impl Plugin {
         params.use_authority_key_identifier_extension = true;
         let leaf = params.signed_by(&key, &issuer).map_err(Error::internal)?;
         Ok((
-            vec![leaf.der().clone(), authority.der()?],
+            vec![leaf.der().clone(), self.der()?],
             PrivateKeyDer::Pkcs8(key.serialize_der().into()),
         ))
     }

@@ -16,6 +16,7 @@ use lbctl_api::value::Timestamp;
 /// The secret never enters the transaction, whose receipt may be stored.
 async fn create_token(mut call: Call) -> Result<Changed<IssuedToken>> {
     call.params.0.shift_remove("request_id");
+    call.params.0.shift_remove("retry_id");
     let secret = token::generate(&call.plugin.authority().await?.pin()?)?;
     let hash = token::hash(&secret);
     let show = |plugin: &Plugin, _: &State, view| IssuedToken {
@@ -33,6 +34,19 @@ pub fn register(methods: &mut Methods) {
         "Make a token for the TLS listener. Its secret is shown this once.",
         &[params::<NewToken>(), options],
         create_token,
+    );
+    methods.add(
+        "plugin.get",
+        "The plugin that answers, and where it listens.",
+        &[],
+        async |call: Call| {
+            let context = &call.plugin.context;
+            Ok(lbctl_api::rpc::PluginInfo {
+                replicated: context.lease.is_some(),
+                server: context.server.clone(),
+                octavia: context.octavia.clone(),
+            })
+        },
     );
     methods.add("token.list", "List tokens, oldest first.", &[], async |call: Call| {
         let mut tokens: Vec<_> = call.state().tokens.values().cloned().collect();

@@ -53,6 +53,9 @@ pub struct Method {
 /// One client, for as long as it stays connected.
 pub struct Peer {
     pub(super) caller: Caller,
+    /// As Octavia's clients expect: names may repeat, and a change that is not live in time is
+    /// answered with its status instead of an error.
+    is_lenient: bool,
     /// Set once it has spoken as an agent, whose reports may be larger than a user's requests.
     pub is_agent: AtomicBool,
     /// Where `subscribe` leaves its subscription for the transport to take.
@@ -61,7 +64,20 @@ pub struct Peer {
 
 impl Peer {
     pub fn new(caller: Caller) -> Arc<Self> {
-        Arc::new(Self { caller, is_agent: AtomicBool::default(), opened: Mutex::default() })
+        Self::with(caller, false)
+    }
+
+    pub fn lenient(caller: Caller) -> Arc<Self> {
+        Self::with(caller, true)
+    }
+
+    fn with(caller: Caller, is_lenient: bool) -> Arc<Self> {
+        Arc::new(Self {
+            caller,
+            is_lenient,
+            is_agent: AtomicBool::default(),
+            opened: Mutex::default(),
+        })
     }
 }
 
@@ -84,14 +100,21 @@ impl Call {
         show: impl FnOnce(&Plugin, &State, T) -> Shown,
     ) -> Result<Changed<Shown>> {
         let options: ChangeOptions = self.params.split()?;
-        let once = options.request_id.map(|id| Once { id, fingerprint: self.fingerprint() });
+        let once = options
+            .request_id
+            .or(options.retry_id.filter(|_| self.plugin.context.lease.is_some()))
+            .map(|id| Once { id, fingerprint: self.fingerprint() });
         let Self { plugin, params, peer, method } = self;
-        let caller = &peer.caller;
-        let change = guarded(method.clone(), options.if_revision, |txn| change(txn, params));
+        let (caller, is_lenient) = (&peer.caller, peer.is_lenient);
+        let change = guarded(method.clone(), options.if_revision, move |txn| {
+            txn.allows_namesakes = is_lenient;
+            change(txn, params)
+        });
         let committed = plugin.commit(caller.clone(), once, change).await?;
         let changed = committed.receipt.changed;
         tracing::info!(%method, caller = caller.name(), changed, "accepted");
         let effect = match options.wait {
+            Some(patience) if is_lenient => plugin.until_live(&committed, patience).await.ok(),
             Some(patience) => Some(plugin.until_live(&committed, patience).await?),
             None => None,
         };
@@ -185,6 +208,16 @@ impl Methods {
     }
 
     pub async fn call(&self, peer: &Arc<Peer>, name: &str, mut params: Fields) -> Result<Value> {
+        // One that wakes from a pause must not answer from what it remembers.
+        if self
+            .plugin
+            .context
+            .lease
+            .as_ref()
+            .is_some_and(|lease| lease.borrow().until < std::time::Instant::now())
+        {
+            return Err(lbctl_api::client::leaderless("this plugin's lease has run out"));
+        }
         if let Some(verb) = name.strip_prefix("link.") {
             return super::link::call(&self.plugin, peer, verb, params).await;
         }

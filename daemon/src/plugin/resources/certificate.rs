@@ -92,6 +92,14 @@ impl Resource for Certificate {
                 .and_then(|()| fields.over(&stored.spec))?,
             None => fields.patch(&stored.spec)?,
         };
+        let expired = |it: &Self| it.expiry(txn.now).filter(|(is_over, _)| *is_over);
+        if let (Some((_, when)), None) = (expired(&spec), expired(&stored.spec)) {
+            return Err(Error::invalid(
+                "pem",
+                format!("it {when}, and the stored one is still valid"),
+            )
+            .hint("give the newest files"));
+        }
         let (is_renewed, (listeners, pools)) =
             (spec.fingerprint != stored.spec.fingerprint, users(txn.state(), stored.id));
         // It is deployed as part of those that use it.

@@ -11,13 +11,22 @@ impl Resource for Monitor {
             return Err(Error::invalid("owner_pool_id", "is read-only")
                 .hint("use pools to attach the monitor"));
         }
-        let spec: Self = fields.parse()?;
+        let mut spec: Self = fields.parse()?;
         let pools = extra
             .pools
             .iter()
             .map(|pool| find::<Pool>(txn.state(), pool).map_err(|error| error.field("pools")))
             .collect::<Result<Vec<_>>>()?;
 
+        match pools.as_slice() {
+            _ if !extra.owned => {}
+            [only] => spec.owner_pool_id = Some(only.id),
+            _ => {
+                return Err(
+                    Error::invalid("owned", "needs exactly one pool").hint("name it in pools")
+                );
+            }
+        }
         let project = extra.project_id.or_else(|| Some(pools.first()?.project_id.clone()));
         let monitor = txn.insert(project.unwrap_or_default(), spec)?;
         pools.iter().try_for_each(|pool| attach(txn, &monitor, pool))?;

@@ -1,0 +1,197 @@
+//! One of several plugins on etcd: it leads, passes its clients to the leader, or turns them away.
+//!
+//! Each spell in a role has a runtime of its own. Ending that ends every task and connection, so
+//! nothing can go on speaking for a plugin that has lost its term.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use hyper::StatusCode;
+use lbctl_api::value::Secret;
+use lbctl_api::{Error, ErrorKind, Result};
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+use tokio::task::block_in_place;
+
+use crate::plugin::AuthorityRecord;
+use crate::server::relay::{self, Errand, Relay};
+use crate::server::{connection, http, https};
+use crate::service::Service;
+use crate::store::etcd::{EtcdStore, Fence, Gateway, Role, Standing};
+
+/// Clients wait this long past the lease, for etcd to elect a leader of its own.
+const ETCD_ELECTION: Duration = Duration::from_millis(1500);
+const TICK: Duration = Duration::from_millis(100);
+const MAX_TURNED_AWAY: usize = 256;
+
+/// What the leader tells the others.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Proclamation {
+    /// Its TLS listener, and the secret that opens the relay there.
+    way_in: Option<(String, Secret)>,
+    /// So that a standby can say over TLS that etcd is gone.
+    authority: Arc<AuthorityRecord>,
+}
+
+#[derive(Clone, PartialEq)]
+enum Duty {
+    /// Clients wait in the backlog.
+    Wait,
+    Lead(Fence),
+    Follow(Proclamation),
+    Refuse,
+}
+
+fn duty(Standing { role, until, trouble }: &Standing, now: Instant) -> Duty {
+    match role {
+        _ if trouble.is_some() && now > *until + ETCD_ELECTION => Duty::Refuse,
+        Role::Leader(fence) if now <= *until => Duty::Lead(fence.clone()),
+        Role::Follower(notice) if now <= *until => {
+            serde_json::from_slice(notice).map_or(Duty::Wait, Duty::Follow)
+        }
+        _ => Duty::Wait,
+    }
+}
+
+struct Spell(Option<tokio::runtime::Runtime>);
+
+impl Drop for Spell {
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(tokio::runtime::Runtime::shutdown_background);
+    }
+}
+
+#[derive(Clone)]
+pub struct Replica {
+    service: Arc<Service>,
+    etcd: Gateway,
+    standing: watch::Receiver<Standing>,
+    authority: watch::Sender<Option<Arc<AuthorityRecord>>>,
+}
+
+impl Replica {
+    pub fn new(service: Arc<Service>, etcd: Gateway, standing: watch::Receiver<Standing>) -> Self {
+        Self { service, etcd, standing, authority: watch::Sender::default() }
+    }
+
+    /// Returns only with a fault that the next term would meet too.
+    pub async fn run(&self) -> Result<()> {
+        loop {
+            let (mut standing, current) =
+                (self.standing.clone(), duty(&self.standing.borrow(), Instant::now()));
+            let runtime = tokio::runtime::Builder::new_multi_thread()
+                .enable_all()
+                .build()
+                .map_err(Error::internal)?;
+            let work = runtime.spawn(self.clone().perform(current.clone()));
+            let _spell = Spell(Some(runtime));
+            let is_over = async {
+                while duty(&standing.borrow_and_update(), Instant::now()) == current {
+                    let _ = tokio::time::timeout(TICK, standing.changed()).await;
+                }
+            };
+            tokio::select! {
+                () = is_over => {}
+                ended = work => match ended.map_err(Error::internal)? {
+                    Err(error) if matches!(error.kind, ErrorKind::Unavailable | ErrorKind::Timeout) => {
+                        tracing::warn!(%error, "cannot take the lead yet");
+                        tokio::time::sleep(TICK).await;
+                    }
+                    other => return other,
+                },
+            }
+        }
+    }
+
+    async fn perform(self, duty: Duty) -> Result<()> {
+        if let (Some(listener), false) =
+            (self.service.metrics.clone(), matches!(duty, Duty::Lead(_)))
+        {
+            let answer = async |_| {
+                http::reply(
+                    StatusCode::SERVICE_UNAVAILABLE,
+                    "text/plain",
+                    "only the leader has metrics\n".into(),
+                )
+            };
+            tokio::spawn(http::serve(listener, None, MAX_TURNED_AWAY, answer));
+        }
+        match duty {
+            Duty::Wait => std::future::pending().await,
+            Duty::Lead(fence) => self.lead(fence).await,
+            Duty::Follow(leader) => self.follow(leader).await,
+            Duty::Refuse => {
+                let trouble = self.standing.borrow().trouble.clone().unwrap_or_default();
+                self.refuse(
+                    format!("etcd has no quorum or is out of reach ({trouble})"),
+                    "traffic is untouched; see `etcdctl endpoint health`",
+                )
+                .await
+            }
+        }
+    }
+
+    async fn lead(&self, fence: Fence) -> Result<()> {
+        let store = Box::new(EtcdStore::new(self.etcd.clone(), fence.clone()));
+        let (methods, hatch) = self.service.open(store, Some(self.standing.clone())).await?;
+        let authority = methods.plugin.authority().await?;
+        self.authority.send_replace(Some(authority.clone()));
+        let way_in = self.service.server.clone().zip(hatch.map(|hatch| hatch.secret.clone()));
+        let notice =
+            serde_json::to_vec(&Proclamation { way_in, authority }).map_err(Error::internal)?;
+        block_in_place(|| fence.proclaim(&self.etcd, &notice))?;
+        tracing::info!("leading");
+        tokio::join!(self.service.socket.serve(methods.clone()), methods.plugin.tend());
+        Ok(())
+    }
+
+    async fn follow(&self, Proclamation { way_in, authority }: Proclamation) -> Result<()> {
+        self.authority.send_replace(Some(authority));
+        let Some((server, secret)) = way_in else {
+            return self
+                .refuse("the leader has no TLS listener".into(), "start every plugin with --listen")
+                .await;
+        };
+        tracing::info!(leader = server, "standing by");
+        let leader = Relay::new(server, secret)?;
+        if let Some((listener, leader)) = self.service.remote.clone().zip(Some(leader.clone())) {
+            tokio::spawn(relay::splice(listener, move || leader.clone().dial()));
+        }
+        if let Some((listener, leader)) = self.service.octavia.clone().zip(Some(leader.clone())) {
+            tokio::spawn(relay::splice(listener, move || leader.clone().run(Errand::Octavia)));
+        }
+        self.service
+            .socket
+            .accept(move |client, caller| leader.clone().carry(client, caller))
+            .await;
+        Ok(())
+    }
+
+    async fn refuse(&self, problem: String, hint: &str) -> Result<()> {
+        tracing::error!(problem, "turning clients away");
+        let why = Error::new(ErrorKind::Unavailable, problem).field("store").hint(hint);
+        let authority = self.authority.borrow().clone();
+        let tls = authority
+            .map(|authority| https::acceptor(&authority, self.service.names.clone()))
+            .transpose()?;
+        if let Some((listener, why)) = self.service.remote.clone().zip(Some(why.clone())) {
+            tokio::spawn(http::serve(listener, tls.clone(), MAX_TURNED_AWAY, move |_| {
+                std::future::ready(https::refuse(StatusCode::SERVICE_UNAVAILABLE, why.clone()))
+            }));
+        }
+        if let Some((listener, why)) = self.service.octavia.clone().zip(Some(why.clone())) {
+            let tls = tls.filter(|_| self.service.is_octavia_secure());
+            tokio::spawn(http::serve(listener, tls, MAX_TURNED_AWAY, move |_| {
+                std::future::ready(crate::octavia::Fault::from(why.clone()).reply())
+            }));
+        }
+        self.service
+            .socket
+            .accept(move |client, _| {
+                connection::turn_away(client, why.clone());
+                std::future::ready(Ok(()))
+            })
+            .await;
+        Ok(())
+    }
+}

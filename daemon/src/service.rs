@@ -1,0 +1,149 @@
+//! The ports that `lbd` listens on, and the plugin behind them.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use futures_util::future::OptionFuture;
+use lbctl_api::remote::token;
+use lbctl_api::{Error, Result};
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio::task::spawn_blocking;
+
+use crate::config::Settings;
+use crate::plugin::{self, Methods, Plugin};
+use crate::server::relay::Hatch;
+use crate::server::{Socket, http, https, metrics};
+use crate::store::Store;
+use crate::store::etcd::Standing;
+use crate::webhook::Webhook;
+use lbctl_api::value::Address;
+use lbctl_api::value::Endpoint;
+use lbctl_api::value::Listen;
+
+pub struct Service {
+    pub socket: Socket,
+    pub remote: Option<Arc<TcpListener>>,
+    pub metrics: Option<Arc<TcpListener>>,
+    pub octavia: Option<Arc<TcpListener>>,
+    /// For its certificates.
+    pub names: Vec<String>,
+    /// The URL of `remote`.
+    pub server: Option<String>,
+    octavia_url: Option<String>,
+    settings: Settings,
+    state_dir: PathBuf,
+}
+
+/// Those that clients may reach this host by, the likeliest first.
+fn own_names(settings: &Settings, listen: Option<Listen>) -> Vec<Address> {
+    let listened = [listen, settings.listen, settings.octavia_listen]
+        .into_iter()
+        .flatten()
+        .map(|listen| listen.ip);
+    let (near, far): (Vec<_>, Vec<_>) =
+        crate::network::host_addresses().into_iter().partition(|ip| ip.get().is_loopback());
+    let named = [&rustix::system::uname().nodename().to_string_lossy(), "localhost"]
+        .map(|name| name.parse().ok());
+    let own = listen.map(|listen| listen.ip).filter(|ip| !ip.get().is_unspecified());
+    let addresses = own
+        .into_iter()
+        .chain(far)
+        .chain(near)
+        .chain(listened.filter(|ip| !ip.get().is_unspecified()))
+        .map(Address::Ip);
+    settings.tls_name.iter().cloned().chain(addresses).chain(named.into_iter().flatten()).collect()
+}
+
+impl Service {
+    /// Clients that connect from now on wait for an answer instead of failing.
+    pub async fn bind(settings: &Settings, state_dir: PathBuf) -> Result<Self> {
+        let bind = async |listen: Option<Listen>, flag| {
+            OptionFuture::from(listen.map(|listen| http::bind(listen, flag)))
+                .await
+                .transpose()
+                .map(|bound| bound.map(Arc::new))
+        };
+        let secure = |listen: Listen| {
+            Some(format!(
+                "https://{}",
+                Endpoint {
+                    address: own_names(settings, Some(listen)).into_iter().next()?,
+                    port: listen.port
+                }
+            ))
+        };
+        let plain = |listen: Listen| {
+            listen
+                .ip
+                .get()
+                .is_loopback()
+                .then(|| format!("http://{}", listen.ip.with_port(listen.port)))
+        };
+        Ok(Self {
+            socket: Socket::bind(&settings.socket(), settings.socket_group.as_deref()).await?,
+            remote: bind(settings.listen, "--listen").await?,
+            metrics: bind(settings.metrics, "--metrics").await?,
+            octavia: bind(settings.octavia_listen, "--octavia-listen").await?,
+            names: own_names(settings, None).iter().map(Address::to_string).collect(),
+            server: settings.listen.and_then(secure),
+            octavia_url: settings
+                .octavia_listen
+                .and_then(|listen| plain(listen).or_else(|| secure(listen))),
+            settings: settings.clone(),
+            state_dir,
+        })
+    }
+
+    pub fn is_octavia_secure(&self) -> bool {
+        self.octavia_url.as_ref().is_some_and(|url| url.starts_with("https"))
+    }
+
+    /// Opens the plugin and serves every port but the socket. With a lease, standbys get a way in.
+    pub async fn open(
+        &self,
+        store: Box<dyn Store>,
+        lease: Option<watch::Receiver<Standing>>,
+    ) -> Result<(Arc<Methods>, Option<Arc<Hatch>>)> {
+        let is_replicated = lease.is_some();
+        let options = plugin::Options {
+            server: self.server.clone(),
+            octavia: self.octavia_url.clone(),
+            lease,
+            ..self.settings.plugin()?
+        };
+        let plugin = Arc::new(
+            spawn_blocking(|| Plugin::open(store, options)).await.map_err(Error::internal)??,
+        );
+        for webhook in Webhook::all(self.settings.webhooks(), &self.state_dir)? {
+            tokio::spawn(webhook.follow(plugin.clone(), plugin.last_event()));
+        }
+        let (methods, mut hatch) = (Arc::new(Methods::new(plugin.clone())), None);
+        if let Some(listener) = self.remote.clone() {
+            let authority = plugin.authority().await?;
+            if is_replicated {
+                let octavia = self.octavia.as_ref().and_then(|listener| listener.local_addr().ok());
+                hatch =
+                    Some(Arc::new(Hatch { secret: token::generate(&authority.pin()?)?, octavia }));
+            }
+            tokio::spawn(https::serve(
+                listener,
+                https::acceptor(&authority, self.names.clone())?,
+                methods.clone(),
+                hatch.clone(),
+            ));
+        }
+        if let Some(listener) = self.octavia.clone() {
+            let tls = if self.is_octavia_secure() {
+                Some(https::acceptor(&*plugin.authority().await?, self.names.clone())?)
+            } else {
+                None
+            };
+            tokio::spawn(crate::octavia::serve(listener, tls, methods.clone()));
+        }
+        if let Some(listener) = self.metrics.clone() {
+            tokio::spawn(metrics::serve(listener, plugin));
+        }
+        Ok((methods, hatch))
+    }
+}

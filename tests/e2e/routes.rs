@@ -74,6 +74,13 @@ fn each_type_of_rule_routes_real_requests_in_order() {
 
     lbd.run("pool delete api").failed(4, "leads to pool api");
     lbd.run("rule create v1 --type path --compare regex --value (").failed(2, "does not compile");
+    for (flags, words) in [
+        ("--path admin", "start with /"),
+        ("--host a.test:8443", "no scheme or port"),
+        ("--path /é", "percent-encode"),
+    ] {
+        lbd.run(&format!("route create web --reject {flags}")).failed(2, words);
+    }
     lbd.ok("route delete old");
     let positions: Vec<_> = lbd
         .json("route list web")

@@ -209,11 +209,16 @@ fn client_certificates_are_verified_passed_on_routed_by_and_revoked() {
         ),
     );
     from("app").succeeded();
+    let resume = |flags: &str| {
+        lbd.bash(&format!("printf 'GET / HTTP/1.1\\r\\nHost: a\\r\\nConnection: close\\r\\n\\r\\n' | openssl s_client -ign_eof -connect {} {flags}", lbd.front())).out.contains("\nReused")
+    };
+    assert!(!resume("-cert app.crt -key app.key -sess_out session") && resume("-sess_in session"));
     script(&lbd, &revoke("ca -revoke app.crt"));
     assert_eq!(
         (lbd.effect("cert update crl crl"), from("app").code != 0, from("ops").code),
-        ("runtime".into(), true, 0)
+        ("reload".into(), true, 0)
     );
+    assert!(!resume("-sess_in session"));
 }
 
 #[test]
@@ -242,7 +247,7 @@ fn an_imported_https_site_routes_as_it_did_and_survives_a_backup() {
          backend app\n server a {}\nbackend api\n server b {}\n", lbd.front(), lbd.port(1), a.address, b.address));
     script(
         &lbd,
-        "lbctl import haproxy haproxy.cfg >site.yaml; lbctl apply -f site.yaml; lbctl diff -f site.yaml; lbctl backup f",
+        "lbctl import haproxy haproxy.cfg >site.yaml; grep -qF '(?:^|,)' site.yaml; lbctl apply -f site.yaml; lbctl diff -f site.yaml; lbctl backup f",
     );
     lbd.wipe();
     Ran::from(lbd.command().arg("restore").arg(lbd.dir.path().join("f")).output().unwrap())

@@ -48,7 +48,7 @@ assert [it.subnet_id for it in api.members(other)] == [subnet.id]
 assert [it.id for it in api.listeners(load_balancer_id=lb.id)] == [listener.id]
 
 api.update_member(member, main, weight=7)
-shown = subprocess.check_output(["lbctl", "member", "show", member.id, "-o", "json"])
+shown = subprocess.check_output(["lbctl", "member", "list", main.id, "-o", "json"])
 assert b'"weight": 7' in shown, shown
 api.failover_load_balancer(lb.id)
 assert who("/") == "a"

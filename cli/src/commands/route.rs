@@ -143,6 +143,21 @@ impl Create {
             Some(suffix) => rule(RuleType::Host, CompareType::EndsWith, suffix),
             None => rule(RuleType::Host, CompareType::EqualTo, host),
         });
+        self.path.iter().try_for_each(|path| check_is_as_sent("path", path))?;
+        if let Some(path) =
+            self.path.as_ref().filter(|path| !path.starts_with('/') || path.contains(['?', '#']))
+        {
+            return Err(Error::invalid("path", format!("no path begins with {}", quoted(path)))
+                .hint("start with /, and leave the query out"));
+        }
+        if let Some(host) = self
+            .host
+            .as_ref()
+            .filter(|host| host.contains(['/', ':', ' ']) && !host.starts_with('['))
+        {
+            return Err(Error::invalid("host", format!("no host is {}", quoted(host)))
+                .hint("give the name alone, with no scheme or port"));
+        }
         let path = self.path.iter().map(|path| rule(RuleType::Path, CompareType::StartsWith, path));
         let file_type = self
             .file_type
@@ -165,6 +180,15 @@ impl Create {
         let others = self.rule.iter().map(|text| shorthand::rule(text).map(|fields| json!(fields)));
         host.chain(path).chain(file_type).map(Ok).chain(keyed).chain(others).collect()
     }
+}
+
+/// The proxy decodes nothing, and clients encode these.
+fn check_is_as_sent(field: &str, text: &str) -> Result<()> {
+    if text.chars().all(|c| c.is_ascii_graphic()) {
+        return Ok(());
+    }
+    Err(Error::invalid(field, format!("clients do not send {} as it is", quoted(text)))
+        .hint("percent-encode it, as in /my%20docs"))
 }
 
 impl Verb {
@@ -192,6 +216,7 @@ impl Verb {
                     .and_then(|()| shared::list::<Policy>(session, filter))
             }
             Self::Test(test) => {
+                check_is_as_sent("url", &test.url)?;
                 let reply = session.call("listener.route", test)?;
                 session.out.data(&reply, || Ok(trace_text(&typed(&reply)?)))
             }

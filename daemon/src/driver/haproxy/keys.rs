@@ -6,7 +6,6 @@ use super::device::HaproxyDevice;
 use super::model::Proxy;
 use super::runtime::Command;
 use super::tls::pem_file;
-use lbctl_api::value::Text;
 use std::collections::HashSet;
 use std::io;
 
@@ -43,14 +42,9 @@ impl HaproxyDevice {
     pub(super) fn renewals(&self, from: &Proxy, to: &Proxy) -> Vec<Command> {
         let renewed =
             to.certificates.iter().filter(|(id, wanted)| from.certificates.get(id) != Some(wanted));
-        let commands = |(id, (kind, _)): (&CertificateId, &(CertificateKind, Text))| {
-            let noun = match kind {
-                CertificateKind::KeyPair => "cert",
-                CertificateKind::Authority => "ca-file",
-                CertificateKind::Revocations => "crl-file",
-            };
+        let commands = |(id, _): (&CertificateId, _)| {
             Some(Command::replace_file(
-                &format!("ssl {noun} {}", pem_file(*id)),
+                &format!("ssl cert {}", pem_file(*id)),
                 self.pems.get(id)?.clone(),
             ))
         };

@@ -9,6 +9,7 @@ use lbctl_api::value::{PersistenceType, Weight};
 use super::model::{Proxy, Server, Shape, Tuning};
 use super::render::server_options;
 use super::runtime::Command;
+use lbctl_api::model::CertificateKind;
 
 /// Beyond this many changed servers, one reload is quicker than the commands.
 const LARGEST_RUNTIME_BATCH: usize = 2000;
@@ -31,7 +32,12 @@ pub fn plan(running: &Proxy, wanted: &Proxy) -> Plan {
             .get(id)
             .is_some_and(|old| old.backup != server.backup || !old.is_probed_like(server))
     };
+    // A resumed TLS session is not verified again, and only a reload ends those.
+    let changes_trust = wanted.certificates.iter().any(|(id, it)| {
+        it.0 != CertificateKind::KeyPair && running.certificates.get(id) != Some(it)
+    });
     if running.shape != wanted.shape
+        || changes_trust
         || changed > LARGEST_RUNTIME_BATCH
         || wanted.servers.iter().any(needs_reload)
     {

@@ -76,6 +76,7 @@ pub async fn run(settings: &Settings) -> Result<()> {
     let etcd = block_in_place(|| settings.etcd())?;
     let dir = StateDir::open(&settings.state_dir())?;
     dir.lock().await?;
+    if etcd.is_some() { dir.note_store(true) } else { dir.check_is_on_sled() }?;
     let service = Arc::new(Service::bind(settings, dir.path.clone()).await?);
     let mut agent = None;
     if let Some(etcd) = etcd {

@@ -58,10 +58,12 @@ pub async fn run(settings: &Settings, file: &Path) -> Result<()> {
         fs::rename(&draft, &store)?;
         Ok::<_, StoreError>(File::open(&dir.path)?.sync_all()?)
     };
+    let is_etcd = etcd.is_some();
     match etcd {
         Some(etcd) => had_one = replace_in_etcd(etcd, records, &aside).await?,
         None => block_in_place(replace)?,
     }
+    dir.note_store(is_etcd)?;
     host.map(|host| dir.host(Some(&host))).transpose()?;
 
     let kept = if had_one {

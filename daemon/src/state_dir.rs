@@ -24,6 +24,36 @@ pub struct StateDir {
 }
 
 impl StateDir {
+    fn etcd_marker(&self) -> PathBuf {
+        self.path.join("store-is-etcd")
+    }
+
+    pub fn note_store(&self, is_etcd: bool) -> Result<()> {
+        let noted = if is_etcd {
+            std::fs::write(self.etcd_marker(), "")
+        } else {
+            std::fs::remove_file(self.etcd_marker())
+        };
+        noted.or_else(|error| {
+            if error.kind() == std::io::ErrorKind::NotFound {
+                Ok(())
+            } else {
+                Err(Error::internal(error))
+            }
+        })
+    }
+
+    /// A sled store from before the move to etcd would put live load balancers back in time.
+    pub fn check_is_on_sled(&self) -> Result<()> {
+        if !self.etcd_marker().exists() {
+            return Ok(());
+        }
+        Err(Error::invalid("store", "is sled, but this host last used etcd").hint(format!(
+            "add --store etcd://..., or go back by `lbd restore`, or delete {}",
+            self.etcd_marker().display()
+        )))
+    }
+
     pub fn open(path: &Path) -> Result<Self> {
         let open = || {
             if let Some(parent) = path.parent() {

@@ -15,6 +15,8 @@ mod command_line;
 mod dashboard;
 mod drivers;
 mod failover;
+mod faults;
+mod fuzz;
 mod harness;
 mod health;
 mod hosts;

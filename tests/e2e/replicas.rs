@@ -136,6 +136,7 @@ fn a_backup_moves_five_thousand_members_to_etcd_over_tls_and_back_with_no_reload
     lbd.ok("backup f");
     lbd.kill();
     restore(&lbd).succeeded();
+    Ran::from(lbd.command().output().unwrap()).failed(2, "last used etcd");
     etcd.join(&mut lbd, &format!("--leader-lease 10s {tls}"));
     restore(&Lbd::prepare()).failed(4, "another plugin leads");
     lbd.ok("member update web a --weight 2");

@@ -129,3 +129,30 @@ fn every_command_has_a_man_page() {
             .contains(r"max\-error\-rate")
     );
 }
+
+/// Both hold what `format-1.yaml` describes. They never change: a new format adds its own.
+#[test]
+fn the_store_and_the_backup_of_format_1_open() {
+    let fixtures = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
+    let [mut stored, mut restored] = [Lbd::prepare(), Lbd::prepare()];
+    fs::create_dir_all(&stored.state).unwrap();
+    Ran::from(
+        stored
+            .program("tar")
+            .args(["-xzf", &format!("{fixtures}/store-1.tar.gz"), "--no-same-owner"])
+            .current_dir(&stored.state)
+            .output()
+            .unwrap(),
+    )
+    .succeeded();
+    restored.restore(&format!("{fixtures}/backup-1.json")).succeeded();
+    for lbd in [&mut stored, &mut restored] {
+        lbd.start(&["--no-agent"]);
+        assert_eq!(lbd.ok(&format!("diff -f {fixtures}/format-1.yaml")).out, "no change\n");
+        assert_eq!(lbd.json("quota show shop")["member"], 9);
+        for (noun, name) in [("token", "ci"), ("network", "lan"), ("cert", "site")] {
+            assert_eq!(lbd.json(&format!("{noun} list"))[0]["name"], name);
+        }
+    }
+    assert!(stored.ok("history web").out.contains("member"));
+}

@@ -26,6 +26,9 @@ assert (lb.provisioning_status, lb.operating_status) == ("ACTIVE", "ONLINE"), lb
 assert [it.id for it in api.load_balancers(tags="y")] == [twin.id]
 assert len(list(api.load_balancers(name="twin", limit=1))) == 2
 
+api.update_load_balancer(twin, description="changed")
+subprocess.check_call(["lbctl", "rollback", twin.id])
+
 listener = api.create_listener(
     load_balancer_id=lb.id, protocol="HTTP", protocol_port=21000
 )

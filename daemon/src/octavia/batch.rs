@@ -39,17 +39,24 @@ impl Builder<'_> {
         if let Some((_, earlier)) = self.made.iter().find(is_meant) {
             return Ok(earlier["id"].clone());
         }
+        if given.get("protocol").is_none() {
+            return Err(Error::invalid("pools", format!("none is called {}", given["name"]))
+                .hint("describe it in full, with its protocol")
+                .into());
+        }
         given["loadbalancer_id"] = lb.clone();
         Ok(Box::pin(self.make(Pools, given)).await?["id"].take())
     }
 
     async fn make(&mut self, collection: Collection, mut given: Value) -> Result<Value> {
         let inner_pool = match collection {
-            Listeners => "default_pool",
-            Policies => "redirect_pool",
-            _ => "",
+            Listeners => Some("default_pool"),
+            Policies => Some("redirect_pool"),
+            _ => None,
         };
-        if let Some(pool) = take(&mut given, inner_pool)?.pop() {
+        if let Some(inner_pool) = inner_pool
+            && let Some(pool) = take(&mut given, inner_pool)?.pop()
+        {
             let lb = match collection {
                 Listeners => given["loadbalancer_id"].clone(),
                 _ => self.exchange.get(Listeners, text(&given["listener_id"])).await?["loadbalancer_id"].take(),
@@ -71,7 +78,7 @@ impl Builder<'_> {
         if collection == LoadBalancers {
             neutron::place(self.exchange, &mut params).await?;
         }
-        let view = self.exchange.change(&format!("{}.create", collection.noun()), params).await?;
+        let view = self.exchange.call(&format!("{}.create", collection.noun()), params).await?;
         self.made.push((collection, view.clone()));
         for (kind, list) in children {
             for mut child in list {
@@ -104,7 +111,13 @@ impl Builder<'_> {
 pub async fn create(exchange: &Exchange, collection: Collection, given: Value) -> Result<Value> {
     let mut builder = Builder { exchange, made: Vec::new() };
     match builder.make(collection, given).await {
-        Ok(view) => builder.show(collection, text(&view["id"])).await,
+        Ok(view) => {
+            // An update of nothing waits for all the parts at once.
+            exchange
+                .change(&format!("{}.update", collection.noun()), json!({"id": view["id"]}))
+                .await?;
+            builder.show(collection, text(&view["id"])).await
+        }
         Err(fault) => {
             for (kind, view) in builder.made.iter().rev() {
                 exchange

@@ -206,6 +206,7 @@ async fn quotas(exchange: &Exchange, verb: &str, project: Option<&str>) -> Answe
         ("GET", Some("defaults")) => {
             found(json!({"quota": show(&json!(lbctl_api::model::Quota::default()))}))
         }
+        (_, Some("defaults")) => Err(Fault::unsupported("changing the default quota")),
         ("GET", _) => found(
             json!({"quota": show(&exchange.call("quota.get", json!({"project_id": project})).await?)}),
         ),

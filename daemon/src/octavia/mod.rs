@@ -92,8 +92,14 @@ fn json_reply(status: StatusCode, body: &Value) -> Reply {
 pub async fn serve(listener: Arc<TcpListener>, tls: Option<TlsAcceptor>, methods: Arc<Methods>) {
     let scheme = if tls.is_some() { "https" } else { "http" };
     http::serve(listener, tls, MAX_CONNECTIONS, move |request| {
-        let methods = methods.clone();
-        async move { answer(request, scheme, methods).await.unwrap_or_else(Fault::reply) }
+        // On a task of its own, so that a client that hangs up leaves no tree half made.
+        let answered = tokio::spawn(answer(request, scheme, methods.clone()));
+        async move {
+            answered
+                .await
+                .unwrap_or_else(|error| Err(Error::internal(error).into()))
+                .unwrap_or_else(Fault::reply)
+        }
     })
     .await;
 }

@@ -28,6 +28,11 @@ fn equals(value: &Value, wanted: &str) -> bool {
     }
 }
 
+/// Providers and quotas have no id.
+fn identity(row: &Value) -> &str {
+    ["id", "name", "project_id"].iter().find_map(|key| row[key].as_str()).unwrap_or_default()
+}
+
 fn compare(left: &Value, right: &Value) -> Ordering {
     let number =
         |value: &Value| value.as_f64().or(value.as_bool().map(f64::from)).unwrap_or(f64::MIN);
@@ -140,7 +145,7 @@ impl Query {
             rows.reverse();
         }
         if let Some(marker) = self.values("marker").last() {
-            let at = rows.iter().position(|row| row["id"] == marker);
+            let at = rows.iter().position(|row| identity(row) == marker);
             rows.drain(
                 ..=at.ok_or_else(|| {
                     Error::invalid("marker", format!("{} is not listed", quoted(marker)))
@@ -154,7 +159,7 @@ impl Query {
             next.query_pairs_mut()
                 .clear()
                 .extend_pairs(self.pairs.iter().filter(|(key, _)| key != "marker"))
-                .append_pair("marker", text(&last["id"]));
+                .append_pair("marker", identity(last));
             json!({"rel": if is_reversed { "previous" } else { "next" }, "href": next.as_str()})
         });
         rows.truncate(limit);

@@ -226,7 +226,9 @@ impl<'a> Txn<'a> {
         &self,
         Record { id, project_id, spec, .. }: &Record<S>,
     ) -> Result<()> {
+        let is_kept = self.before.get(*id).is_some_and(|was| was.spec.name() == spec.name());
         if !self.allows_namesakes
+            && !is_kept
             && self
                 .state
                 .siblings_named::<S>(spec.name(), spec.parent(), project_id)

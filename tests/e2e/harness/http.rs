@@ -190,13 +190,17 @@ impl Load {
 
     /// Asserts that no request failed, and gives how many there were.
     #[track_caller]
-    pub fn finish(mut self) -> u64 {
+    pub fn finish(self) -> u64 {
+        let answered = self.answered.clone();
+        assert_eq!(self.failures(), Vec::<String>::new());
+        answered.load(SeqCst)
+    }
+
+    /// A client gives up after its tenth.
+    pub fn failures(mut self) -> Vec<String> {
         self.flows();
         self.stopping.store(true, SeqCst);
-        let failures: Vec<_> =
-            self.clients.drain(..).flat_map(|client| client.join().unwrap()).collect();
-        assert_eq!(failures, Vec::<String>::new());
-        self.answered.load(SeqCst)
+        self.clients.drain(..).flat_map(|client| client.join().unwrap()).collect()
     }
 }
 

@@ -1,6 +1,7 @@
 mod backend;
 mod cluster;
 mod daemon;
+mod dice;
 mod etcd;
 mod http;
 mod terminal;
@@ -14,6 +15,7 @@ use std::time::{Duration, Instant};
 pub use backend::*;
 pub use cluster::*;
 pub use daemon::*;
+pub use dice::*;
 pub use etcd::*;
 pub use http::*;
 pub use terminal::*;

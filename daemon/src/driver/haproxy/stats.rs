@@ -167,6 +167,17 @@ impl CheckResult {
 mod tests {
     use super::*;
 
+    proptest::proptest! {
+    #![proptest_config(proptest::test_runner::Config { rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn fuzzed_rows_never_outnumber_their_lines(cells in "(,|\"|\n|-1|UP|[*] L7|9{25}|é){0,40}") {
+        let (pool, member) = (PoolId::random(), MemberId::random());
+        let reply = format!("# pxname,svname,stot,status,check_status,check_code,bin,rtime,\n{pool},{member},{cells}\n");
+        proptest::prop_assert!(parse(&reply).map_or(0, |rows| rows.len()) <= 1);
+    }
+    }
+
     #[test]
     fn columns_are_found_by_name_and_foreign_rows_skipped() {
         let (pool, member) = (PoolId::random(), MemberId::random());

@@ -1,0 +1,125 @@
+//! HAProxy as someone would run it by hand.
+
+use std::io::{Read, Write};
+use std::net::SocketAddr;
+use std::os::unix::net::UnixStream;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use lbctl_api::client::Client;
+use serde_json::Value;
+
+use crate::harness::*;
+
+pub struct ByHand {
+    master: Child,
+    pub dir: tempfile::TempDir,
+}
+
+/// Polls far more finely than a test needs to.
+pub fn until(mut holds: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !holds() {
+        assert!(began.elapsed() < PATIENCE);
+        std::thread::sleep(Duration::from_micros(200));
+    }
+}
+
+pub fn rpc(client: &mut Client, method: &str, params: Value) -> Value {
+    client.call(method, params, 3 * PATIENCE).unwrap()
+}
+
+/// The limit and threads are those that lbd would choose.
+pub fn tuned(front: SocketAddr, members: &[SocketAddr]) -> String {
+    let servers: String = members
+        .iter()
+        .enumerate()
+        .map(|(index, member)| format!(" server s{index} {member}\n"))
+        .collect();
+    format!(
+        "global\n maxconn 52000\n no strict-limits\n stats socket unix@admin.sock level admin\ndefaults\n mode http\n timeout client 50s\n timeout server 50s\n timeout connect 5s\n\
+        frontend web\n bind {front}\n maxconn 50000\n default_backend web\nbackend web\n balance roundrobin\n{servers}"
+    )
+}
+
+/// In MB, with shared pages divided among their users.
+pub fn memory(pids: &[u32], kind: &str) -> f64 {
+    let one = |pid: &u32| {
+        let rollup = std::fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).unwrap();
+        rollup
+            .split_whitespace()
+            .skip_while(|word| *word != kind)
+            .nth(1)
+            .unwrap()
+            .parse::<f64>()
+            .unwrap()
+    };
+    pids.iter().map(one).sum::<f64>() * 1024.0 / 1e6
+}
+
+impl ByHand {
+    pub fn start(config: &str) -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        std::fs::write(dir.path().join("haproxy.cfg"), config).unwrap();
+        let master = Command::new("haproxy")
+            .args(["-W", "-f", "haproxy.cfg"])
+            .current_dir(&dir)
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        Self { master, dir }
+    }
+
+    pub fn shell(&self, line: &str) {
+        assert!(
+            Command::new("sh")
+                .args(["-ec", line])
+                .current_dir(&self.dir)
+                .output()
+                .unwrap()
+                .status
+                .success()
+        );
+    }
+
+    pub fn pids(&self) -> Vec<u32> {
+        let pid = self.master.id();
+        let children = std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap();
+        children.split_whitespace().map(|child| child.parse().unwrap()).chain([pid]).collect()
+    }
+
+    fn worker(&self) -> Option<String> {
+        let (mut stream, mut reply) =
+            (UnixStream::connect(self.dir.path().join("admin.sock")).ok()?, String::new());
+        stream.write_all(b"show info\n").and_then(|()| stream.read_to_string(&mut reply)).ok()?;
+        reply.lines().find(|line| line.starts_with("Pid:")).map(String::from)
+    }
+
+    /// Returns once a new worker answers. A master that is still starting drops the signal.
+    pub fn reload(&self) {
+        until(|| self.worker().is_some());
+        let (old, mut sent) = (self.worker(), None::<Instant>);
+        until(|| {
+            if sent.is_none_or(|at| at.elapsed() > Duration::from_millis(500)) {
+                signal(self.master.id(), rustix::process::Signal::USR2);
+                sent = Some(Instant::now());
+            }
+            self.worker().is_some_and(|new| Some(new) != old)
+        });
+    }
+}
+
+impl Drop for ByHand {
+    fn drop(&mut self) {
+        for pid in self
+            .pids()
+            .into_iter()
+            .rev()
+            .filter_map(|pid| rustix::process::Pid::from_raw(pid.cast_signed()))
+        {
+            let _ = rustix::process::kill_process(pid, rustix::process::Signal::KILL);
+        }
+        let _ = self.master.wait();
+    }
+}

@@ -1,0 +1,162 @@
+//! How long a change takes.
+
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::process::Stdio;
+
+use lbctl_api::client::Client;
+use serde_json::{Value, json};
+
+use crate::baseline::{ByHand, rpc, tuned, until};
+use crate::harness::*;
+use crate::report::{Report, interleave, millis};
+
+/// From nothing to the first response, with `count` members.
+fn start(report: &mut Report, name: &str, count: u16, most: f64) {
+    let ([a], lbd) = (backends(), Lbd::new());
+    let idle =
+        (1..count).map(|port| json!({"address": lbd.ip, "protocol_port": port, "weight": 0}));
+    let pool =
+        json!({"name": "web", "members": idle.chain([json!(a.address)]).collect::<Vec<_>>()});
+    let listener =
+        json!({"protocol": "http", "protocol_port": lbd.front().port(), "default_pool": "web"});
+    lbd.write("f.json", &json!({"loadbalancers": [{"name": "web", "vip_address": lbd.ip, "listeners": [listener], "pools": [pool]}]}).to_string());
+    let line = if count == 1 {
+        format!("pool create web --listen {} --member {}", lbd.front(), a.address)
+    } else {
+        "apply -f f.json".into()
+    };
+    let (answers, config) =
+        (|| until(|| who(lbd.front()) == "a"), std::cell::RefCell::new(String::new()));
+    let [ours, theirs] = interleave(
+        report.many(20),
+        [
+            &mut || {
+                let took = millis(|| {
+                    lbd.ok(&line);
+                    answers()
+                });
+                config.replace(lbd.ok("lb config web").out);
+                lbd.ok("lb delete web --cascade");
+                took
+            },
+            &mut || {
+                let mut proxy = None;
+                millis(|| {
+                    proxy = Some(ByHand::start(&config.borrow()));
+                    answers()
+                })
+            },
+        ],
+    );
+    report.compare(name, [&ours, &theirs], "ms", most);
+}
+
+fn admin(caddy: SocketAddr, verb: &str, path: &str, body: &Value) {
+    let (mut stream, mut reply, body) =
+        (TcpStream::connect(caddy).unwrap(), String::new(), body.to_string());
+    let request = format!(
+        "{verb} /config/apps/http/servers/s/routes/0/handle/0/upstreams{path} HTTP/1.0\r\nHost: {caddy}\r\nContent-Type: application/json\r\nContent-Length: {}\r\n\r\n{body}",
+        body.len()
+    );
+    stream.write_all(request.as_bytes()).and_then(|()| stream.read_to_string(&mut reply)).unwrap();
+    assert!(reply.contains(" 200 "), "{reply}");
+}
+
+/// Adds a member to `web` over RPC, until traffic reaches it.
+pub fn until_reached(lbd: &Lbd, member: &Backend) -> f64 {
+    let (mut client, mut id) = (Client::connect(Some(&lbd.socket)).unwrap(), Value::Null);
+    let params = json!({"pool_id": "web", "address": member.address.ip(), "protocol_port": member.address.port(), "wait": "30s"});
+    let took = millis(|| {
+        id = rpc(&mut client, "member.create", params)["id"].take();
+        until(|| who(lbd.front()) == member.name);
+    });
+    rpc(&mut client, "member.delete", json!({"id": id, "wait": "30s"}));
+    took
+}
+
+pub fn run(report: &mut Report) {
+    start(report, "Pool create to first response, against haproxy", 1, 1.5);
+    start(report, "Apply 1,000 members, against haproxy", 1000, 3.0);
+
+    let [a, b] = backends();
+    let lbd = Lbd::serving(&[&a], "");
+    let (proxy, added) = (ByHand::start(&tuned(lbd.port(1), &[a.address])), b.address);
+    until(|| who(lbd.port(1)) == "a");
+    let [ours, raw, reloaded] = interleave(
+        report.many(50),
+        [
+            &mut || {
+                (
+                    millis(|| drop(lbd.ok(&format!("member create web {added}")))),
+                    lbd.ok(&format!("member delete web {added}")),
+                )
+                    .0
+            },
+            &mut || {
+                millis(|| {
+                    proxy.shell(&format!("echo 'add server web/new {added}; enable server web/new' | socat - UNIX:admin.sock"))
+                })
+            },
+            &mut || {
+                millis(|| {
+                    proxy.shell(&format!(
+                        "echo \" server s$$ {added}\" >>haproxy.cfg; haproxy -c -f haproxy.cfg"
+                    ));
+                    proxy.reload()
+                })
+            },
+        ],
+    );
+    report.compare("Member create, against socat", [&ours, &raw], "ms", 2.0);
+    report.compare("Member create, against edit, check and reload", [&ours, &reloaded], "ms", 0.2);
+
+    let handler = json!({"handler": "reverse_proxy", "load_balancing": {"selection_policy": {"policy": "round_robin"}}, "upstreams": [{"dial": a.address}]});
+    let server = json!({"listen": [lbd.port(2)], "automatic_https": {"disable": true}, "routes": [{"handle": [handler]}]});
+    lbd.write(
+        "caddy.json",
+        &json!({"admin": {"listen": lbd.port(3)}, "apps": {"http": {"servers": {"s": server}}}})
+            .to_string(),
+    );
+    let _caddy = Owned(
+        lbd.program("caddy")
+            .args(["run", "--config", "caddy.json"])
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap(),
+    );
+    until(|| who(lbd.port(2)) == "a");
+    let [ours, theirs] = interleave(
+        report.many(50),
+        [&mut || until_reached(&lbd, &b), &mut || {
+            let took = millis(|| {
+                admin(lbd.port(3), "POST", "", &json!({"dial": added}));
+                until(|| who(lbd.port(2)) == "b")
+            });
+            admin(lbd.port(3), "DELETE", "/1", &json!({}));
+            took
+        }],
+    );
+    report.compare("Member over RPC until reached, against Caddy", [&ours, &theirs], "ms", 1.0);
+}
+
+/// From `kill -9` of the leader, whose agent dies with it, until a write succeeds.
+pub fn leader(report: &mut Report) {
+    let (etcd, mut plugins) = (Etcd::new(3), [Lbd::prepare(), Lbd::prepare()]);
+    (0..2).for_each(|index| etcd.join(&mut plugins[index], &format!("--host h{index}")));
+    let round = |round: usize| {
+        let took = millis(|| {
+            plugins[round % 2].kill();
+            plugins[1 - round % 2].ok(&format!("quota set p --members {round}"));
+        });
+        etcd.join(&mut plugins[round % 2], "");
+        took / 1000.0
+    };
+    report.bound(
+        "Writes resume after the leader dies",
+        &(0..report.many(5)).map(round).collect::<Vec<_>>(),
+        "s",
+        5.0,
+        "",
+    );
+}

@@ -154,5 +154,5 @@ fn the_store_and_the_backup_of_format_1_open() {
             assert_eq!(lbd.json(&format!("{noun} list"))[0]["name"], name);
         }
     }
-    assert!(stored.ok("history web").out.contains("member"));
+    assert!(stored.ok("history web").out.contains("apply"));
 }

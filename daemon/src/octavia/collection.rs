@@ -245,13 +245,15 @@ impl Collection {
     }
 }
 
-/// To Octavia, a load balancer that has yet to get a listener is already online.
-pub fn operating_status(view: &Value) -> Value {
+/// To Octavia, a load balancer with no listener is online, and a pool with none is not.
+fn operating_status(view: &Value) -> Value {
     if view["agents"] == json!([])
         && view["admin_state_up"] == true
         && view["listeners"] == json!([])
     {
         "ONLINE".into()
+    } else if view["listener_ids"] == json!([]) {
+        "OFFLINE".into()
     } else {
         view["operating_status"].clone()
     }

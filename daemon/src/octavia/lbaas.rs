@@ -28,6 +28,7 @@ impl Exchange {
     }
 
     async fn show_all(&self, collection: Collection, mut views: Vec<Value>) -> Result<Vec<Value>> {
+        views.sort_by(|a, b| text(&a["created_at"]).cmp(text(&b["created_at"])));
         let link = format!("{}_id", collection.noun());
         let filter =
             if let [only] = views.as_slice() { json!({&link: only["id"]}) } else { json!({}) };

@@ -13,6 +13,7 @@ use serde::de::DeserializeOwned;
 use tokio::net::UnixDatagram;
 
 use crate::process::Privileges;
+use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 const LOG: &str = "output.log";
 const LONGEST_LOG: u64 = 1 << 20;
@@ -103,7 +104,11 @@ impl RunDir {
                 fchown(&file, is_secret.then_some(account.uid), Some(account.gid))?;
             }
             file.write_all(content.as_ref())?;
-            fs::rename(draft, target)
+            // Renaming over a file makes ext4 write the new one out at once, which takes milliseconds.
+            match renameat_with(CWD, &draft, CWD, &target, RenameFlags::EXCHANGE) {
+                Ok(()) => fs::remove_file(draft),
+                Err(_) => fs::rename(draft, target),
+            }
         })
         .await
         .map_err(|error| {

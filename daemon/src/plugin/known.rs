@@ -242,8 +242,7 @@ fn merge(sites: &BTreeMap<HostName, Site>) -> Option<Observation> {
                 .entry(*id)
                 .or_insert(ListenerSample { traffic: Traffic::default(), ..*sample });
             sum.traffic += traffic(sample.traffic);
-            if counts && sample.state == ListenerState::Full
-                || sum.state == ListenerState::Absent && counts
+            if counts && (sample.state == ListenerState::Full || sum.state == ListenerState::Absent)
             {
                 sum.state = sample.state;
             }

@@ -49,7 +49,7 @@ pub fn put(txn: &mut Txn, project: &Project, quota: Quota) -> Result<()> {
         return Ok(());
     }
     txn.write(prefix::QUOTA, project, &quota)
-        .map(|()| drop(txn.state.quotas.insert(project.clone(), quota)))
+        .map(|()| _ = txn.state.quotas.insert(project.clone(), quota))
 }
 
 /// A project that is over a lowered quota can still change and replace what it has.

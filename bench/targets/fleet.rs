@@ -127,7 +127,7 @@ fn trial(agents: usize, changes: usize) -> (f64, usize) {
             client
                 .call::<serde_json::Value>(
                     "agent.get",
-                    json!({"id": format!("h{index}")}),
+                    json!({"host": format!("h{index}")}),
                     PATIENCE,
                 )
                 .is_ok_and(|agent| agent["alive"] == true)

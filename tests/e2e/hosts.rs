@@ -73,7 +73,12 @@ fn a_move_to_a_host_that_cannot_serve_leaves_traffic_where_it_is() {
     let (a, plugin) = (cluster.backend("a"), &cluster.plugin);
     let front = cluster.create("web", &a, "");
     let load = Load::on(front);
-    cluster.hosts[1].sh("ip link del br0; ip link add br0 up type veth");
+    for (script, offers) in
+        [("ip link del br0", json!(["h1"])), ("ip link add br0 up type veth", json!(["h1", "h2"]))]
+    {
+        cluster.hosts[1].sh(script);
+        eventually(offers, || plugin.json("network show lan")["agents"].take());
+    }
     plugin.run("lb move web --agent h2").failed(7, "there is no bridge br0");
     plugin.ok("lb move web --agent h1");
     load.finish();

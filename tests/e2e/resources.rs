@@ -143,7 +143,7 @@ fn a_refused_change_says_why_and_changes_nothing() {
             4,
             "is taken by listener front",
         ),
-        (format!("lb create x --vip {} --provider nginx", lbd.ip), 2, "use one of haproxy"),
+        (format!("lb create x --vip {} --provider envoy", lbd.ip), 2, "use one of haproxy"),
         ("member create web 127.0.0.1".into(), 2, "use ADDRESS:PORT"),
         ("member update web a --weight -1".into(), 2, "from 0 to 256"),
         ("member update web a --unset address".into(), 2, "address: is required"),

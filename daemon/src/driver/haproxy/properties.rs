@@ -123,9 +123,9 @@ prop_compose! {
 
 prop_compose! {
     fn any_listener()(
-        protocol in select(super::provider().listener_protocols), limit in select(&[-1, 1, 1_000_000][..]),
+        protocol in select(&[ListenerProtocol::Http, ListenerProtocol::Https, ListenerProtocol::Tcp][..]), limit in select(&[-1, 1, 1_000_000][..]),
         client in any_timeout(), data in any_timeout(), connect in any_timeout(), inspect in any_timeout(),
-        headers in collection::btree_map(select(ForwardedHeader::ALL), any::<bool>(), 0..3),
+        headers in collection::btree_map(select(&["X-Forwarded-For", "X-Forwarded-Port", "X-Forwarded-Proto"][..]), any::<bool>(), 0..3),
         networks in select(&[0, 1, 150][..]), pool in 0..4_usize, up in mostly_true(),
     ) -> (Value, usize) {
         let cidrs: Vec<_> = (0..networks).map(|n| if n % 2 == 0 { format!("10.{n}.0.0/16") } else { format!("fd00:{n}::/32") }).collect();

@@ -9,13 +9,12 @@
     reason = "a benchmark reports, or fails"
 )]
 
-#[allow(dead_code, unused_imports, reason = "the benchmark needs only part of the harness")]
-#[path = "../tests/e2e/harness/mod.rs"]
-mod harness;
+mod common;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use harness::{Lbd, PATIENCE};
+use common::harness::{self, Lbd, PATIENCE};
+use common::{cpu_seconds, millis, quantile};
 use lbctl_api::client::Client;
 use lbctl_api::rpc::{Reading, Update};
 use lbctl_api::value::Timestamp;
@@ -31,22 +30,8 @@ const MEMBERS_EACH: u16 = 500;
 const FRAMES: usize = 300;
 const IDLE: Duration = Duration::from_secs(20);
 
-fn cpu_seconds(pid: u32) -> f64 {
-    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
-    let on_cpu = |stat: String| stat.split(' ').next().unwrap().parse::<f64>().unwrap() / 1e9;
-    threads
-        .filter_map(|thread| std::fs::read_to_string(thread.path().join("schedstat")).ok())
-        .map(on_cpu)
-        .sum()
-}
-
-/// Times handling a message and drawing the frame after it, and gives the 99th percentile.
-fn frames(
-    name: &str,
-    first: &Update,
-    keys: &str,
-    mut message: impl FnMut(usize) -> Msg,
-) -> Duration {
+/// Times handling a message and drawing the frame after it, and gives the 99th percentile in ms.
+fn frames(name: &str, first: &Update, keys: &str, mut message: impl FnMut(usize) -> Msg) -> f64 {
     let mut model = Model::new(
         Options { read_only: false, colour: true, clock: Timestamp::local },
         Size::new(200, 50),
@@ -57,19 +42,16 @@ fn frames(
     update(&mut model, Msg::Connected(first.clone().into()));
     keys.chars().for_each(|c| drop(update(&mut model, key(c))));
     let frame = |index| {
-        let (message, began) = (message(index), Instant::now());
-        update(&mut model, message);
-        terminal.draw(|frame| view(&model, frame)).unwrap();
-        began.elapsed()
+        let message = message(index);
+        millis(|| {
+            update(&mut model, message);
+            terminal.draw(|frame| view(&model, frame)).unwrap();
+        })
     };
-    let mut times: Vec<_> = (0..FRAMES).map(frame).collect();
-    times.sort();
-    println!(
-        "{name:44} median {:>8.2?}   p99 {:>8.2?}",
-        times[FRAMES / 2],
-        times[FRAMES * 99 / 100]
-    );
-    times[FRAMES * 99 / 100]
+    let times: Vec<_> = (0..FRAMES).map(frame).collect();
+    let [median, p99] = [0.5, 0.99].map(|share| quantile(&times, share));
+    println!("{name:44} median {median:.1} ms, p99 {p99:.1} ms");
+    p99
 }
 
 fn key(c: char) -> Msg {
@@ -128,8 +110,5 @@ fn main() {
     println!(
         "idle: the dashboard takes {dashboard:.2}% of a core, and lbd {daemon:.1}% to sample for it"
     );
-    assert!(
-        slowest.iter().all(|time| *time < Duration::from_millis(5)) && dashboard < 1.0,
-        "over budget"
-    );
+    assert!(slowest.iter().all(|time| *time < 5.0) && dashboard < 1.0, "over budget");
 }

@@ -9,9 +9,7 @@
     reason = "a benchmark reports, or fails"
 )]
 
-#[allow(dead_code, unused_imports, reason = "the benchmark needs only part of the harness")]
-#[path = "../tests/e2e/harness/mod.rs"]
-mod harness;
+mod common;
 
 use std::net::SocketAddr;
 use std::sync::Mutex;
@@ -19,7 +17,8 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use harness::{Cluster, eventually, reaches, who_within};
+use common::harness::{Cluster, eventually, reaches, who_within};
+use common::quantile;
 
 const CLIENTS: usize = 4;
 const PATIENCE: Duration = Duration::from_millis(20);
@@ -47,7 +46,7 @@ fn outage(front: SocketAddr, event: impl FnOnce()) -> Duration {
 }
 
 fn main() {
-    let rounds = if std::env::args().any(|word| word == "--quick") { 1 } else { 5 };
+    let rounds = if common::is_quick() { 1 } else { 5 };
     let mut is_within_targets = true;
     for (name, flags, target) in [
         ("planned move", "", 0.3),
@@ -69,15 +68,10 @@ fn main() {
                 }
             })
         };
-        let mut times: Vec<_> = (0..rounds).map(round).map(|time| time.as_secs_f64()).collect();
-        times.sort_by(f64::total_cmp);
-        println!(
-            "{name:16} median {:.2} s, from {:.2} to {:.2}; target {target} s",
-            times[rounds / 2],
-            times[0],
-            times[rounds - 1]
-        );
-        is_within_targets &= times[rounds - 1] < target;
+        let times: Vec<_> = (0..rounds).map(round).map(|time| time.as_secs_f64()).collect();
+        let [median, least, most] = [0.5, 0.0, 1.0].map(|share| quantile(&times, share));
+        println!("{name:16} median {median:.2} s, from {least:.2} to {most:.2}; target {target} s");
+        is_within_targets &= most < target;
     }
     assert!(is_within_targets, "over budget");
 }

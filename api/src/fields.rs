@@ -1,6 +1,7 @@
 //! Reads JSON objects into checked types, with errors that name the field.
 
 use serde::Serialize;
+use serde::de::value::MapDeserializer;
 use serde::de::{self, DeserializeOwned, Visitor};
 use serde_json::{Map, Value};
 
@@ -29,7 +30,7 @@ impl Fields {
 
     pub fn get<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
         let value = self.0.get(name).filter(|value| !value.is_null());
-        value.map(|value| read(value.clone()).map_err(|error| error.within(name))).transpose()
+        value.map(|value| read(value).map_err(|error| error.within(name))).transpose()
     }
 
     pub fn set(&mut self, name: &str, value: impl Serialize) -> Result<()> {
@@ -48,10 +49,15 @@ impl Fields {
         Self(taken.collect()).parse()
     }
 
-    pub fn parse<T: DeserializeOwned>(mut self) -> Result<T> {
+    pub fn parse<T: DeserializeOwned>(self) -> Result<T> {
+        self.view()
+    }
+
+    /// As [`Self::parse`], leaving the fields as they are.
+    pub fn view<T: DeserializeOwned>(&self) -> Result<T> {
         self.refuse_unknown(names_of::<T>())?;
-        self.0.retain(|_, value| !value.is_null());
-        read(Value::Object(self.0))
+        let stated = self.0.iter().filter(|(_, value)| !value.is_null());
+        read(MapDeserializer::new(stated.map(|(name, value)| (name.as_str(), value))))
     }
 
     /// `base` with these fields changed and every other one kept.
@@ -97,7 +103,9 @@ pub fn unknown_field(name: &str, known: &[&str]) -> Error {
 }
 
 /// Reads one value, turning serde's complaint into a field, a problem and a fix.
-pub fn read<T: DeserializeOwned>(value: Value) -> Result<T> {
+pub fn read<'de, T: DeserializeOwned>(
+    value: impl de::Deserializer<'de, Error = serde_json::Error>,
+) -> Result<T> {
     serde_path_to_error::deserialize(value).map_err(|error| {
         let path = error.path().to_string();
         let text = error.into_inner().to_string();

@@ -8,8 +8,9 @@ use lbctl_api::client::Client;
 use serde_json::{Value, json};
 
 use crate::baseline::{ByHand, rpc, tuned, until};
+use crate::common::millis;
 use crate::harness::*;
-use crate::report::{Report, interleave, millis};
+use crate::report::{Report, interleave};
 
 /// From nothing to the first response, with `count` members.
 fn start(report: &mut Report, name: &str, count: u16, most: f64) {

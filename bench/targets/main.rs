@@ -11,19 +11,20 @@
 
 mod baseline;
 mod changes;
+#[path = "../common/mod.rs"]
+mod common;
 mod fleet;
-#[allow(dead_code, unused_imports, reason = "the benchmark needs only part of the harness")]
-#[path = "../../tests/e2e/harness/mod.rs"]
-mod harness;
 mod report;
 mod scale;
+mod simulated;
 mod traffic;
 
+use common::harness;
 use report::Report;
 
 fn main() {
     let words: Vec<_> = std::env::args().skip(1).collect();
-    let mut report = Report::new(words.iter().any(|word| word == "--quick"));
+    let mut report = Report::new(common::is_quick());
     let parts = [
         ("changes", changes::run as fn(&mut Report)),
         ("traffic", traffic::run),

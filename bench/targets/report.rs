@@ -1,23 +1,11 @@
 //! Samples in, and a table and a chart out.
 
-use std::time::Instant;
+use crate::common::quantile;
 
 pub struct Report {
     is_quick: bool,
     /// Each comparison's name, ratio and target.
     ratios: Vec<(String, f64, f64)>,
-}
-
-pub fn millis(work: impl FnOnce()) -> f64 {
-    let began = Instant::now();
-    work();
-    began.elapsed().as_secs_f64() * 1000.0
-}
-
-pub fn quantile(samples: &[f64], share: f64) -> f64 {
-    let mut sorted = samples.to_vec();
-    sorted.sort_by(f64::total_cmp);
-    sorted[((sorted.len() - 1) as f64 * share).round() as usize]
 }
 
 pub fn summary(samples: &[f64], unit: &str) -> String {

@@ -7,24 +7,12 @@ use serde_json::json;
 
 use crate::baseline::{ByHand, memory, rpc, tuned, until};
 use crate::changes::until_reached;
+use crate::common::{cpu_seconds, millis};
 use crate::harness::*;
-use crate::report::{Report, interleave, millis};
+use crate::report::{Report, interleave};
 
 const OTHERS: u16 = 199;
 const MEMBERS: u16 = 50;
-
-fn cpu_seconds(pid: u32) -> f64 {
-    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
-    stat.rsplit_once(')')
-        .unwrap()
-        .1
-        .split_whitespace()
-        .skip(11)
-        .take(2)
-        .map(|ticks| ticks.parse::<f64>().unwrap())
-        .sum::<f64>()
-        / 100.0
-}
 
 pub fn run(report: &mut Report) {
     let [a, b] = backends();

@@ -34,8 +34,10 @@ fn definition() -> clap::Command {
 
 pub fn main() -> ExitCode {
     completion::answer_the_shell();
-    let Cli { command, globals } =
-        Cli::from_arg_matches(&definition().get_matches()).unwrap_or_else(|error| error.exit());
+    // Adding the examples takes longer than a change does, and only help and errors show them.
+    let Cli { command, globals } = Cli::try_parse().unwrap_or_else(|_| {
+        Cli::from_arg_matches(&definition().get_matches()).unwrap_or_else(|error| error.exit())
+    });
     let mut session = Session::new(globals);
     match command.run(&mut session) {
         Ok(()) if session.has_found => ExitCode::from(FOUND_SOMETHING),

@@ -51,6 +51,18 @@ async fn agent_options(settings: &Settings, dir: &StateDir) -> Result<agent::Opt
     })
 }
 
+/// Starts an agent whose plugin can be down while it is up.
+async fn start_apart(
+    options: agent::Options,
+    dir: &StateDir,
+    plugin: Destination,
+) -> Result<Arc<Agent>> {
+    let link = Arc::new(RemoteLink::new(plugin, options.run)?);
+    let agent =
+        Agent::new(agent::Options { memory: Some(Memory::new(&dir.path)), ..options }, link);
+    agent.start().await.map(|()| agent)
+}
+
 fn say_ready(dir: &StateDir, socket: Option<&Path>) {
     tracing::info!(socket = socket.map(|path| tracing::field::display(path.display())), state_dir = %dir.path.display(), "ready");
     let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
@@ -85,13 +97,9 @@ pub async fn run(settings: &Settings) -> Result<()> {
         let attend = async {
             if !settings.no_agent {
                 // Its own socket leads to whichever plugin is the leader.
-                let options = agent::Options {
-                    memory: Some(Memory::new(&dir.path)),
-                    ..agent_options(settings, &dir).await?
-                };
-                let link =
-                    RemoteLink::new(Destination::Socket(Some(settings.socket())), options.run)?;
-                agent.insert(Agent::new(options, Arc::new(link))).start().await?;
+                let plugin = Destination::Socket(Some(settings.socket()));
+                agent =
+                    Some(start_apart(agent_options(settings, &dir).await?, &dir, plugin).await?);
             }
             say_ready(&dir, Some(&settings.socket()));
             exit.await;
@@ -129,16 +137,9 @@ pub async fn run_agent(settings: &Settings) -> Result<()> {
     let exit = exit_signal()?;
     let dir = StateDir::open(&settings.state_dir())?;
     dir.lock().await?;
-    let options = agent::Options {
-        memory: Some(Memory::new(&dir.path)),
-        ..agent_options(settings, &dir).await?
-    };
-    let link = RemoteLink::new(
-        enrolment::find_plugin(settings, &dir.path, &options.host).await?,
-        options.run,
-    )?;
-    let agent = Agent::new(options, Arc::new(link));
-    agent.start().await?;
+    let options = agent_options(settings, &dir).await?;
+    let plugin = enrolment::find_plugin(settings, &dir.path, &options.host).await?;
+    let agent = start_apart(options, &dir, plugin).await?;
     say_ready(&dir, None);
     exit.await;
     say_what_is_left(&dir, Some(&agent));

@@ -4,7 +4,7 @@ use lbctl_api::link::*;
 use lbctl_api::{Error, ErrorKind, Result};
 
 use crate::config::Settings;
-use crate::state_dir::write_private;
+use crate::files::write_private;
 use lbctl_api::client::Destination;
 use lbctl_api::remote::Remote;
 use lbctl_api::remote::Server;

@@ -5,6 +5,7 @@ mod config;
 mod daemon;
 mod driver;
 mod enrolment;
+mod files;
 mod network;
 mod octavia;
 mod plugin;

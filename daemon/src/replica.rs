@@ -6,7 +6,6 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use hyper::StatusCode;
 use lbctl_api::value::Secret;
 use lbctl_api::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
@@ -22,7 +21,6 @@ use crate::store::etcd::{EtcdStore, Fence, Gateway, Role, Standing};
 /// Clients wait this long past the lease, for etcd to elect a leader of its own.
 const ETCD_ELECTION: Duration = Duration::from_millis(1500);
 const TICK: Duration = Duration::from_millis(100);
-const MAX_TURNED_AWAY: usize = 256;
 
 /// What the leader tells the others.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -107,14 +105,8 @@ impl Replica {
         if let (Some(listener), false) =
             (self.service.metrics.clone(), matches!(duty, Duty::Lead(_)))
         {
-            let answer = async |_| {
-                http::reply(
-                    StatusCode::SERVICE_UNAVAILABLE,
-                    "text/plain",
-                    "only the leader has metrics\n".into(),
-                )
-            };
-            tokio::spawn(http::serve(listener, None, MAX_TURNED_AWAY, answer));
+            let why = Error::new(ErrorKind::Unavailable, "only the leader has metrics");
+            tokio::spawn(http::turn_away(listener, None, http::unavailable, why));
         }
         match duty {
             Duty::Wait => std::future::pending().await,
@@ -174,16 +166,12 @@ impl Replica {
         let tls = authority
             .map(|authority| https::acceptor(&authority, self.service.names.clone()))
             .transpose()?;
-        if let Some((listener, why)) = self.service.remote.clone().zip(Some(why.clone())) {
-            tokio::spawn(http::serve(listener, tls.clone(), MAX_TURNED_AWAY, move |_| {
-                std::future::ready(https::refuse(StatusCode::SERVICE_UNAVAILABLE, why.clone()))
-            }));
+        if let Some(listener) = self.service.remote.clone() {
+            tokio::spawn(http::turn_away(listener, tls.clone(), https::unavailable, why.clone()));
         }
-        if let Some((listener, why)) = self.service.octavia.clone().zip(Some(why.clone())) {
+        if let Some(listener) = self.service.octavia.clone() {
             let tls = tls.filter(|_| self.service.is_octavia_secure());
-            tokio::spawn(http::serve(listener, tls, MAX_TURNED_AWAY, move |_| {
-                std::future::ready(crate::octavia::Fault::from(why.clone()).reply())
-            }));
+            tokio::spawn(http::turn_away(listener, tls, crate::octavia::refuse, why.clone()));
         }
         self.service
             .socket

@@ -1,5 +1,6 @@
 //! The state directory: the lock that makes it one daemon's, and the name that its agent keeps.
 
+use crate::files::remove_if_present;
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
@@ -29,18 +30,9 @@ impl StateDir {
     }
 
     pub fn note_store(&self, is_etcd: bool) -> Result<()> {
-        let noted = if is_etcd {
-            std::fs::write(self.etcd_marker(), "")
-        } else {
-            std::fs::remove_file(self.etcd_marker())
-        };
-        noted.or_else(|error| {
-            if error.kind() == std::io::ErrorKind::NotFound {
-                Ok(())
-            } else {
-                Err(Error::internal(error))
-            }
-        })
+        let marker = self.etcd_marker();
+        if is_etcd { fs::write(marker, "") } else { remove_if_present(&marker) }
+            .map_err(Error::internal)
     }
 
     /// A sled store from before the move to etcd would put live load balancers back in time.
@@ -131,15 +123,4 @@ impl StateDir {
         }
         Ok(host)
     }
-}
-
-/// Replaces a file whole, for its owner alone, and so that it survives a power cut. Blocks.
-pub fn write_private(path: &Path, content: &[u8]) -> io::Result<()> {
-    use std::io::Write;
-    let (dir, draft) = (path.parent().unwrap_or(path), path.with_extension("new"));
-    DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
-    let mut file =
-        OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-    file.write_all(content).and_then(|()| file.sync_all())?;
-    fs::rename(draft, path).and_then(|()| File::open(dir)?.sync_all())
 }

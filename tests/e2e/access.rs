@@ -200,3 +200,30 @@ fn an_agent_joins_once_reaches_only_its_own_and_is_cut_off_by_delete() {
         (1, "a".into())
     );
 }
+
+#[test]
+fn an_agent_that_has_just_joined_has_a_whole_dead_period_for_its_first_heartbeat() {
+    let mut lbd = Lbd::prepare();
+    let listen = lbd.port(99).to_string();
+    lbd.start(&["--listen", &listen, "--agent-down-time", "1s", "--report-interval", "200ms"]);
+    let join = lbd.ok("agent token --uses 2").out.trim().to_owned();
+    // The first one's silence shows that the plugin has been up long enough to judge.
+    let [_, silence] = ["a", "b"].map(|host| {
+        let body = json!({"credential": host.repeat(64)});
+        post(
+            &lbd,
+            &join,
+            "link.join",
+            json!({"host": host, "run": uuid::Uuid::nil(), "body": body}),
+        );
+        let time_of = |what: &str| {
+            let events = lbd.json("events");
+            let message = format!("agent {host} {what}");
+            let event = events.as_array()?.iter().find(|event| event["message"] == message)?;
+            serde_json::from_value::<lbctl_api::value::Timestamp>(event["time"].clone()).ok()
+        };
+        eventually(true, || time_of("has stopped reporting").is_some());
+        time_of("has stopped reporting").unwrap().since(time_of("joined").unwrap())
+    });
+    assert!(silence.as_millis() > 900, "{silence:?}");
+}

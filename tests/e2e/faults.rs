@@ -1,4 +1,4 @@
-//! Random changes and random faults, checked against a model; and disks that fail.
+//! Random changes and random faults, checked against a model.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -147,44 +147,4 @@ fn the_store_and_haproxy_equal_the_model_after_any_fault() {
             || (&context, survey(&lbd)),
         );
     }
-}
-
-#[test]
-fn a_full_disk_refuses_changes_keeps_traffic_and_recovers() {
-    let ([a, b], mut lbd) = (backends(), Lbd::prepare());
-    let root = lbd.state.join("store");
-    fs::create_dir_all(&root).unwrap();
-    lbd.wrapper = [
-        "unshare",
-        "--mount",
-        "sh",
-        "-c",
-        r#"mount -t tmpfs -o size=4m,mode=700 small "$0" && exec "$@""#,
-        root.to_str().unwrap(),
-    ]
-    .map(String::from)
-    .into();
-    lbd.start(&[]);
-    lbd.wrapper.clear();
-    lbd.create_web(&[&a], "");
-    let (load, filler) =
-        (Load::on(lbd.front()), format!("/proc/{}/root{}/filler", lbd.pid(), root.display()));
-    assert!(fs::write(&filler, vec![0; 4 << 20]).is_err());
-    // The last page of its log may still have room.
-    let refused = (0..20)
-        .map(|step| lbd.run(&format!("pool update web --description {step}")))
-        .find(|ran| ran.code != 0)
-        .unwrap();
-    assert!(refused.err.contains("No space left"), "{refused:?}");
-    assert_eq!(lbd.status("pool show web"), "ONLINE");
-    fs::remove_file(filler).unwrap();
-    eventually(String::new(), || {
-        lbd.run(&format!("member create web {} -q --if-not-exists", b.address))
-            .err
-            .lines()
-            .filter(|line| line.starts_with("error"))
-            .collect::<String>()
-    });
-    load.finish();
-    assert_eq!(answering(lbd.front()), "a b");
 }

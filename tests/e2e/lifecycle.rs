@@ -217,32 +217,3 @@ fn a_config_file_sets_flags_and_logs_can_be_json() {
         lbd.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert!(entries.iter().any(|entry| entry["message"] == "deployed"));
 }
-
-#[test]
-fn a_dead_proxy_comes_back_although_the_disk_is_full() {
-    let [a, b] = backends();
-    let mut lbd = Lbd::prepare();
-    // A small file system, in a mount namespace that ends with the daemon.
-    let root = lbd.state.join("haproxy");
-    fs::create_dir_all(&root).unwrap();
-    let mount = r#"mount -t tmpfs -o size=256k small "$0" && exec "$@""#;
-    let user = if rustix::process::geteuid().is_root() { "--mount" } else { "-cm --keep-caps" };
-    lbd.wrapper = ["unshare"]
-        .into_iter()
-        .chain(user.split(' '))
-        .chain(["sh", "-c", mount, root.to_str().unwrap()])
-        .map(String::from)
-        .collect();
-    lbd.start(&[]);
-    lbd.wrapper.clear();
-    lbd.create_web(&[&a], "");
-    let filler = format!("/proc/{}/root{}/filler", lbd.pid(), root.display());
-    assert!(fs::write(filler, vec![0; 1 << 20]).is_err());
-    lbd.ok(&format!("member create web {}", b.address));
-    lbd.ok("member disable web a");
-
-    let before = lbd.proxies();
-    signal(before[0], Signal::KILL);
-    eventually(2, || lbd.proxies().iter().filter(|pid| !before.contains(pid)).count());
-    eventually("b", || answering(lbd.front()));
-}

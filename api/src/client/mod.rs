@@ -71,7 +71,7 @@ impl Client {
         self.last_id += 1;
         let line = request_line(self.last_id, method, params)?;
         if line.len() > MAX_REQUEST_BYTES {
-            return Err(Error { kind: ErrorKind::Invalid, ..request_too_long() });
+            return Err(Error { kind: ErrorKind::Invalid, ..request_too_long(MAX_REQUEST_BYTES) });
         }
         let sent = match &mut self.transport {
             Transport::Socket(socket) => socket.send(&line, deadline),

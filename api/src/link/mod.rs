@@ -36,7 +36,7 @@ pub trait PluginLink: Send + Sync {
     /// Registers the agent, or says that it still lives.
     async fn heartbeat(&self, heartbeat: Heartbeat) -> Result<HeartbeatReply>;
     /// Every load balancer bound to `host`.
-    async fn assignments(&self, host: &HostName) -> Result<Vec<LbId>>;
+    async fn assignments(&self, host: &HostName) -> Result<Vec<Assignment>>;
     /// What `host` should do about one load balancer.
     async fn orders(&self, host: &HostName, id: LbId) -> Result<Orders>;
     /// Waits, for a bounded time, until there is something for `host` to look at.
@@ -79,6 +79,13 @@ pub struct HeartbeatReply {
 pub struct Probe {
     pub network: Name,
     pub address: Ip,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Assignment {
+    pub loadbalancer: LbId,
+    /// Given if the orders are just to serve it, so that an agent which has them need not ask again.
+    pub revision: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -13,7 +13,9 @@ use tokio::sync::{Mutex, Semaphore};
 use tokio::time::timeout;
 use uuid::Uuid;
 
-use super::{Heartbeat, HeartbeatReply, NOTICE_PATIENCE, Notice, Orders, PluginLink, Report};
+use super::{
+    Assignment, Heartbeat, HeartbeatReply, NOTICE_PATIENCE, Notice, Orders, PluginLink, Report,
+};
 use crate::client::socket::cannot_connect;
 use crate::client::{Destination, no_reply};
 use crate::model::LbId;
@@ -163,7 +165,7 @@ impl PluginLink for RemoteLink {
         self.call("heartbeat", &heartbeat.host, &heartbeat, HEARTBEAT_PATIENCE).await
     }
 
-    async fn assignments(&self, host: &HostName) -> Result<Vec<LbId>> {
+    async fn assignments(&self, host: &HostName) -> Result<Vec<Assignment>> {
         self.queue("assignments", host, ()).await
     }
 

@@ -14,6 +14,9 @@ use crate::text::{plain, quoted};
 use crate::value::Project;
 use crate::{Error, ErrorKind, shorthand};
 
+/// So that a file of nothing but faults costs no more memory than a good one.
+const MOST_PROBLEMS: usize = 10_000;
+
 pub struct Reader<'a> {
     pub locate: &'a dyn Fn(&str) -> Option<Place>,
     pub problems: Vec<Error>,
@@ -25,6 +28,9 @@ pub type Seen = HashMap<String, String>;
 
 impl Reader<'_> {
     pub fn complain(&mut self, path: &str, error: Error) {
+        if self.problems.len() >= MOST_PROBLEMS {
+            return;
+        }
         let error = if path.is_empty() { error } else { error.within(path) };
         let place = (self.locate)(error.field.as_deref().unwrap_or_default()).map(Box::new);
         self.problems.push(Error { kind: ErrorKind::Invalid, place, ..error });
@@ -34,38 +40,33 @@ impl Reader<'_> {
         self.complain(path, Error::new(ErrorKind::Invalid, problem).hint(hint));
     }
 
-    pub fn object(&mut self, path: &str, value: &Value) -> Option<Fields> {
+    pub fn object(&mut self, path: &str, value: Value) -> Option<Fields> {
         let Value::Object(map) = value else {
             self.refuse(
                 path,
-                format!("{} is not a set of keys", quoted(&plain(value))),
+                format!("{} is not a set of keys", quoted(&plain(&value))),
                 "write it as `key: value` lines",
             );
             return None;
         };
         let mut fields = Fields::default();
         for (key, value) in map {
-            let key = shorthand::field_name(key);
-            if fields.0.insert(key.clone(), value.clone()).is_some() {
+            let key = shorthand::field_name(&key);
+            if fields.0.insert(key.clone(), value).is_some() {
                 self.refuse(&join(path, &key), "is given twice".into(), "keep one");
             }
         }
         Some(fields)
     }
 
-    /// Each item of the list under `key`, with its path.
-    pub fn list<'v>(
-        &mut self,
-        path: &str,
-        fields: &'v Fields,
-        key: &str,
-    ) -> Vec<(String, &'v Value)> {
+    /// Takes each item of the list under `key`, with its path.
+    pub fn list(&mut self, path: &str, fields: &mut Fields, key: &str) -> Vec<(String, Value)> {
         let path = join(path, key);
-        match fields.0.get(key) {
+        match fields.0.get_mut(key) {
             None => {}
             Some(Value::Array(items)) => {
-                return items
-                    .iter()
+                return std::mem::take(items)
+                    .into_iter()
                     .enumerate()
                     .map(|(index, item)| (format!("{path}[{index}]"), item))
                     .collect();
@@ -144,7 +145,7 @@ impl Reader<'_> {
             ) => shorthand::switch(&plain(value)).map_or_else(|| value.clone(), Value::from),
             ("session_persistence", Value::String(text)) => shorthand::persistence(text),
             ("session_persistence", Value::Object(_)) => {
-                json!(self.object(&join(path, key), value))
+                json!(self.object(&join(path, key), value.clone()))
             }
             ("insert_headers", Value::Array(names)) => {
                 names.iter().map(|name| (plain(name), true)).collect()
@@ -197,9 +198,9 @@ impl Reader<'_> {
             Ok(id.to_string())
         });
         named.unwrap_or_else(|error| self.complain(path, error));
-        let (stand_ins, mut is_whole) = (stand_ins(S::KIND), true);
+        let mut is_whole = true;
         let spec = loop {
-            let error = match fields.clone().parse::<S>() {
+            let error = match fields.view::<S>() {
                 Ok(spec) => break spec,
                 Err(error) => error,
             };
@@ -212,6 +213,7 @@ impl Reader<'_> {
                 .unwrap_or_default()
                 .to_owned();
             self.complain(path, error);
+            let stand_ins = stand_ins(S::KIND);
             is_whole &= stand_ins[&key].is_null();
             if fields.0.insert(key.clone(), stand_ins[&key].clone()).as_ref()
                 == Some(&stand_ins[&key])

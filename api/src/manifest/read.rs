@@ -17,14 +17,14 @@ const TOP_KEYS: &[&str] =
     &["$schema", "owner", "project", "networks", "certificates", "monitors", "loadbalancers"];
 
 /// `documents` is one document or a list of them; `locate` finds a path's place in its file.
-pub fn read(documents: &Value, locate: &dyn Fn(&str) -> Option<Place>) -> Result<Manifest> {
+pub fn read(documents: Value, locate: &dyn Fn(&str) -> Option<Place>) -> Result<Manifest> {
     read_in(&Project::default(), documents, locate)
 }
 
 /// Like [`read`], with `project` for whatever names none.
 pub fn read_in(
     project: &Project,
-    documents: &Value,
+    documents: Value,
     locate: &dyn Fn(&str) -> Option<Place>,
 ) -> Result<Manifest> {
     let mut reader = Reader { locate, problems: Vec::new(), manifest: Manifest::default() };
@@ -33,9 +33,9 @@ pub fn read_in(
 }
 
 impl Reader<'_> {
-    fn documents(&mut self, path: &str, value: &Value, project: &Project, seen: &mut Seen) {
-        if let Some(items) = value.as_array().filter(|items| !items.is_empty()) {
-            return items.iter().enumerate().for_each(|(index, item)| {
+    fn documents(&mut self, path: &str, mut value: Value, project: &Project, seen: &mut Seen) {
+        if let Some(items) = value.as_array_mut().filter(|items| !items.is_empty()) {
+            return items.drain(..).enumerate().for_each(|(index, item)| {
                 self.documents(&format!("{path}[{index}]"), item, project, seen)
             });
         }
@@ -46,7 +46,7 @@ impl Reader<'_> {
             .any(|key| fields.0.contains_key(*key));
         if is_one && !fields.0.contains_key("loadbalancers") {
             self.manifest.owners.extend(fields.get::<Tag>("owner").ok().flatten());
-            return self.loadbalancer(path, &fields, project, seen);
+            return self.loadbalancer(path, &mut fields, project, seen);
         }
         for key in fields
             .0
@@ -69,7 +69,7 @@ impl Reader<'_> {
                     .hint("write `loadbalancers: []` if there should be none"),
             );
         }
-        for (path, item) in self.list(path, &fields, "networks") {
+        for (path, item) in self.list(path, &mut fields, "networks") {
             match self.object(&path, item).map(Fields::parse::<Network>) {
                 Some(Ok(network)) => {
                     network.check().unwrap_or_else(|error| self.complain(&path, error));
@@ -80,7 +80,7 @@ impl Reader<'_> {
                 None => {}
             }
         }
-        for (path, item) in self.list(path, &fields, "certificates") {
+        for (path, item) in self.list(path, &mut fields, "certificates") {
             let Some(mut fields) = self.object(&path, item) else { continue };
             self.require_name(&path, &fields);
             fields
@@ -90,20 +90,20 @@ impl Reader<'_> {
             fields.0.shift_remove("project");
             self.manifest.certificates.push((path, project, fields));
         }
-        for (path, item) in self.list(path, &fields, "monitors") {
+        for (path, item) in self.list(path, &mut fields, "monitors") {
             self.shared_monitor(&path, item, &project, seen);
         }
-        for (path, item) in self.list(path, &fields, "loadbalancers") {
+        for (path, item) in self.list(path, &mut fields, "loadbalancers") {
             let Some(mut fields) = self.object(&path, item) else { continue };
             if let Some(owner) = &owner {
                 fields.0.entry("owner").or_insert(json!(owner));
             }
-            self.loadbalancer(&path, &fields, &project, seen);
+            self.loadbalancer(&path, &mut fields, &project, seen);
         }
         self.manifest.owners.extend(owner);
     }
 
-    fn shared_monitor(&mut self, path: &str, value: &Value, project: &Project, seen: &mut Seen) {
+    fn shared_monitor(&mut self, path: &str, value: Value, project: &Project, seen: &mut Seen) {
         let Some(fields) = self.object(path, value) else { return };
         self.require_name(path, &fields);
         let project = self.value(path, &fields, "project").unwrap_or_else(|| project.clone());
@@ -113,7 +113,13 @@ impl Reader<'_> {
         }
     }
 
-    fn loadbalancer(&mut self, path: &str, fields: &Fields, project: &Project, seen: &mut Seen) {
+    fn loadbalancer(
+        &mut self,
+        path: &str,
+        fields: &mut Fields,
+        project: &Project,
+        seen: &mut Seen,
+    ) {
         self.require_name(path, fields);
         let project = self.value(path, fields, "project").unwrap_or_else(|| project.clone());
         let implied =
@@ -146,7 +152,8 @@ impl Reader<'_> {
             {
                 fields.0.entry("protocol").or_insert(json!(protocol.natural_pool()));
             }
-            let Some(branch) = self.pool(&path, &fields, id, &project, &mut member_paths) else {
+            let Some(branch) = self.pool(&path, &mut fields, id, &project, &mut member_paths)
+            else {
                 continue;
             };
             self.name_once(&mut seen, &path, &branch.pool);
@@ -154,7 +161,7 @@ impl Reader<'_> {
         }
 
         let (mut records, mut paths, mut policies) = (Vec::new(), Vec::new(), Vec::new());
-        for (fields, path) in listeners {
+        for (mut fields, path) in listeners {
             let implied = json!({"loadbalancer_id": id, "default_pool_id": self.pool_named(&path, &fields, "default_pool", &pools)});
             let Some(listener) = self.record::<Listener>(&path, &fields, &project, implied) else {
                 continue;
@@ -169,7 +176,7 @@ impl Reader<'_> {
                     listener.spec.protocol_port
                 ),
             );
-            policies.extend(self.policies(&path, &fields, &listener, &pools));
+            policies.extend(self.policies(&path, &mut fields, &listener, &pools));
             records.push(listener);
             paths.push(path);
         }
@@ -214,7 +221,7 @@ impl Reader<'_> {
     fn pool(
         &mut self,
         path: &str,
-        fields: &Fields,
+        fields: &mut Fields,
         lb: LbId,
         project: &Project,
         member_paths: &mut BTreeMap<MemberId, String>,
@@ -222,8 +229,8 @@ impl Reader<'_> {
         self.require_name(path, fields);
         let pool = self.record::<Pool>(path, fields, project, json!({"loadbalancer_id": lb}))?;
         let monitor = fields.0.get("monitor").filter(|value| !value.is_null());
-        let monitor =
-            monitor.and_then(|value| self.own_monitor(&join(path, "monitor"), value, &pool));
+        let monitor = monitor
+            .and_then(|value| self.own_monitor(&join(path, "monitor"), value.clone(), &pool));
         if let Some(name) = self.value(path, fields, "shared_monitor") {
             let path = join(path, "shared_monitor");
             if fields.has("monitor") {
@@ -252,11 +259,11 @@ impl Reader<'_> {
     fn own_monitor(
         &mut self,
         path: &str,
-        value: &Value,
+        value: Value,
         pool: &Record<Pool>,
     ) -> Option<Arc<Record<Monitor>>> {
         let mut fields =
-            self.object(path, &value.as_str().map_or_else(|| value.clone(), shorthand::monitor))?;
+            self.object(path, value.as_str().map(shorthand::monitor).unwrap_or(value))?;
         if fields.has("project") {
             self.refuse(
                 &join(path, "project"),
@@ -271,7 +278,7 @@ impl Reader<'_> {
     fn member(
         &mut self,
         path: &str,
-        value: &Value,
+        value: Value,
         pool: &Record<Pool>,
     ) -> Option<Arc<Record<Member>>> {
         let mut fields = match value.as_str().map(shorthand::member) {
@@ -285,8 +292,8 @@ impl Reader<'_> {
             }
             None => self.object(path, value)?,
         };
-        if let (Ok(Some(Endpoint { address, port })), false) =
-            (fields.get("address"), fields.has("protocol_port"))
+        if !fields.has("protocol_port")
+            && let Ok(Some(Endpoint { address, port })) = fields.get("address")
         {
             fields.0.extend([
                 ("address".into(), json!(address)),

@@ -13,13 +13,13 @@ impl Reader<'_> {
     pub(super) fn policies(
         &mut self,
         path: &str,
-        fields: &Fields,
+        fields: &mut Fields,
         listener: &Record<Listener>,
         pools: &[PoolTree],
     ) -> Vec<PolicyTree> {
         let (mut policies, mut seen) = (Vec::new(), Seen::new());
         for ((path, item), position) in self.list(path, fields, "l7policies").into_iter().zip(1..) {
-            let Some(fields) = self.object(&path, item) else { continue };
+            let Some(mut fields) = self.object(&path, item) else { continue };
             let pool = self.pool_named(&path, &fields, "redirect_pool", pools);
             // A pool that was not found has been complained of, and a made-up one keeps that the only fault.
             let pool = fields
@@ -33,7 +33,7 @@ impl Reader<'_> {
             };
             self.name_once(&mut seen, &path, &policy);
             let rules = self
-                .list(&path, &fields, "rules")
+                .list(&path, &mut fields, "rules")
                 .into_iter()
                 .filter_map(|(path, item)| self.rule(&path, item, &policy))
                 .collect();
@@ -45,7 +45,7 @@ impl Reader<'_> {
     fn rule(
         &mut self,
         path: &str,
-        item: &Value,
+        item: Value,
         policy: &Record<Policy>,
     ) -> Option<Arc<Record<Rule>>> {
         let fields = match item.as_str().map(shorthand::rule) {

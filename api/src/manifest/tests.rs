@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 use super::*;
 
 fn faults(file: &Value) -> Vec<String> {
-    let error = read(file, &|_| None).unwrap_err();
+    let error = read(file.clone(), &|_| None).unwrap_err();
     let all = if error.details.is_empty() { vec![error] } else { error.details };
     all.into_iter().map(|error| error.field.unwrap_or_default()).collect()
 }
@@ -33,7 +33,7 @@ fn a_file_that_says_nothing_is_never_taken_for_a_wish_to_have_nothing() {
         assert_eq!(faults(&file).len(), 1, "{file}");
     }
     assert_eq!(
-        read(&json!({"owner": "ci", "loadbalancers": []}), &|_| None).unwrap().owners.len(),
+        read(json!({"owner": "ci", "loadbalancers": []}), &|_| None).unwrap().owners.len(),
         1
     );
 }
@@ -50,7 +50,7 @@ fn short_forms_and_other_spellings_read_like_the_written_form() {
             "monitor": {"type": "TCP"},
             "members": ["10.0.0.1:5432", {"address": "10.0.0.2", "protocol_port": 5432, "backup": true}]}]}]});
     for file in [&typed, &written] {
-        let (_, tree) = read(file, &|_| None).unwrap().loadbalancers.remove(0);
+        let (_, tree) = read(file.clone(), &|_| None).unwrap().loadbalancers.remove(0);
         assert_eq!(write(&[tree], &[]).unwrap(), written);
     }
 }

@@ -1,22 +1,31 @@
 //! Writes trees as an apply file, leaving out what is at its default.
 
 use serde_json::{Value, json};
+use std::sync::OnceLock;
 
 use super::*;
 use crate::Result;
 use crate::fields::Fields;
 use crate::value::{Interval, Project, Timeout};
 
+/// The values that a file need not state.
+fn defaults<S: Spec>() -> Fields {
+    let required = Fields::of(&stand_ins(S::KIND)).unwrap_or_default();
+    let mut defaults = required.view::<S>().and_then(|spec| Fields::of(&spec)).unwrap_or_default();
+    // A pool's protocol has no one default: it follows the listener's.
+    defaults.0.retain(|key, _| !required.has(key) && key != "protocol");
+    defaults
+}
+
 /// The fields of `spec` that a file must state, with units on its durations.
 pub fn stated<S: Spec>(spec: &S) -> Result<Fields> {
-    let required = Fields::of(&stand_ins(S::KIND))?;
-    let defaults =
-        required.clone().parse::<S>().and_then(|spec| Fields::of(&spec)).unwrap_or_default();
+    const KINDS: usize = Kind::Certificate as usize + 1;
+    static DEFAULTS: [OnceLock<Fields>; KINDS] = [const { OnceLock::new() }; KINDS];
+    let defaults = DEFAULTS[S::KIND as usize].get_or_init(defaults::<S>);
     let all = Fields::of(spec)?;
     let mut fields = Fields::default();
     for (key, value) in all.0.iter().filter(|(key, _)| !IMPLIED.contains(&key.as_str())) {
-        // A pool's protocol has no one default: it follows the listener's.
-        if defaults.0.get(key) == Some(value) && !required.has(key) && key != "protocol" {
+        if defaults.0.get(key) == Some(value) {
             continue;
         }
         match key.as_str() {

@@ -26,7 +26,10 @@ const SILENCE: Duration = Duration::from_secs(5);
 
 #[allow(deprecated, reason = "the other provider adds post-quantum ciphers, and a large C build")]
 pub fn crypto() -> CryptoProvider {
-    rustls::crypto::ring::default_provider()
+    use rustls::crypto::ring::{default_provider, kx_group};
+    // P-384 would come first, and costs a plugin more than all else in a handshake.
+    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+    CryptoProvider { kx_groups, ..default_provider() }
 }
 
 /// `https://HOST:PORT`

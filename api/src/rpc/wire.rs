@@ -10,13 +10,19 @@ use serde_json::value::RawValue;
 
 pub const MAX_REQUEST_BYTES: usize = 8 << 20;
 pub const MAX_BATCH: usize = 1000;
+/// In one request: room for a pool of the largest size, with every field of each member.
+pub const MAX_VALUES: usize = 500_000;
 /// An agent's report on a large load balancer outgrows a user's request.
 pub const MAX_REPORT_BYTES: usize = 128 << 20;
 pub const MAX_REPLY_BYTES: usize = 1 << 30;
 
-pub fn request_too_long() -> Error {
-    let message =
-        format!("the request is longer than the limit of {MAX_REQUEST_BYTES} bytes (8 MiB)");
+pub fn request_too_long(limit: usize) -> Error {
+    let size = if limit >= 1 << 20 {
+        format!("{} MiB", limit >> 20)
+    } else {
+        format!("{} KiB", limit >> 10)
+    };
+    let message = format!("the request is longer than the limit of {limit} bytes ({size})");
     Error::new(ErrorKind::Parse, message).hint("split it into smaller requests")
 }
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use lbctl_api::manifest::{self, Manifest};
+use lbctl_api::manifest::Manifest;
 use lbctl_api::rpc::{Changed, Plan};
 use lbctl_api::text::count;
 use lbctl_api::{Error, ErrorKind, Result};
@@ -48,16 +48,14 @@ impl DryRun {
 }
 
 impl Files {
-    fn read(&self) -> Result<(Documents, Manifest)> {
+    fn read(&self) -> Result<Documents> {
         let mut documents = Documents::default();
         self.file.iter().try_for_each(|path| documents.add(&Source::read(path)?))?;
-        let manifest = manifest::read(&documents.all(), &|path| documents.locate(path));
-        let manifest = manifest.map_err(|error| documents.explain(error))?;
-        Ok((documents, manifest))
+        Ok(documents)
     }
 
     pub fn validate(&self, session: &Session) -> Result<()> {
-        let (_, Manifest { loadbalancers, .. }) = self.read()?;
+        let Manifest { loadbalancers, .. } = self.read()?.check()?;
         let members = loadbalancers.iter().flat_map(|(_, tree)| tree.members()).count();
         let reply =
             json!({"valid": true, "loadbalancers": loadbalancers.len(), "members": members});
@@ -73,10 +71,14 @@ impl Files {
 
 impl Wanted {
     pub fn apply(&self, session: &mut Session, dry_run: &DryRun) -> Result<bool> {
-        let (mut documents, _) = self.files.read()?;
-        documents.read_certificates()?;
-        let params = json!({"manifest": documents.all(), "prune": self.prune});
-        dry_run.run(session, "apply", params).map_err(|error| documents.explain(error))
+        let documents = self.files.read()?;
+        let applied = documents.with_certificates().and_then(|manifest| {
+            let mut params = json!({"prune": self.prune});
+            params["manifest"] = manifest;
+            dry_run.run(session, "apply", params)
+        });
+        // The daemon makes the same checks, but only here can a fault name the line of another.
+        applied.map_err(|error| documents.check().err().unwrap_or_else(|| documents.explain(error)))
     }
 
     pub fn diff(&self, session: &mut Session) -> Result<()> {

@@ -204,7 +204,7 @@ pub fn haproxy(source: &Source) -> Result<Imported> {
     let file =
         assemble::file(&config.proxies, config.connection_limit.as_ref(), &mut config.report);
     // Going through the model drops what is at its default, and proves that the file applies.
-    let read = manifest::read(&file, &|_| None).map_err(|error| Error {
+    let read = manifest::read(file.clone(), &|_| None).map_err(|error| Error {
         message: format!("{} has no valid equivalent: {error}", source.name),
         ..error
     })?;

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::fmt;
 
 use lbctl_api::error::Place;
-use lbctl_api::manifest::join;
+use lbctl_api::manifest::{self, Manifest};
+use lbctl_api::rpc::{MAX_REQUEST_BYTES, MAX_VALUES};
 use lbctl_api::shorthand::field_name;
 use lbctl_api::{Error, ErrorKind, Result};
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
@@ -14,6 +15,8 @@ use serde_saphyr::{Spanned, UserMessageFormatter};
 use super::Source;
 use lbctl_api::text::plain;
 use std::path::Path;
+
+const DEEPEST: usize = 64;
 
 enum Node {
     Scalar(Value),
@@ -67,13 +70,94 @@ impl<'de> Deserialize<'de> for Node {
     }
 }
 
+/// Where a node begins, and each node in it.
+#[derive(Default)]
+struct Lines {
+    own: u64,
+    items: Vec<Lines>,
+    keys: HashMap<String, Lines>,
+}
+
+impl Lines {
+    /// The line of a path such as `.pools[1].name`, or of the nearest thing around it.
+    fn find(&self, path: &str) -> u64 {
+        let inner = match path.strip_prefix('.') {
+            Some(rest) if self.keys.contains_key(rest) => self.keys.get(rest).zip(Some("")),
+            Some(rest) => {
+                let (key, rest) = rest.split_at(rest.find(['.', '[']).unwrap_or(0));
+                self.keys.get(key).zip(Some(rest))
+            }
+            None => {
+                split_index(path).and_then(|(index, rest)| Some((self.items.get(index)?, rest)))
+            }
+        };
+        inner.map_or(self.own, |(lines, rest)| lines.find(rest))
+    }
+}
+
+fn split_index(path: &str) -> Option<(usize, &str)> {
+    let (index, rest) = path.strip_prefix('[')?.split_once(']')?;
+    Some((index.parse().ok()?, rest))
+}
+
+fn convert(text: &str, line: u64, node: Spanned<Node>) -> (Value, Lines) {
+    let mut lines = Lines { own: line, ..Lines::default() };
+    let value = match node.value {
+        // Every field reads from text, and as a number a tag such as 1.10 would lose its zero.
+        Node::Scalar(Value::Number(number)) => {
+            let span = node.defined.span();
+            let range = span.byte_offset().zip(span.byte_len()).and_then(|(start, length)| {
+                Some(usize::try_from(start).ok()?..usize::try_from(start + length).ok()?)
+            });
+            range.and_then(|range| text.get(range)).map_or_else(|| number.into(), Value::from)
+        }
+        Node::Scalar(value) => value,
+        Node::List(items) => {
+            let item = |item: Spanned<Node>| convert(text, item.referenced.line(), item);
+            let values: Vec<_>;
+            (values, lines.items) = items.into_iter().map(item).unzip();
+            values.into()
+        }
+        Node::Map(entries) => {
+            let entry = |(key, node): (Spanned<String>, _)| {
+                let (value, inner) = convert(text, key.referenced.line(), node);
+                lines.keys.insert(field_name(&key.value), inner);
+                (key.value, value)
+            };
+            entries.into_iter().map(entry).collect()
+        }
+    };
+    (value, lines)
+}
+
+fn explain_syntax(error: &serde_saphyr::Error) -> Error {
+    use serde_saphyr::Error::*;
+    use serde_saphyr::budget::BudgetBreach::{Depth, Events, Nodes, ScalarBytes};
+    let past_limit = match error {
+        AliasError { error, .. } => return explain_syntax(error),
+        Budget { breach: Depth { .. }, .. } => Some(format!("it is nested past {DEEPEST} levels")),
+        Budget { breach: Events { .. } | Nodes { .. } | ScalarBytes { .. }, .. }
+        | AliasReplayLimitExceeded { .. } => {
+            Some(format!("it is past 8 MiB or {MAX_VALUES} values once its aliases are expanded"))
+        }
+        _ => None,
+    };
+    if let Some(problem) = past_limit {
+        return Error::new(ErrorKind::Invalid, problem).hint("make it smaller, or split it");
+    }
+    let words = error.render_with_formatter(&UserMessageFormatter);
+    Error::new(ErrorKind::Invalid, words).hint("mend the file's syntax; it must be YAML or JSON")
+}
+
+struct Document {
+    file: String,
+    value: Value,
+    lines: Lines,
+}
+
 /// Every document of some files, as one list.
 #[derive(Default)]
-pub struct Documents {
-    values: Vec<Value>,
-    /// By path, such as `[0].pools[1].name`.
-    places: HashMap<String, Place>,
-}
+pub struct Documents(Vec<Document>);
 
 impl Documents {
     pub fn add(&mut self, source: &Source) -> Result<()> {
@@ -81,82 +165,47 @@ impl Documents {
             strict_booleans: true,
             leading_zero_numbers_as_strings: true,
             with_snippet: false,
-            budget: serde_saphyr::budget! { max_nodes: 1_000_000, max_events: 2_000_000, enforce_alias_anchor_ratio: false },
+            budget: serde_saphyr::budget! {
+                max_depth: DEEPEST,
+                max_nodes: 2 * MAX_VALUES,
+                max_events: 4 * MAX_VALUES,
+                max_total_scalar_bytes: MAX_REQUEST_BYTES,
+                enforce_alias_anchor_ratio: false },
         };
         let parsed = serde_saphyr::from_str_multiple_with_options::<Spanned<Node>, Vec<_>>(
             &source.text,
             options,
         )
         .map_err(|error| {
-            let problem =
-                Error::new(ErrorKind::Invalid, error.render_with_formatter(&UserMessageFormatter));
-            problem
-                .at(&source.name, error.location().map_or(1, |place| place.line()))
-                .hint("mend the file's syntax; it must be YAML or JSON")
+            let place = error.location().map_or(1, |place| place.line());
+            explain_syntax(&error).at(&source.name, place)
         })?;
-        let before = self.values.len();
-        for document in parsed
-            .into_iter()
-            .filter(|document| !matches!(document.value, Node::Scalar(Value::Null)))
+        let before = self.0.len();
+        for node in
+            parsed.into_iter().filter(|node| !matches!(node.value, Node::Scalar(Value::Null)))
         {
-            let value = self.value(
-                source,
-                format!("[{}]", self.values.len()),
-                document.referenced.line(),
-                document,
-            );
-            self.values.push(value);
+            let (value, lines) = convert(&source.text, node.referenced.line(), node);
+            self.0.push(Document { file: source.name.clone(), value, lines });
         }
-        if self.values.len() == before {
+        if self.0.len() == before {
             return Err(Error::new(ErrorKind::Invalid, format!("{} is empty", source.name))
                 .hint("`lbctl export` prints a file to start from"));
         }
         Ok(())
     }
 
-    fn value(&mut self, source: &Source, path: String, line: u64, node: Spanned<Node>) -> Value {
-        let value = match node.value {
-            // Every field reads from text, and as a number a tag such as 1.10 would lose its zero.
-            Node::Scalar(Value::Number(number)) => {
-                let span = node.defined.span();
-                let range = span.byte_offset().zip(span.byte_len()).and_then(|(start, length)| {
-                    Some(usize::try_from(start).ok()?..usize::try_from(start + length).ok()?)
-                });
-                range
-                    .and_then(|range| source.text.get(range))
-                    .map_or_else(|| number.into(), Value::from)
-            }
-            Node::Scalar(value) => value,
-            Node::List(items) => items
-                .into_iter()
-                .enumerate()
-                .map(|(index, item)| {
-                    self.value(source, format!("{path}[{index}]"), item.referenced.line(), item)
-                })
-                .collect(),
-            Node::Map(entries) => {
-                let entry = |(key, node): (Spanned<String>, _)| {
-                    let value = self.value(
-                        source,
-                        join(&path, &field_name(&key.value)),
-                        key.referenced.line(),
-                        node,
-                    );
-                    (key.value, value)
-                };
-                entries.into_iter().map(entry).collect()
-            }
-        };
-        self.places.insert(path, Place { file: source.name.clone(), line });
-        value
+    /// All that can be checked with no daemon.
+    pub fn check(&self) -> Result<Manifest> {
+        manifest::read(self.all(), &|path| self.locate(path)).map_err(|error| self.explain(error))
     }
 
-    /// Replaces the `files` of each certificate, which are relative to the document, with their text.
-    pub fn read_certificates(&mut self) -> Result<()> {
-        for (index, document) in self.values.iter_mut().enumerate() {
-            let place = self.places.get(&format!("[{index}]"));
-            let base =
-                place.and_then(|place| Path::new(&place.file).parent()).unwrap_or(Path::new(""));
+    /// With the text of each certificate in place of its `files`, which are relative to the document.
+    pub fn with_certificates(&self) -> Result<Value> {
+        let mut all = self.all();
+        for (document, Document { file, .. }) in
+            all.as_array_mut().into_iter().flatten().zip(&self.0)
+        {
+            let base = Path::new(file).parent().unwrap_or(Path::new(""));
             let listed = document
                 .get_mut("certificates")
                 .and_then(Value::as_array_mut)
@@ -172,19 +221,18 @@ impl Documents {
                 );
             }
         }
-        Ok(())
+        Ok(all)
     }
 
-    pub fn all(&self) -> Value {
-        self.values.clone().into()
+    fn all(&self) -> Value {
+        self.0.iter().map(|document| document.value.clone()).collect()
     }
 
-    /// The place of `path`, or of the nearest thing around it that the file has.
-    pub fn locate(&self, mut path: &str) -> Option<Place> {
-        while !self.places.contains_key(path) {
-            path = &path[..path.rfind(['.', '['])?];
-        }
-        self.places.get(path).cloned()
+    /// The place of a path such as `[0].pools[1].name`.
+    fn locate(&self, path: &str) -> Option<Place> {
+        let (index, rest) = split_index(path)?;
+        let Document { file, lines, .. } = self.0.get(index)?;
+        Some(Place { file: file.clone(), line: lines.find(rest) })
     }
 
     /// Gives each fault its place, and drops the number of its document from its path.

@@ -39,7 +39,7 @@ impl Memory {
     pub async fn keep(&self, desired: Desired) {
         let file = self.file(desired.tree.loadbalancer.id);
         let written = spawn_blocking(move || {
-            crate::state_dir::write_private(&file, &serde_json::to_vec(&desired)?)
+            crate::files::write_private(&file, &serde_json::to_vec(&desired)?)
         })
         .await;
         if let Err(error) = written.unwrap_or_else(|error| Err(error.into())) {

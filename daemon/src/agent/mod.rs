@@ -11,7 +11,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use lbctl_api::link::{Ask, PluginLink, Ticket};
+use lbctl_api::link::{Ask, Assignment, PluginLink, Ticket};
 use lbctl_api::model::LbId;
 use lbctl_api::value::HostName;
 use lbctl_api::{Error, Result};
@@ -46,6 +46,8 @@ struct Slot {
     is_running: bool,
     is_orphan: bool,
     is_on_a_network: bool,
+    /// The revision that the plugin has said is current, since the task last looked.
+    confirmed: Option<u64>,
 }
 
 pub struct Options {
@@ -102,7 +104,7 @@ impl Agent {
         } else {
             Vec::new()
         };
-        for id in assigned.into_iter().chain(remembered) {
+        for id in assigned.into_iter().map(|it| it.loadbalancer).chain(remembered) {
             if !lock(&self.slots).contains_key(&id) {
                 self.post(id, RECONCILE, None, Some(&busy));
             }
@@ -193,17 +195,19 @@ impl Agent {
                 // Notices may have been lost.
                 let _ = session.wait_for(Option::is_some).await.map(drop);
                 self.reconcile_all(|_| true);
-                self.find_new().await;
+                self.resync().await;
                 sleep(Duration::from_millis(20)).await;
             }
         }
     }
 
-    /// Each task reconciles on its own timer; this finds load balancers that have no task.
-    async fn find_new(self: &Arc<Self>) {
-        for id in self.link.assignments(&self.options.host).await.unwrap_or_default() {
-            if !lock(&self.slots).contains_key(&id) {
-                self.post(id, RECONCILE, None, None);
+    /// Finds load balancers that have no task. Each task reconciles on its own timer, and this one
+    /// call saves it asking for orders that it already has.
+    async fn resync(self: &Arc<Self>) {
+        let assignments = self.link.assignments(&self.options.host).await.unwrap_or_default();
+        for Assignment { loadbalancer, revision } in assignments {
+            if self.with_slot(loadbalancer, |slot| slot.confirmed = revision).is_none() {
+                self.post(loadbalancer, RECONCILE, None, None);
             }
         }
     }
@@ -212,7 +216,7 @@ impl Agent {
         loop {
             sleep(RESYNC_INTERVAL).await;
             if self.is_in_touch() {
-                self.find_new().await;
+                self.resync().await;
             }
         }
     }

@@ -43,6 +43,8 @@ pub struct Tender {
     is_unsaved: bool,
     /// The last orders, which stand while the plugin cannot be reached.
     desired: Option<Desired>,
+    /// Whether the plugin may want something else by now.
+    has_missed_orders: bool,
     resolver: Resolver,
     is_orphan: bool,
     last_failure: Option<String>,
@@ -69,6 +71,7 @@ impl Tender {
             driver,
             device: None,
             desired: None,
+            has_missed_orders: false,
             resolver: Resolver::default(),
             is_orphan: false,
             last_failure: None,
@@ -133,7 +136,7 @@ impl Tender {
             self.agent.with_slot(self.id, |slot| slot.pending.take()).flatten().unwrap_or_default();
         let mut outcome = None;
         if ask.reconcile || Instant::now() >= self.next_reconcile {
-            outcome = self.reconcile().await?;
+            outcome = self.reconcile(ask.reconcile).await?;
         }
         if let Some(device) = self.device.as_mut().filter(|_| !ask.cut.is_empty()) {
             device.cut(&ask.cut).await;
@@ -183,20 +186,30 @@ impl Tender {
     }
 
     /// None if the plugin cannot be reached.
-    async fn ask_for_orders(&mut self) -> Option<Orders> {
+    async fn ask_for_orders(&mut self, is_asked: bool) -> Option<Orders> {
+        let confirmed = self.agent.with_slot(self.id, |slot| slot.confirmed.take()).flatten();
+        let stands = |last: &&Desired| (Some(last.revision), last.duty) == (confirmed, Duty::Serve);
+        if let Some(last) = self.desired.as_ref().filter(stands)
+            && !(is_asked || self.has_missed_orders)
+            && self.agent.is_in_touch()
+        {
+            return Some(Orders::Run(Box::new(last.clone())));
+        }
+        self.has_missed_orders = true;
         let mut session = self.agent.session.subscribe();
         let orders = tokio::select! {
             biased;
             _ = session.wait_for(Option::is_none) => return None,
             orders = self.agent.link.orders(&self.agent.options.host, self.id) => orders,
         };
+        self.has_missed_orders = !matches!(orders, Ok(Orders::Run(_)));
         orders.inspect_err(|_| self.next_reconcile = Instant::now() + FIRST_RETRY * 4).ok()
     }
 
-    async fn reconcile(&mut self) -> ControlFlow<(), Option<Outcome>> {
+    async fn reconcile(&mut self, is_asked: bool) -> ControlFlow<(), Option<Outcome>> {
         self.next_reconcile = Instant::now() + RESYNC_INTERVAL;
         let (desired, is_fresh) = match (
-            self.ask_for_orders().await,
+            self.ask_for_orders(is_asked).await,
             self.agent.options.memory.clone(),
         ) {
             (Some(Orders::Run(desired)), _) => (Some(*desired), true),

@@ -1,5 +1,6 @@
 //! One load balancer's files. Nothing here is synced: after a power cut the store rebuilds it.
 
+use crate::files::{missing_is_fine, remove_if_present};
 use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, fchown, lchown};
@@ -22,11 +23,6 @@ const LONGEST_LOG: u64 = 1 << 20;
 pub struct RunDir {
     pub path: PathBuf,
     privileges: Privileges,
-}
-
-fn remove_if_present(path: &Path) -> io::Result<()> {
-    fs::remove_file(path)
-        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 
 impl RunDir {
@@ -81,42 +77,38 @@ impl RunDir {
         UnixDatagram::from_std(socket.await?)
     }
 
-    /// Replaces a file whole. It never writes through a link that the proxy's user has left.
-    /// A `.pem` is for the proxy's user alone.
+    /// Blocks. It never writes through a link that the proxy's user has left, and a `.pem` is for
+    /// that user alone.
+    fn replace(&self, target: &Path, content: &[u8]) -> io::Result<()> {
+        let draft = self.path.join("draft");
+        remove_if_present(&draft)?;
+        let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
+        if let Privileges::Dropped(account) = self.privileges {
+            let is_secret = target.extension().is_some_and(|end| end == "pem");
+            file.set_permissions(Permissions::from_mode(if is_secret { 0o600 } else { 0o640 }))?;
+            fchown(&file, is_secret.then_some(account.uid), Some(account.gid))?;
+        }
+        file.write_all(content)?;
+        // Renaming over a file makes ext4 write the new one out at once, which takes milliseconds.
+        match renameat_with(CWD, &draft, CWD, target, RenameFlags::EXCHANGE) {
+            Ok(()) => fs::remove_file(draft),
+            Err(_) => fs::rename(draft, target),
+        }
+    }
+
+    /// Replaces a file whole.
     pub async fn write(
         &self,
         name: &str,
         content: impl AsRef<[u8]> + Send + 'static,
     ) -> io::Result<()> {
         let target = self.path.join(name);
-        self.off_thread(move |Self { path, privileges }| {
-            let draft = path.join("draft");
-            remove_if_present(&draft)?;
-            let mut file =
-                OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
-            if let Privileges::Dropped(account) = privileges {
-                let is_secret = target.extension().is_some_and(|end| end == "pem");
-                file.set_permissions(Permissions::from_mode(if is_secret {
-                    0o600
-                } else {
-                    0o640
-                }))?;
-                fchown(&file, is_secret.then_some(account.uid), Some(account.gid))?;
-            }
-            file.write_all(content.as_ref())?;
-            // Renaming over a file makes ext4 write the new one out at once, which takes milliseconds.
-            match renameat_with(CWD, &draft, CWD, &target, RenameFlags::EXCHANGE) {
-                Ok(()) => fs::remove_file(draft),
-                Err(_) => fs::rename(draft, target),
-            }
+        self.off_thread(move |dir| {
+            dir.replace(&target, content.as_ref()).map_err(|error| {
+                io::Error::new(error.kind(), format!("cannot write {}: {error}", target.display()))
+            })
         })
         .await
-        .map_err(|error| {
-            io::Error::new(
-                error.kind(),
-                format!("cannot write {}: {error}", self.path.join(name).display()),
-            )
-        })
     }
 
     pub async fn save(&self, name: &'static str, value: &impl Serialize) -> io::Result<()> {
@@ -173,9 +165,6 @@ impl RunDir {
     }
 
     pub async fn remove(&self) -> io::Result<()> {
-        match tokio::fs::remove_dir_all(&self.path).await {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            other => other,
-        }
+        missing_is_fine(tokio::fs::remove_dir_all(&self.path).await)
     }
 }

@@ -1,5 +1,6 @@
 //! keepalived, which moves the VIP between the halves of a pair with no help from lbd.
 
+use crate::files::missing_is_fine;
 use rustix::thread::CapabilitySet;
 
 use super::{LINK, Namespace};
@@ -146,9 +147,7 @@ impl Keepalived {
             [(Signal::TERM, Duration::from_millis(30)), (Signal::KILL, Duration::from_secs(2))];
         process::end(&self.family().await?, &brief).await?;
         (self.running, self.has_looked) = (None, true);
-        tokio::fs::remove_dir_all(&self.dir).await.or_else(|error| {
-            if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) }
-        })
+        missing_is_fine(tokio::fs::remove_dir_all(&self.dir).await)
     }
 }
 

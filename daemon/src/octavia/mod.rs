@@ -8,6 +8,7 @@ mod lbaas;
 mod neutron;
 mod query;
 
+use crate::server::intake::Share;
 use std::sync::Arc;
 
 use hyper::body::Incoming;
@@ -21,7 +22,7 @@ use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 use uuid::Uuid;
 
-pub use self::fault::Fault;
+use self::fault::Fault;
 use self::query::Query;
 use crate::plugin::{Methods, Peer};
 use crate::server::http::{self, Reply};
@@ -89,9 +90,13 @@ fn json_reply(status: StatusCode, body: &Value) -> Reply {
     reply
 }
 
+pub fn refuse(why: Error) -> Reply {
+    Fault::from(why).reply()
+}
+
 pub async fn serve(listener: Arc<TcpListener>, tls: Option<TlsAcceptor>, methods: Arc<Methods>) {
     let scheme = if tls.is_some() { "https" } else { "http" };
-    http::serve(listener, tls, MAX_CONNECTIONS, move |request| {
+    http::serve(listener, tls, MAX_CONNECTIONS, refuse, move |request| {
         // On a task of its own, so that a client that hangs up leaves no tree half made.
         let answered = tokio::spawn(answer(request, scheme, methods.clone()));
         async move {
@@ -104,16 +109,10 @@ pub async fn serve(listener: Arc<TcpListener>, tls: Option<TlsAcceptor>, methods
     .await;
 }
 
-async fn read(body: Incoming, limit: usize) -> Result<Value> {
-    let bytes = http::read_body(body, limit).await.map_err(|status| {
-        Fault::new(status, format!("the body did not arrive whole, or is over {limit} bytes"))
-    })?;
-    if bytes.trim_ascii().is_empty() {
-        return Ok(Value::Null);
-    }
-    serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes)).map_err(
-        |error| Fault::new(StatusCode::BAD_REQUEST, format!("the body is not JSON: {error}")),
-    )
+async fn read(body: Incoming, limit: usize, share: &mut Share) -> Result<Value> {
+    let bytes = http::read_body(body, limit, share).await;
+    let bytes = bytes.map_err(|(status, error)| Fault::new(status, error.message))?;
+    Ok(share.parse(&bytes)?.unwrap_or_default())
 }
 
 async fn answer(request: Request<Incoming>, scheme: &str, methods: Arc<Methods>) -> Result<Reply> {
@@ -129,18 +128,22 @@ async fn answer(request: Request<Incoming>, scheme: &str, methods: Arc<Methods>)
         .filter(|word| !word.is_empty())
         .skip_while(is_version)
         .collect();
-    let verb = head.method.as_str();
+    let (verb, mut share) = (head.method.as_str(), Share::default());
     match (verb, words.as_slice()) {
         ("GET", []) => return Ok(json_reply(StatusCode::OK, &identity::versions(&base))),
         ("POST", ["auth", "tokens"]) => {
-            return identity::sign_in(&methods.plugin, &base, &read(body, 64 << 10).await?);
+            return identity::sign_in(
+                &methods.plugin,
+                &base,
+                &read(body, 64 << 10, &mut share).await?,
+            );
         }
         _ => {}
     }
     let exchange = Exchange {
         peer: Peer::lenient(identity::authenticate(&methods.plugin, header("x-auth-token"))?),
         query: Query::parse(&format!("{base}{path}?{}", head.uri.query().unwrap_or_default()))?,
-        body: read(body, MAX_REQUEST_BYTES).await?,
+        body: read(body, MAX_REQUEST_BYTES, &mut share).await?,
         methods,
     };
     let (status, body) = match (verb, words.as_slice()) {

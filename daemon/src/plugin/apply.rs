@@ -41,7 +41,7 @@ pub fn known_as<S: Stored>(state: &State, project: &Project, name: &Text) -> Opt
 
 pub fn apply(txn: &mut Txn, Apply { manifest, prune }: Apply) -> Result<()> {
     let manifest =
-        manifest::read_in(&txn.state().scope.clone().unwrap_or_default(), &manifest, &|_| None)?;
+        manifest::read_in(&txn.state().scope.clone().unwrap_or_default(), manifest, &|_| None)?;
     let projects = manifest.loadbalancers.iter().map(|(_, tree)| &tree.loadbalancer.project_id);
     projects
         .chain(manifest.monitors.iter().map(|monitor| &monitor.project_id))

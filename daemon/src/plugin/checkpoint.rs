@@ -1,5 +1,7 @@
 //! The little of what agents report that is kept across restarts.
 
+use super::txn::Txn;
+use lbctl_api::model::LbId;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
@@ -14,6 +16,8 @@ use super::{Caller, Plugin};
 use lbctl_api::value::HostName;
 
 const INTERVAL: Duration = Duration::from_secs(10);
+/// Few enough that a user's change hardly waits behind them.
+const SAVED_AT_ONCE: usize = 32;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Checkpoint {
@@ -98,18 +102,29 @@ impl Plugin {
     }
 
     async fn save_checkpoints(&self) -> Result<()> {
-        let saved = self.commit(Caller::Daemon, None, |txn| {
-            for (id, known) in txn.context.live.all() {
-                let stored = txn.state().checkpoints.get(&id).map(AsRef::as_ref);
-                if txn.state().get(id).is_some()
-                    && stored.unwrap_or(&Checkpoint::default()) != &known.checkpoint
-                {
-                    txn.put_checkpoint(id, known.checkpoint.clone())?;
-                }
+        let ids: Vec<_> = self.state().deployments.keys().copied().collect();
+        for ids in ids.chunks(SAVED_AT_ONCE) {
+            let state = self.state();
+            let is_unsaved = |id: &LbId| {
+                let stored = state.checkpoints.get(id).map(AsRef::as_ref);
+                stored.unwrap_or(&Checkpoint::default()) != &self.live().known(*id).checkpoint
+            };
+            let unsaved: Vec<_> = ids.iter().copied().filter(is_unsaved).collect();
+            if unsaved.is_empty() {
+                tokio::task::yield_now().await;
+                continue;
             }
-            Ok(())
-        });
-        saved.await.map(drop)
+            let save = |txn: &mut Txn| {
+                for id in unsaved {
+                    if txn.state().get(id).is_some() {
+                        txn.put_checkpoint(id, txn.context.live.known(id).checkpoint.clone())?;
+                    }
+                }
+                Ok(())
+            };
+            self.commit(Caller::Daemon, None, save).await?;
+        }
+        Ok(())
     }
 
     pub(super) async fn keep_saving_checkpoints(&self) {

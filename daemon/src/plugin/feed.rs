@@ -7,12 +7,12 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use lbctl_api::Result;
 use lbctl_api::link::Ask;
 use lbctl_api::mirror::Mirror;
 use lbctl_api::model::*;
 use lbctl_api::rpc::{EventFilter, Reading, Topic, Update};
 use lbctl_api::value::Timestamp;
+use lbctl_api::{Error, ErrorKind, Result};
 use tokio::sync::watch;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until, timeout_at};
 use uuid::Uuid;
@@ -27,6 +27,8 @@ use crate::plugin::Caller;
 /// The longest and the shortest time between two updates.
 const TICK: Duration = Duration::from_secs(1);
 const SPACING: Duration = Duration::from_millis(100);
+/// Each keeps a copy of what it was sent.
+const MAX_SUBSCRIBERS: i64 = 256;
 
 /// What a subscriber has of one load balancer.
 #[derive(Default)]
@@ -128,7 +130,13 @@ impl Subscription {
     ) -> Result<(Self, Update)> {
         let scope = Scope::new(&plugin.state_for(&caller), &filter)?;
         let topics = if topics.is_empty() { Topic::ALL.to_vec() } else { topics };
-        plugin.context.telemetry.subscribers.inc();
+        let subscribers = &plugin.context.telemetry.subscribers;
+        if subscribers.inc() >= MAX_SUBSCRIBERS && !matches!(caller, Caller::Daemon) {
+            subscribers.dec();
+            let problem = format!("lbd already has {MAX_SUBSCRIBERS} subscribers");
+            return Err(Error::new(ErrorKind::Unavailable, problem)
+                .hint("close a dashboard, `events --follow` or `stats --watch`"));
+        }
         plugin.live().watchers.fetch_add(topics.contains(&Topic::Stats).into(), Ordering::Relaxed);
         let stirred = plugin.live().stirred.subscribe();
         let (sent, monitors, last_update) = (HashMap::new(), Seen::default(), Instant::now());

@@ -93,9 +93,10 @@ pub struct State {
     pub certificates: Table<Certificate>,
     pub pems: OrdMap<CertificateId, Secret>,
     pub deployments: OrdMap<LbId, Deployment>,
-    /// Two indexes of the deployments, which [`Self::set_deployment`] keeps.
+    /// Three indexes of the deployments, which [`Self::set_deployment`] keeps.
     bindings: OrdSet<(HostName, Uuid)>,
     pub moving: OrdSet<LbId>,
+    pub spreading: OrdSet<LbId>,
     pub checkpoints: OrdMap<LbId, Arc<Checkpoint>>,
     pub agents: OrdMap<HostName, AgentRecord>,
     /// Agents and tokens, by the hash of their secrets.
@@ -226,9 +227,11 @@ impl State {
             self.bindings.remove(&(host.clone(), id.uuid()));
         }
         self.moving.remove(&id);
+        self.spreading.remove(&id);
         if let Some(deployment) = deployment {
             self.bindings.extend(deployment.hosts().map(|host| (host.clone(), id.uuid())));
             self.moving.extend((!deployment.leaving.is_empty()).then_some(id));
+            self.spreading.extend(deployment.may_spread().then_some(id));
             self.deployments.insert(id, deployment);
         }
     }

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::time::Duration;
 
-use lbctl_api::rpc::{MAX_REQUEST_BYTES, request_too_long};
+use lbctl_api::rpc::request_too_long;
 use lbctl_api::{Error, ErrorKind};
 use nix::unistd::User;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -12,12 +12,14 @@ use tokio::net::UnixStream;
 use tokio::time::timeout;
 
 use super::exchange::{self, TRANSFER_PATIENCE};
+use super::intake::Share;
 use crate::plugin::{Caller, Methods, Peer, Subscription};
 use crate::sync::lock;
-use lbctl_api::rpc::MAX_REPORT_BYTES;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+
 use tokio::net::unix::{ReadHalf, WriteHalf};
+
+const CHUNK: u64 = 16 << 10;
 
 pub fn turn_away(stream: UnixStream, why: Error) {
     // The socket is non-blocking and its buffer empty, so this cannot stall.
@@ -52,19 +54,18 @@ pub async fn serve(
             // An idle client is no fault; only a request that has begun must end in time.
             pending = reader.fill_buf(), if may_send => {
                 may_send = !pending?.is_empty();
-                let limit = if peer.is_agent.load(Ordering::Relaxed) { MAX_REPORT_BYTES } else { MAX_REQUEST_BYTES };
-                let request = match read_line(&mut reader, limit).await? {
+                let request = match read_line(&mut reader, Share::new(peer.is_agent())).await? {
                     Ok(request) => request,
                     Err(error) => return give_up(reader, writer, error).await,
                 };
                 tokio::select! {
                     biased;
-                    answered = exchange::answer(methods, &peer, &request, &mut writer) => answered?,
+                    answered = exchange::answer(methods, &peer, request, &mut writer) => answered?,
                     () = hung_up(reader.get_ref().as_ref()) => return Ok(()),
                 }
                 subscription = lock(&peer.opened).take().or(subscription);
             }
-            Some(update) = async { Some(subscription.as_mut()?.next().await) } => exchange::push(&mut writer, &update).await?,
+            Some(update) = async { Some(subscription.as_mut()?.next().await) } => exchange::push(&mut writer, update).await?,
         }
     }
     Ok(())
@@ -72,18 +73,27 @@ pub async fn serve(
 
 async fn read_line(
     reader: &mut BufReader<ReadHalf<'_>>,
-    limit: usize,
-) -> io::Result<Result<Vec<u8>, Error>> {
-    let (mut line, mut limited) = (Vec::new(), reader.take(limit as u64 + 1));
-    let Ok(read) = timeout(TRANSFER_PATIENCE, limited.read_until(b'\n', &mut line)).await else {
+    mut share: Share,
+) -> io::Result<Result<(Vec<u8>, Share), Error>> {
+    let read = async {
+        let mut line = Vec::new();
+        loop {
+            let length = reader.take(CHUNK).read_until(b'\n', &mut line).await?;
+            let is_whole = length == 0 || line.ends_with(b"\n");
+            if line.len() - usize::from(line.ends_with(b"\n")) > share.longest_request() {
+                return Ok(Err(request_too_long(share.longest_request())));
+            }
+            match share.grow(length) {
+                Ok(()) if !is_whole => {}
+                room => return Ok(room.map(|()| (line, share))),
+            }
+        }
+    };
+    timeout(TRANSFER_PATIENCE, read).await.unwrap_or_else(|_| {
         let problem =
             format!("the request was not finished within {}s", TRANSFER_PATIENCE.as_secs());
-        return Ok(Err(
-            Error::new(ErrorKind::Parse, problem).hint("end each request with a newline")
-        ));
-    };
-    let too_long = read? > limit && !line.ends_with(b"\n");
-    Ok(if too_long { Err(request_too_long()) } else { Ok(line) })
+        Ok(Err(Error::new(ErrorKind::Parse, problem).hint("end each request with a newline")))
+    })
 }
 
 /// Ends a connection whose next request can no longer be found.

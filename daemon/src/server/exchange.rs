@@ -4,9 +4,10 @@ use lbctl_api::rpc::*;
 use lbctl_api::{Error, ErrorKind};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
+use super::intake::Share;
 use crate::plugin::{Methods, Peer};
+use crate::sync::lock;
 use serde_json::Value;
-use serde_json::json;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,29 +25,26 @@ pub async fn send(out: &mut (impl AsyncWrite + Unpin), text: &str) -> io::Result
     timeout(TRANSFER_PATIENCE, out.write_all(text.as_bytes())).await?
 }
 
-pub async fn push(out: &mut (impl AsyncWrite + Unpin), update: &Update) -> io::Result<()> {
-    send(
-        out,
-        &format!("{}\n", json!({"jsonrpc": "2.0", "method": UPDATE_METHOD, "params": update})),
-    )
-    .await
+pub async fn push(out: &mut (impl AsyncWrite + Unpin), update: Update) -> io::Result<()> {
+    let mut line = format!(r#"{{"jsonrpc":"2.0","method":"{UPDATE_METHOD}","params":"#);
+    line.extend([&serde_json::to_string(&update)?, "}\n"]);
+    drop(update);
+    let mut share = Share::default();
+    share.grow(line.len()).map_err(io::Error::other)?;
+    send(out, &line).await
 }
 
+/// `share` already holds `text`.
 pub async fn answer(
     methods: &Methods,
     peer: &Arc<Peer>,
-    text: &[u8],
+    (text, mut share): (Vec<u8>, Share),
     out: &mut (impl AsyncWrite + Unpin),
 ) -> io::Result<()> {
-    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).trim_ascii();
-    if text.is_empty() {
-        return Ok(());
-    }
-    match serde_json::from_slice(text) {
-        Err(error) => {
-            let problem = Error::new(ErrorKind::Parse, format!("the request is not JSON: {error}"));
-            send(out, &refusal(problem.hint("send one whole JSON value per line"))).await
-        }
+    let Some(request) = share.parse(&text).transpose() else { return Ok(()) };
+    drop(text);
+    match request {
+        Err(error) => send(out, &refusal(error)).await,
         Ok(Value::Array(batch)) if !(1..=MAX_BATCH).contains(&batch.len()) => {
             let problem =
                 Error::new(ErrorKind::BadRequest, format!("a batch of {} requests", batch.len()));
@@ -54,30 +52,49 @@ pub async fn answer(
         }
         Ok(Value::Array(batch)) => {
             // Sent one by one, so that a batch holds no more memory than its largest reply.
-            let mut separator = '[';
+            let mut separator = "[";
             for request in batch {
-                if let Some(reply) = reply_to(methods, peer, request).await {
-                    send(out, &format!("{separator}{reply}")).await?;
-                    separator = ',';
+                if let Some((reply, _room)) = reply_to(methods, peer, request).await {
+                    send(out, separator).await?;
+                    send(out, &reply).await?;
+                    separator = ",";
                 }
             }
-            send(out, if separator == ',' { "]\n" } else { "" }).await
+            send(out, if separator == "," { "]\n" } else { "" }).await
         }
-        Ok(request) => match reply_to(methods, peer, request).await {
-            Some(reply) => send(out, &format!("{reply}\n")).await,
-            None => Ok(()),
-        },
+        Ok(request) => {
+            let Some((reply, _room)) = reply_to(methods, peer, request).await else {
+                return Ok(());
+            };
+            drop(share);
+            send(out, &(reply + "\n")).await
+        }
     }
 }
 
-async fn reply_to(methods: &Methods, peer: &Arc<Peer>, request: Value) -> Option<Value> {
-    let mut request = match Request::parse(request) {
-        Ok(request) => request,
-        Err(refusal) => return Some(response(refusal.0, Err(refusal.1))),
+async fn reply_to(methods: &Methods, peer: &Arc<Peer>, request: Value) -> Option<(String, Share)> {
+    let (id, result) = match Request::parse(request) {
+        Err(refusal) => (refusal.0, Err(refusal.1)),
+        Ok(mut request) => {
+            let result = match request.take_params() {
+                Ok(params) => methods.call(peer, &request.method, params).await,
+                Err(error) => Err(error),
+            };
+            (request.id?, result)
+        }
     };
-    let result = match request.take_params() {
-        Ok(params) => methods.call(peer, &request.method, params).await,
-        Err(error) => Err(error),
-    };
-    Some(response(request.id?, result))
+    let (reply, mut share) = (text_of(&response(id.clone(), result)), Share::new(peer.is_agent()));
+    Some(match share.for_reply(&reply) {
+        Ok(()) => (reply, share),
+        Err(error) => {
+            // With no first update, the later ones would mislead.
+            lock(&peer.opened).take();
+            (text_of(&response(id, Err(error))), Share::default())
+        }
+    })
+}
+
+/// Much quicker than `to_string`, which goes through a formatter.
+fn text_of(reply: &Value) -> String {
+    serde_json::to_string(reply).unwrap_or_default()
 }

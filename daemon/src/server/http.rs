@@ -1,9 +1,12 @@
 //! Serves HTTP, with or without TLS, to a bounded number of clients that keep up.
 
+use super::intake::{Share, too_many_clients};
+use lbctl_api::ErrorKind;
+use lbctl_api::rpc::request_too_long;
 use std::convert::Infallible;
 
 use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use http_body_util::{BodyExt, Full};
 use hyper::body::{Bytes, Incoming};
 use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::server::conn::http1;
@@ -27,6 +30,8 @@ use tokio::time::timeout;
 /// Also how long a connection may be idle.
 const HEADER_PATIENCE: Duration = Duration::from_secs(20);
 const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(5);
+/// How many clients at once are told that there are too many. The rest are just closed.
+const MOST_REFUSED: usize = 64;
 
 pub type Reply = Response<UnsyncBoxBody<Bytes, io::Error>>;
 
@@ -50,43 +55,92 @@ pub async fn bind(Listen { ip, port }: Listen, flag: &str) -> Result<TcpListener
     })
 }
 
+/// A body that counts against the allowance until it has been sent.
+struct Held(String, #[expect(dead_code, reason = "kept for its drop")] Share);
+
+impl AsRef<[u8]> for Held {
+    fn as_ref(&self) -> &[u8] {
+        self.0.as_bytes()
+    }
+}
+
 pub fn reply(status: StatusCode, kind: &'static str, body: String) -> Reply {
-    let mut reply =
-        Response::new(Full::new(Bytes::from(body)).map_err(io::Error::other).boxed_unsync());
+    let mut share = Share::default();
+    match share.for_reply(&body) {
+        Ok(()) => reply_of(status, kind, Bytes::from_owner(Held(body, share))),
+        Err(error) => unavailable(error),
+    }
+}
+
+pub fn unavailable(why: Error) -> Reply {
+    reply_of(StatusCode::SERVICE_UNAVAILABLE, "text/plain", format!("{why}\n").into())
+}
+
+pub fn reply_of(status: StatusCode, kind: &'static str, body: Bytes) -> Reply {
+    let mut reply = Response::new(Full::new(body).map_err(io::Error::other).boxed_unsync());
     reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
     *reply.status_mut() = status;
     reply
 }
 
-pub async fn read_body(body: Incoming, limit: usize) -> Result<Bytes, StatusCode> {
-    match timeout(TRANSFER_PATIENCE, Limited::new(body, limit).collect()).await {
-        Ok(Ok(whole)) => Ok(whole.to_bytes()),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(StatusCode::PAYLOAD_TOO_LARGE),
-        _ => Err(StatusCode::REQUEST_TIMEOUT),
-    }
+pub async fn read_body(
+    mut body: Incoming,
+    limit: usize,
+    share: &mut Share,
+) -> Result<Vec<u8>, (StatusCode, Error)> {
+    let broken = || {
+        let problem = Error::new(ErrorKind::Parse, "the request did not arrive whole");
+        (StatusCode::REQUEST_TIMEOUT, problem)
+    };
+    let read = async {
+        let mut whole = Vec::new();
+        while let Some(frame) = body.frame().await {
+            let chunk = frame.map_err(|_| broken())?.into_data().unwrap_or_default();
+            if whole.len() + chunk.len() > limit {
+                return Err((StatusCode::PAYLOAD_TOO_LARGE, request_too_long(limit)));
+            }
+            share.grow(chunk.len()).map_err(|error| (StatusCode::SERVICE_UNAVAILABLE, error))?;
+            whole.extend_from_slice(&chunk);
+        }
+        Ok(whole)
+    };
+    timeout(TRANSFER_PATIENCE, read).await.unwrap_or_else(|_| Err(broken()))
 }
 
+/// Past `most_clients`, a client gets what `refuse` says.
 pub async fn serve<Answer: Future<Output = Reply> + Send + 'static>(
     listener: Arc<TcpListener>,
     tls: Option<TlsAcceptor>,
     most_clients: usize,
+    refuse: fn(Error) -> Reply,
     answer: impl Fn(Request<Incoming>) -> Answer + Clone + Send + Sync + 'static,
 ) {
-    let slots = Arc::new(Semaphore::new(most_clients));
-    while let Ok(slot) = slots.clone().acquire_owned().await {
+    let [slots, spare] = [most_clients, MOST_REFUSED].map(|count| Arc::new(Semaphore::new(count)));
+    loop {
         let Ok((stream, _)) = listener.accept().await else {
             sleep(Duration::from_millis(100)).await;
             continue;
         };
+        let admitted = slots.clone().try_acquire_owned();
+        let is_admitted = admitted.is_ok();
+        let Ok(slot) = admitted.or_else(|_| spare.clone().try_acquire_owned()) else { continue };
         // The second ends a connection whose client is gone, or reads nothing.
         let _ = stream
             .set_nodelay(true)
             .and(socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(TRANSFER_PATIENCE)));
         let (tls, answer) = (tls.clone(), answer.clone());
         tokio::spawn(async move {
-            let service = service_fn(move |request| answer(request).map(Ok::<_, Infallible>));
+            let service = service_fn(move |request| {
+                let answer = if is_admitted {
+                    answer(request).left_future()
+                } else {
+                    std::future::ready(refuse(too_many_clients(most_clients))).right_future()
+                };
+                answer.map(Ok::<_, Infallible>)
+            });
             let mut http = http1::Builder::new();
             http.timer(TokioTimer::new())
+                .keep_alive(is_admitted)
                 .header_read_timeout(HEADER_PATIENCE)
                 .max_buf_size(64 << 10);
             match tls {
@@ -103,4 +157,17 @@ pub async fn serve<Answer: Future<Output = Reply> + Send + 'static>(
             drop(slot);
         });
     }
+}
+
+/// Gives every client the same reason. Never returns.
+pub async fn turn_away(
+    listener: Arc<TcpListener>,
+    tls: Option<TlsAcceptor>,
+    refuse: fn(Error) -> Reply,
+    why: Error,
+) {
+    serve(listener, tls, 4 * MOST_REFUSED, refuse, move |_| {
+        std::future::ready(refuse(why.clone()))
+    })
+    .await;
 }

@@ -12,12 +12,11 @@ use tokio_rustls::TlsAcceptor;
 
 use super::exchange;
 use super::http::{self, Reply, reply};
-use crate::plugin::{Caller, Methods, Peer};
+use crate::plugin::{Methods, Peer};
 use crate::sync::lock;
 use lbctl_api::remote::crypto;
-use lbctl_api::rpc::MAX_REPORT_BYTES;
-use lbctl_api::rpc::MAX_REQUEST_BYTES;
-use lbctl_api::rpc::request_too_long;
+
+use super::intake::Share;
 use lbctl_api::value::Secret;
 use std::io;
 use std::sync::Arc;
@@ -47,13 +46,17 @@ pub async fn serve(
     methods: Arc<Methods>,
     hatch: Option<Arc<super::relay::Hatch>>,
 ) {
-    http::serve(listener, Some(tls), MAX_CONNECTIONS, move |request| {
+    http::serve(listener, Some(tls), MAX_CONNECTIONS, unavailable, move |request| {
         answer(request, methods.clone(), hatch.clone())
     })
     .await;
 }
 
-pub fn refuse(status: StatusCode, error: Error) -> Reply {
+pub fn unavailable(why: Error) -> Reply {
+    refuse(StatusCode::SERVICE_UNAVAILABLE, why)
+}
+
+fn refuse(status: StatusCode, error: Error) -> Reply {
     let mut reply = reply(status, JSON, exchange::refusal(error));
     reply.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     reply
@@ -83,28 +86,29 @@ async fn answer(
         Ok(caller) => caller,
         Err(error) => return refuse(StatusCode::UNAUTHORIZED, error),
     };
-    let limit =
-        if matches!(caller, Caller::Agent(_)) { MAX_REPORT_BYTES } else { MAX_REQUEST_BYTES };
-    let body = match http::read_body(request.into_body(), limit).await {
-        Ok(body) => body,
-        Err(status @ StatusCode::PAYLOAD_TOO_LARGE) => return refuse(status, request_too_long()),
-        Err(status) => {
-            return refuse(
-                status,
-                Error::new(ErrorKind::Parse, "the request did not arrive whole"),
-            );
-        }
+    let peer = Peer::new(caller);
+    let mut share = Share::new(peer.is_agent());
+    let body = match http::read_body(request.into_body(), share.longest_request(), &mut share).await
+    {
+        Ok(body) => (body, share),
+        Err((status, error)) => return refuse(status, error),
     };
+    // Agents cannot subscribe, and a reply that is not streamed leaves in one packet.
+    if peer.is_agent() {
+        let mut whole = Vec::new();
+        let _memory_takes_all = exchange::answer(&methods, &peer, body, &mut whole).await;
+        return http::reply_of(StatusCode::OK, JSON, whole.into());
+    }
+
     let (mut writer, reader) = tokio::io::duplex(CHUNK);
     let talk = async move {
-        let peer = Peer::new(caller);
-        exchange::answer(&methods, &peer, &body, &mut writer).await?;
+        exchange::answer(&methods, &peer, body, &mut writer).await?;
         let mut subscription = lock(&peer.opened).take();
         while let Some(subscription) = &mut subscription {
             let update = subscription.next().await;
             // Revoking a token ends its subscriptions too.
             methods.plugin.authenticate(secret.as_ref()).map_err(io::Error::other)?;
-            exchange::push(&mut writer, &update).await?;
+            exchange::push(&mut writer, update).await?;
         }
         io::Result::Ok(())
     };

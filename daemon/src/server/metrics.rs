@@ -18,7 +18,7 @@ pub async fn serve(listener: Arc<TcpListener>, plugin: Arc<Plugin>) {
     let answer = move |request: hyper::Request<_>| {
         answer(request.into_parts().0, plugin.clone(), turn.clone())
     };
-    http::serve(listener, None, MAX_CONNECTIONS, answer).await;
+    http::serve(listener, None, MAX_CONNECTIONS, http::unavailable, answer).await;
 }
 
 /// Scrapes take turns, so that a crowd of them cannot take every core.

@@ -5,6 +5,7 @@ mod exchange;
 mod exposition;
 pub mod http;
 pub mod https;
+pub mod intake;
 pub mod metrics;
 pub mod relay;
 mod socket;

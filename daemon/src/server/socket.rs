@@ -15,8 +15,8 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::Semaphore;
 
 use super::connection;
+use super::intake::too_many_clients;
 use crate::plugin::Methods;
-use lbctl_api::ErrorKind;
 
 const MAX_CONNECTIONS: usize = 2048;
 
@@ -88,14 +88,7 @@ impl Socket {
                 }
             };
             let Ok(slot) = slots.clone().try_acquire_owned() else {
-                connection::turn_away(
-                    stream,
-                    Error::new(
-                        ErrorKind::Unavailable,
-                        format!("lbd already has {MAX_CONNECTIONS} clients"),
-                    )
-                    .hint("try again"),
-                );
+                connection::turn_away(stream, too_many_clients(MAX_CONNECTIONS));
                 continue;
             };
             let talk = talk.clone();

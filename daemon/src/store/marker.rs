@@ -1,4 +1,4 @@
-//! A synced file beside sled that says how far the store had got.
+//! A file beside sled that says how far the store had got.
 //!
 //! sled opens a damaged log without complaint and drops what follows the damage. Only a record
 //! kept outside it can show that commits are missing.
@@ -48,7 +48,8 @@ impl Marker {
     pub fn create(dir: &Path) -> io::Result<Self> {
         let marker = Self { format: FORMAT, store_id: Uuid::new_v4(), commit: 0 };
         let draft = dir.join("marker.new");
-        marker.write(&File::create(&draft)?)?;
+        let file = File::create(&draft)?;
+        marker.write(&file).and_then(|()| file.sync_data())?;
         std::fs::rename(draft, dir.join(FILE_NAME))?;
         File::open(dir)?.sync_all()?;
         Ok(marker)
@@ -58,9 +59,10 @@ impl Marker {
         OpenOptions::new().write(true).open(dir.join(FILE_NAME))
     }
 
+    /// Call it once the commit is synced. It needs no sync of its own: a marker that a power cut
+    /// leaves behind the log only vouches for less.
     pub fn write(&self, file: &File) -> io::Result<()> {
         let line = format!("{:<width$}\n", serde_json::to_string(self)?, width = LENGTH - 1);
-        file.write_all_at(line.as_bytes(), 0)?;
-        file.sync_data()
+        file.write_all_at(line.as_bytes(), 0)
     }
 }

@@ -5,7 +5,7 @@ use std::fs::{self, File, Permissions};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
 use serde_json::Value;
@@ -130,6 +130,18 @@ impl Lbd {
         self.ok("agent list");
     }
 
+    /// Starts it with a file system of its own at `dir`, which ends with it and its proxies.
+    /// Gives the path that leads there from outside.
+    pub fn start_on(&mut self, mount_arguments: &str, dir: &Path) -> PathBuf {
+        fs::create_dir_all(dir).unwrap();
+        let (dir, script) =
+            (dir.to_str().unwrap(), format!(r#"mount {mount_arguments} "$0" && exec "$@""#));
+        self.wrapper = ["unshare", "--mount", "sh", "-c", &script, dir].map(String::from).into();
+        self.start(&[]);
+        self.wrapper.clear();
+        format!("/proc/{}/root{dir}", self.pid()).into()
+    }
+
     /// Does not wait for it.
     pub fn launch(&mut self, flags: &[&str]) {
         let log = File::options()
@@ -209,7 +221,7 @@ impl Lbd {
 
     /// A program that finds `lbctl` in its PATH, and this daemon by its socket.
     pub fn program(&self, name: &str) -> Command {
-        let built = std::path::Path::new(LBCTL).parent().unwrap().display();
+        let built = Path::new(LBCTL).parent().unwrap().display();
         let mut command = Command::new(name);
         command.env("PATH", format!("{built}:{}:/usr/sbin", std::env::var("PATH").unwrap()));
         command.env("LBCTL_SOCKET", &self.socket).env("HOME", self.dir.path()).env("no_proxy", "*");

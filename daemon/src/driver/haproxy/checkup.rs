@@ -69,6 +69,10 @@ fn descriptors() -> Finding {
 }
 
 fn space(host: &Host) -> Finding {
+    if let Err(error) = rustix::fs::access(&host.root, rustix::fs::Access::WRITE_OK) {
+        let problem = format!("the state directory cannot be written: {error}");
+        return Finding::wrong("disk", problem, "see `dmesg`; changes are refused until it can");
+    }
     match rustix::fs::statvfs(&host.root).map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize)) {
         Ok(free) if free < LEAST_SPACE => Finding::wrong(
             "disk",

@@ -27,7 +27,7 @@ use rustix::thread::CapabilitySet;
 const PATIENCE: Duration = Duration::from_secs(20);
 /// A proxy that answers nothing for this long is replaced.
 const SILENCE_LIMIT: Duration = Duration::from_secs(30);
-const POLL: Duration = Duration::from_millis(2);
+const POLL: Duration = Duration::from_millis(1);
 
 impl Deployed {
     fn new(proxy: Proxy, generation: Uuid, starting: &Healths) -> Self {
@@ -125,7 +125,12 @@ impl HaproxyDevice {
             let _ = self.remove_unused_keys().await;
         }
         let written = async {
-            if let Some(good) = self.journal.good.clone() {
+            let is_written = |good: &Deployed| {
+                self.on_disk.as_ref().is_some_and(|it| {
+                    it.generation == good.generation && Arc::ptr_eq(&it.proxy, &good.proxy)
+                })
+            };
+            if let Some(good) = self.journal.good.clone().filter(|good| !is_written(good)) {
                 self.write_config(good).await?;
             }
             self.dir.save(JOURNAL, &self.journal).await
@@ -232,7 +237,9 @@ impl HaproxyDevice {
             .filter(|(id, _)| !starting.contains_key(id))
             .for_each(|(_, it)| *it = presumed.clone());
         // Left in place, this health would come back stale if someone else reloaded HAProxy.
-        let _ = self.dir.write(STATE, "1\n").await;
+        if !starting.is_empty() {
+            let _ = self.dir.write(STATE, "1\n").await;
+        }
         self.settle(Some(next)).await;
     }
 
@@ -252,7 +259,9 @@ impl HaproxyDevice {
         self.write_keys(&wanted).await?;
         self.open_access_log(&wanted, true).await?;
         let (next, starting) = self.stage(wanted, Uuid::new_v4()).await?;
-        self.launch(next, &starting).await
+        self.launch(next, &starting).await?;
+        self.is_newborn = starting.is_empty();
+        Ok(())
     }
 
     async fn launch(&mut self, next: Deployed, starting: &Healths) -> io::Result<()> {
@@ -406,7 +415,7 @@ impl HaproxyDevice {
         if !self.old_workers.is_empty() {
             let give_up = Instant::now() + grace;
             while self.look().await.total.active_connections > 0 && Instant::now() < give_up {
-                sleep((grace / 20).min(10 * POLL)).await;
+                sleep((grace / 20).min(20 * POLL)).await;
             }
         }
         if was_running || self.journal.good.is_some() {

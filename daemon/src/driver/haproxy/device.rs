@@ -97,6 +97,9 @@ pub struct HaproxyDevice {
     /// Removed servers that HAProxy still lists, and when each was first seen so.
     pub(super) leaving: HashMap<String, Instant>,
     pub(super) silent_since: Option<Instant>,
+    /// Whether it started from nothing in this very pass, so that its state is known without asking.
+    pub(super) is_newborn: bool,
+    pub(super) log_trimmed_at: Instant,
     /// Whether the last attempt failed, so that a busy port is not waited for again.
     pub(super) is_failing: bool,
 }
@@ -130,6 +133,8 @@ impl HaproxyDevice {
             conditions: BTreeMap::new(),
             leaving: HashMap::new(),
             silent_since: None,
+            is_newborn: false,
+            log_trimmed_at: Instant::now(),
             is_failing: false,
         };
         let family = match scanned {

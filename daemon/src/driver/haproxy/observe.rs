@@ -23,6 +23,8 @@ const TELLING_SILENCE: Duration = Duration::from_secs(3);
 /// HAProxy before 2.9 can crash deleting a server that a request has only just been given.
 const DELETE_DELAY: Duration = Duration::from_secs(1);
 
+const LOG_TRIM_INTERVAL: Duration = Duration::from_secs(30);
+
 fn open_connections(rows: &[Row], is_counted: fn(Subject) -> bool) -> u64 {
     rows.iter()
         .filter(|row| is_counted(row.subject))
@@ -158,6 +160,10 @@ impl HaproxyDevice {
     }
 
     async fn sample_current(&mut self) -> io::Result<Vec<Row>> {
+        // With many servers, asking takes half as long as the start did. The next look asks.
+        if let (true, Some(good)) = (std::mem::take(&mut self.is_newborn), &self.journal.good) {
+            return Ok(stats::at_start(&good.proxy));
+        }
         let rows = stats::parse(&self.connect().await?.ask("show stat").await?)?;
         if let Some(worker) = &self.worker {
             self.ledger.record(worker.identity, &rows);
@@ -253,7 +259,7 @@ impl HaproxyDevice {
     }
 
     pub(super) async fn look(&mut self) -> Observation {
-        while self.announcements.try_recv(&mut [0; 1]).is_ok() {}
+        while !self.is_newborn && self.announcements.try_recv(&mut [0; 1]).is_ok() {}
         let mut current = None;
         if self.is_running() {
             let asked = Instant::now();
@@ -263,10 +269,12 @@ impl HaproxyDevice {
                 .inspect_err(|error| tracing::debug!(%error, "no sample"))
                 .ok();
             self.silent_since = current.is_none().then(|| self.silent_since.unwrap_or(asked));
-            // Opening the log is what keeps it short.
-            let _ = self.dir.open_log().await;
+            if self.log_trimmed_at.elapsed() > LOG_TRIM_INTERVAL {
+                self.log_trimmed_at = Instant::now();
+                let _ = self.dir.open_log().await;
+            }
         } else {
-            (self.worker, self.silent_since) = (None, None);
+            (self.worker, self.silent_since, self.is_newborn) = (None, None, false);
             self.leaving.clear();
         }
         if let Some(rows) = &current {

@@ -1,10 +1,9 @@
 //! Reads `show stat`, by column name.
 
 use lbctl_api::model::*;
-use serde::Deserialize;
 use uuid::Uuid;
 
-use super::model::Check;
+use super::model::{Check, Proxy};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Subject {
@@ -37,99 +36,115 @@ pub struct CheckResult {
     pub outcome: String,
     /// A check is under way, and has wiped the last one's code and detail.
     pub is_partial: bool,
-    code: Option<u64>,
+    code: u64,
     detail: String,
 }
 
-/// A column that does not apply to a row is empty.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Columns<'a> {
-    #[serde(rename = "# pxname")]
-    pxname: &'a str,
-    svname: &'a str,
-    status: &'a str,
-    check_status: &'a str,
-    check_code: Option<u64>,
-    last_chk: &'a str,
-    qcur: Option<u64>,
-    scur: Option<u64>,
-    stot: Option<u64>,
-    bin: Option<u64>,
-    bout: Option<u64>,
-    ereq: Option<u64>,
-    econ: Option<u64>,
-    wretr: Option<u64>,
-    wredis: Option<u64>,
-    eresp: Option<u64>,
-    chkfail: Option<u64>,
-    req_tot: Option<u64>,
-    rtime: Option<u64>,
-    hrsp_2xx: Option<u64>,
-    hrsp_3xx: Option<u64>,
-    hrsp_4xx: Option<u64>,
-    hrsp_5xx: Option<u64>,
-}
+const TEXTS: [&str; 5] = ["# pxname", "svname", "status", "check_status", "last_chk"];
+#[rustfmt::skip]
+const NUMBERS: [&str; 18] = [
+    "check_code", "qcur", "scur", "rtime", "stot", "req_tot", "bin", "bout", "ereq", "econ", "wretr",
+    "wredis", "eresp", "chkfail", "hrsp_2xx", "hrsp_3xx", "hrsp_4xx", "hrsp_5xx",
+];
 
 pub fn parse(reply: &str) -> std::io::Result<Vec<Row>> {
-    if !reply.starts_with("# pxname") {
+    let Some(heading) = reply.lines().next().filter(|line| line.starts_with(TEXTS[0])) else {
         return Err(std::io::Error::other("`show stat` gave no table"));
-    }
-    let mut reader = csv::ReaderBuilder::new().flexible(true).from_reader(reply.as_bytes());
-    let headers = reader.headers()?.clone();
-    let (mut rows, mut record) = (Vec::new(), csv::StringRecord::new());
-    while reader.read_record(&mut record)? {
-        rows.extend(row(&record.deserialize(Some(&headers))?));
-    }
-    Ok(rows)
+    };
+    let place = |name| heading.split(',').position(|column| column == name);
+    let (texts, numbers) = (TEXTS.map(place), NUMBERS.map(place));
+    let needed = texts.iter().chain(&numbers).flatten().max().map_or(0, |last| last + 1);
+    let mut cells = Vec::with_capacity(needed);
+    let rows = reply.lines().skip(1).filter_map(|line| {
+        cells.clear();
+        cells.extend(split(line).take(needed));
+        // A column that does not apply to a row is empty.
+        let cell = |place: Option<usize>| cells.get(place?).copied();
+        row(
+            texts.map(|place| cell(place).unwrap_or_default()),
+            numbers.map(|place| cell(place).and_then(|text| text.parse().ok()).unwrap_or(0)),
+        )
+    });
+    Ok(rows.collect())
 }
 
-fn row(columns: &Columns) -> Option<Row> {
-    let proxy: Uuid = columns.pxname.split('_').next()?.parse().ok()?;
-    let subject = match columns.svname {
+/// By hand, because two columns in three are of no use here and a CSV reader cannot skip them:
+/// with one, this was most of an idle daemon's work. HAProxy puts no line break in a cell.
+fn split(line: &str) -> impl Iterator<Item = &str> {
+    let mut is_quoted = false;
+    let ends_cell = move |character| {
+        is_quoted ^= character == '"';
+        character == ',' && !is_quoted
+    };
+    line.split(ends_cell).map(|cell| cell.trim_matches('"'))
+}
+
+fn row(texts: [&str; TEXTS.len()], numbers: [u64; NUMBERS.len()]) -> Option<Row> {
+    let [pxname, svname, status, check_status, last_chk] = texts;
+    #[rustfmt::skip]
+    let [
+        check_code, qcur, scur, rtime, stot, req_tot, bin, bout, ereq, econ, wretr,
+        wredis, eresp, chkfail, hrsp_2xx, hrsp_3xx, hrsp_4xx, hrsp_5xx,
+    ] = numbers;
+    let proxy: Uuid = pxname.split('_').next()?.parse().ok()?;
+    let subject = match svname {
         "FRONTEND" => Subject::Listener(proxy.into()),
         "BACKEND" => Subject::Pool(proxy.into()),
         server => Subject::Member(server.parse::<Uuid>().ok()?.into()),
     };
-    let number = |column: Option<u64>| column.unwrap_or(0);
+
     // A retry hides a refused connection from the client, but the member still failed it.
-    let retried = if let Subject::Member(_) = subject {
-        number(columns.wretr).saturating_add(number(columns.wredis))
-    } else {
-        0
-    };
+    let retried = if let Subject::Member(_) = subject { wretr.saturating_add(wredis) } else { 0 };
     // A star marks a check in progress; the result after it is the previous one.
-    let outcome = columns.check_status.trim_start_matches("* ");
+    let outcome = check_status.trim_start_matches("* ");
     Some(Row {
         subject,
-        proxy_name: columns.pxname.to_owned(),
-        status: columns.status.to_owned(),
+        proxy_name: pxname.to_owned(),
+        status: status.to_owned(),
         check: (!matches!(outcome, "" | "INI" | "UNK")).then(|| CheckResult {
             outcome: outcome.to_owned(),
-            is_partial: outcome != columns.check_status,
-            code: columns.check_code,
-            detail: columns.last_chk.to_owned(),
+            is_partial: outcome != check_status,
+            code: check_code,
+            detail: last_chk.to_owned(),
         }),
         traffic: Traffic {
-            active_connections: number(columns.scur),
-            queued: number(columns.qcur),
-            response_time_ms: number(columns.rtime),
+            active_connections: scur,
+            queued: qcur,
+            response_time_ms: rtime,
             counters: Counters {
-                total_connections: number(columns.stot),
-                total_requests: number(columns.req_tot),
-                bytes_in: number(columns.bin),
-                bytes_out: number(columns.bout),
-                request_errors: number(columns.ereq),
-                connection_errors: number(columns.econ).saturating_add(retried),
-                response_errors: number(columns.eresp),
-                failed_checks: number(columns.chkfail),
-                responses_2xx: number(columns.hrsp_2xx),
-                responses_3xx: number(columns.hrsp_3xx),
-                responses_4xx: number(columns.hrsp_4xx),
-                responses_5xx: number(columns.hrsp_5xx),
+                total_connections: stot,
+                total_requests: req_tot,
+                bytes_in: bin,
+                bytes_out: bout,
+                request_errors: ereq,
+                connection_errors: econ.saturating_add(retried),
+                response_errors: eresp,
+                failed_checks: chkfail,
+                responses_2xx: hrsp_2xx,
+                responses_3xx: hrsp_3xx,
+                responses_4xx: hrsp_4xx,
+                responses_5xx: hrsp_5xx,
             },
         },
     })
+}
+
+/// What a worker would say that has only just started on `proxy`, with no health carried over.
+pub fn at_start(proxy: &Proxy) -> Vec<Row> {
+    let row = |subject, status: &str| Row {
+        subject,
+        proxy_name: String::new(),
+        status: status.into(),
+        check: None,
+        traffic: Traffic::default(),
+    };
+    let listeners = proxy.shape.frontends.keys().map(|id| row(Subject::Listener(*id), "OPEN"));
+    let pools = proxy.shape.backends.keys().map(|id| row(Subject::Pool(*id), "UP"));
+    let members = proxy.servers.iter().map(|(id, server)| {
+        let status = if server.enabled { "UP" } else { "MAINT" };
+        row(Subject::Member(*id), status)
+    });
+    listeners.chain(pools).chain(members).collect()
 }
 
 impl CheckResult {
@@ -139,8 +154,7 @@ impl CheckResult {
 
     /// In our own words: HAProxy's detail can quote whatever the member sent.
     pub fn describe(&self, check: &Check) -> String {
-        let code =
-            self.code.filter(|code| *code > 0).map_or("a response".into(), |code| code.to_string());
+        let code = if self.code > 0 { self.code.to_string() } else { "a response".into() };
         match (self.outcome.as_str(), &check.http) {
             ("L7OK" | "L7OKC", _) => format!("got {code}"),
             ("L7STS", Some(http)) => format!("got {code}, expected {}", http.expected),
@@ -188,7 +202,11 @@ mod tests {
         let rows = parse(&reply).unwrap();
         assert_eq!((rows.len(), rows[0].subject), (1, Subject::Member(member)));
         assert_eq!(rows[0].traffic.counters.total_connections, 7);
-        assert!(!rows[0].check.as_ref().unwrap().passed());
+        let check = rows[0].check.as_ref().unwrap();
+        assert_eq!(
+            (check.passed(), check.code, check.detail.as_str()),
+            (false, 301, "Moved, sorry")
+        );
         assert!(parse("Can't find the target PID").is_err());
     }
 }

@@ -54,6 +54,18 @@ impl Deployment {
         self.agents.iter().chain(self.leaving.keys())
     }
 
+    /// Whether it could be short of a host.
+    pub fn may_spread(&self) -> bool {
+        !self.deleting
+            && match &self.placement {
+                Placement::Everywhere => true,
+                Placement::Chosen(hosts) => hosts.len() > self.agents.len(),
+                // A pair that has lost a half for good.
+                Placement::Scheduled => self.agents.len() == 1 && !self.halves.is_empty(),
+                Placement::Nowhere => false,
+            }
+    }
+
     pub fn seat(&self, host: &HostName) -> Seat {
         self.seats.get(host).copied().unwrap_or_default()
     }

@@ -19,6 +19,7 @@ use lbctl_api::{Error, Result};
 use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 use std::time::Instant;
 use tokio::time::sleep;
@@ -101,7 +102,14 @@ impl Plugin {
         roll.pulse(&agent.host)
             .map(|pulse| pulse.timestamp)
             .or(agent.lost_at)
-            .unwrap_or(roll.last_awake)
+            .unwrap_or(roll.last_awake.max(agent.started_at))
+    }
+
+    /// Whether it has joined so lately that its first heartbeat is not overdue.
+    fn is_newcomer(&self, agent: &AgentRecord) -> bool {
+        let roll = &self.live().roll;
+        roll.pulse(&agent.host).is_none()
+            && Timestamp::now().since(agent.started_at) <= roll.down_time
     }
 
     fn note_liveness(&self, state: &State, may_judge: bool) {
@@ -109,7 +117,7 @@ impl Plugin {
             let (host, is_alive) = (agent.host.clone(), self.live().roll.is_alive(&agent.host));
             let (lost_at, kind, news) = match (agent.lost_at, is_alive) {
                 (Some(_), true) => (None, EventKind::AgentBack, "is back"),
-                (None, false) if may_judge => {
+                (None, false) if may_judge && !self.is_newcomer(agent) => {
                     (Some(self.last_heard(agent)), EventKind::AgentLost, "has stopped reporting")
                 }
                 _ => continue,
@@ -137,8 +145,14 @@ impl Plugin {
     async fn relieve(&self, stranded: &mut HashMap<(LbId, HostName), Instant>) -> Result<()> {
         let (state, roll, before) = (self.state(), &self.live().roll, std::mem::take(stranded));
         let mut moves = Vec::new();
-        for (host, said) in state.agents.keys().filter_map(|host| Some((host, roll.living(host)?)))
-        {
+        let lacks_one = |said: &Arc<AgentState>| {
+            state.networks.keys().any(|name| !said.networks.contains(name))
+        };
+        let hosts = state
+            .agents
+            .keys()
+            .filter_map(|host| Some((host, roll.living(host).filter(lacks_one)?)));
+        for (host, said) in hosts {
             let is_stranded = |lb: &&Row<LoadBalancer>| {
                 lb.spec.network.as_ref().is_some_and(|name| !said.networks.contains(name))
             };
@@ -174,8 +188,8 @@ impl Plugin {
     async fn fill_vacancies(&self) -> Result<()> {
         let state = self.state();
         let short: Vec<_> = state
-            .deployments
-            .keys()
+            .spreading
+            .iter()
             .copied()
             .filter(|id| !placement::vacancies(&state, &self.context, *id).is_empty())
             .collect();

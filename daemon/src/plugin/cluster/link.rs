@@ -96,10 +96,17 @@ impl PluginLink for Plugin {
         self.beat(heartbeat, None).await
     }
 
-    async fn assignments(&self, host: &HostName) -> Result<Vec<LbId>> {
+    async fn assignments(&self, host: &HostName) -> Result<Vec<Assignment>> {
         let state = self.state();
         let evicted = state.agents.get(host).into_iter().flat_map(|agent| &agent.evicted);
-        Ok(state.hosted_by(host).chain(evicted.copied()).collect())
+        let assignment = |loadbalancer| {
+            let settled = state
+                .deployments
+                .get(&loadbalancer)
+                .filter(|it| !it.deleting && it.leaving.is_empty() && it.agents.contains(host));
+            Assignment { loadbalancer, revision: settled.map(|it| it.revision) }
+        };
+        Ok(state.hosted_by(host).chain(evicted.copied()).map(assignment).collect())
     }
 
     async fn orders(&self, host: &HostName, id: LbId) -> Result<Orders> {

@@ -228,23 +228,21 @@ pub fn move_off(
 
 /// The agents that a load balancer should be on, and can be, but is not.
 pub fn vacancies(state: &State, context: &Context, id: LbId) -> Vec<HostName> {
-    let Some(deployment) = state.deployments.get(&id).filter(|it| !it.deleting) else {
+    let Some(deployment) = state.deployments.get(&id).filter(|it| it.may_spread()) else {
         return Vec::new();
     };
     let wanted: Vec<_> = match &deployment.placement {
         Placement::Everywhere => state.agents.values().collect(),
-        Placement::Chosen(hosts) if hosts.len() > deployment.agents.len() => {
+        Placement::Chosen(hosts) => {
             hosts.iter().filter_map(|host| state.agents.get(host)).collect()
         }
-        // A pair that has lost a half for good.
-        Placement::Scheduled if deployment.agents.len() == 1 && !deployment.halves.is_empty() => {
+        Placement::Scheduled | Placement::Nowhere => {
             return state
                 .tree(id)
                 .and_then(|tree| scheduler::place(state, context, &tree, &deployment.agents).ok())
                 .into_iter()
                 .collect();
         }
-        _ => return Vec::new(),
     };
     let is_fit = |agent| {
         state

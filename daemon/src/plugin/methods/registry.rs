@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::hash::Hasher;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
 use futures_util::FutureExt;
@@ -56,8 +57,8 @@ pub struct Peer {
     /// As Octavia's clients expect: names may repeat, and a change that is not live in time is
     /// answered with its status instead of an error.
     is_lenient: bool,
-    /// Set once it has spoken as an agent, whose reports may be larger than a user's requests.
-    pub is_agent: AtomicBool,
+    /// On the socket, an agent is known only once it has spoken as one.
+    pub(super) is_agent: AtomicBool,
     /// Where `subscribe` leaves its subscription for the transport to take.
     pub opened: Mutex<Option<Subscription>>,
 }
@@ -72,12 +73,12 @@ impl Peer {
     }
 
     fn with(caller: Caller, is_lenient: bool) -> Arc<Self> {
-        Arc::new(Self {
-            caller,
-            is_lenient,
-            is_agent: AtomicBool::default(),
-            opened: Mutex::default(),
-        })
+        let is_agent = matches!(caller, Caller::Agent(_)).into();
+        Arc::new(Self { caller, is_lenient, is_agent, opened: Mutex::default() })
+    }
+
+    pub fn is_agent(&self) -> bool {
+        self.is_agent.load(Ordering::Relaxed)
     }
 }
 

@@ -26,7 +26,7 @@ pub fn register(methods: &mut Methods) {
         "One load balancer, or everything, as an apply file.",
         &[params::<OptionalTarget>()],
         async |call: Call| {
-            let OptionalTarget { id } = call.params.clone().parse()?;
+            let OptionalTarget { id } = call.params.view()?;
             block_in_place(|| apply::export(&call.state(), id.as_ref()))
         },
     );
@@ -117,7 +117,7 @@ fn register_rollouts(methods: &mut Methods) {
         "A rollout's stage, and its members' health and traffic now.",
         &[which],
         async |call: Call| {
-            let which = call.params.clone().parse()?;
+            let which = call.params.view()?;
             call.plugin
                 .require_fresh(
                     rollout::locate(&call.state(), &which)?.0.spec.loadbalancer_id,

@@ -22,7 +22,7 @@ pub fn register(methods: &mut Methods) {
         "The event log, oldest first.",
         &[params::<EventFilter>()],
         async |call: Call| {
-            let (state, filter) = (call.state(), call.params.clone().parse()?);
+            let (state, filter) = (call.state(), call.params.view()?);
             Ok(Scope::new(&state, &filter)?.select(&state, &filter))
         },
     );
@@ -49,7 +49,7 @@ pub fn register(methods: &mut Methods) {
     );
     let summary = "The last few minutes of rates of a load balancer, or of one part of it.";
     methods.add("loadbalancer.rates", summary, &[params::<RatesOf>()], async |call: Call| {
-        let RatesOf { loadbalancer_id, resource_id } = call.params.clone().parse()?;
+        let RatesOf { loadbalancer_id, resource_id } = call.params.view()?;
         let lb = find::<LoadBalancer>(&call.state(), &loadbalancer_id)?.id;
         Ok(call.plugin.live().known(lb).rates.series(lb, resource_id.unwrap_or(lb.uuid())))
     });
@@ -66,7 +66,7 @@ pub fn register(methods: &mut Methods) {
                 call.plugin,
                 call.peer.caller.clone(),
                 topics,
-                call.params.clone().parse()?,
+                call.params.view()?,
             )?;
             *lock(&call.peer.opened) = Some(subscription);
             Ok(first)

@@ -4,10 +4,8 @@ use pcre2::bytes::{Regex, RegexBuilder};
 
 use crate::model::*;
 use crate::rpc::{Trace, TraceStep, Trial};
-use crate::text::quoted;
-use crate::text::some_of;
-use crate::value::CookieName;
-use crate::value::Location;
+use crate::text::{quoted, some_of};
+use crate::value::{CookieName, Location};
 use crate::{Error, Result};
 
 /// HAProxy compiles with plain groups capturing nothing.

@@ -3,11 +3,9 @@
 use serde_json::{Value, json};
 
 use crate::fields::Fields;
-use crate::model::CompareType;
-use crate::model::RuleType;
+use crate::model::{CompareType, RuleType};
 use crate::text::quoted;
-use crate::value::BadValue;
-use crate::value::Endpoint;
+use crate::value::{BadValue, Endpoint};
 use crate::{Error, Result};
 
 /// `ADDRESS:PORT`, as a member's fields.

@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use clap::FromArgMatches;
-use clap::{Command, ValueEnum};
+use clap::{Command, FromArgMatches, ValueEnum};
 use clap_complete::{ArgValueCandidates, CompleteEnv, CompletionCandidate};
 use lbctl_api::client::Client;
 use lbctl_api::text::{plain, shell_word};

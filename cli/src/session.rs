@@ -4,20 +4,16 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{Args, ColorChoice};
-use lbctl_api::Result;
-use lbctl_api::client::Client;
+use lbctl_api::client::{Client, Destination};
 use lbctl_api::fields::Fields;
+use lbctl_api::remote::{Remote, Server, read_token};
 use lbctl_api::rpc::Update;
 use lbctl_api::value::{RequestId, Span};
+use lbctl_api::{Error, Result};
 use serde::Serialize;
 use serde_json::Value;
 
 use crate::output::{Format, Output};
-use lbctl_api::Error;
-use lbctl_api::client::Destination;
-use lbctl_api::remote::Remote;
-use lbctl_api::remote::Server;
-use lbctl_api::remote::read_token;
 
 const DEFAULT_TIMEOUT: Span = Span::from_millis(30_000);
 /// Lets the daemon's own, more telling, timeout arrive first.

@@ -1,25 +1,19 @@
 //! The daemon's settings. Each flag is also a key of the TOML file; a flag wins.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use lbctl_api::fields::{Fields, names_of};
 use lbctl_api::model::EventKind;
-use lbctl_api::value::{HostName, Listen, Span};
+use lbctl_api::remote::Server;
+use lbctl_api::value::{Address, HostName, Interval, Label, Listen, Name, Span};
 use lbctl_api::{Error, ErrorKind, Result, paths};
 use serde::{Deserialize, Serialize};
 use tracing::level_filters::LevelFilter;
 
-use crate::driver;
-use crate::plugin;
 use crate::store::etcd::{Gateway, Location};
-use crate::webhook;
-use lbctl_api::remote::Server;
-use lbctl_api::value::Address;
-use lbctl_api::value::Interval;
-use lbctl_api::value::Label;
-use lbctl_api::value::Name;
-use std::time::Duration;
+use crate::{driver, plugin, webhook};
 
 const LARGEST_FILE: usize = 1 << 20;
 

@@ -1,11 +1,18 @@
 //! Puts the daemon together, and runs it until it is told to exit.
 
+use std::path::Path;
+use std::sync::Arc;
+
+use lbctl_api::client::Destination;
+use lbctl_api::link::RemoteLink;
+use lbctl_api::text::{count, shell_word};
 use lbctl_api::{Error, Result};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::block_in_place;
+use uuid::Uuid;
 
 use crate::agent::{self, Agent, Memory};
 use crate::config::Settings;
-
 use crate::enrolment;
 use crate::network::Networks;
 use crate::replica::Replica;
@@ -13,14 +20,6 @@ use crate::service::Service;
 use crate::state_dir::StateDir;
 use crate::store::SledStore;
 use crate::store::etcd::Election;
-use lbctl_api::client::Destination;
-use lbctl_api::link::RemoteLink;
-use lbctl_api::text::count;
-use lbctl_api::text::shell_word;
-use std::path::Path;
-use std::sync::Arc;
-use tokio::task::block_in_place;
-use uuid::Uuid;
 
 /// Listens from now on, so that a signal during the start is not fatal.
 fn exit_signal() -> Result<impl Future<Output = ()>> {

@@ -1,23 +1,19 @@
 //! How an agent comes by its credential: it makes a secret, and trades a join token for its acceptance.
 
+use std::path::Path;
+
+use lbctl_api::client::Destination;
 use lbctl_api::link::*;
+use lbctl_api::remote::{Remote, Server, read_token, token};
+use lbctl_api::value::{HostName, Secret};
 use lbctl_api::{Error, ErrorKind, Result};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tokio::task::block_in_place;
+use uuid::Uuid;
 
 use crate::config::Settings;
 use crate::files::write_private;
-use lbctl_api::client::Destination;
-use lbctl_api::remote::Remote;
-use lbctl_api::remote::Server;
-use lbctl_api::remote::read_token;
-use lbctl_api::remote::token;
-use lbctl_api::value::HostName;
-use lbctl_api::value::Secret;
-use serde::Deserialize;
-use serde::Serialize;
-use serde_json::json;
-use std::path::Path;
-use tokio::task::block_in_place;
-use uuid::Uuid;
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Credential {

@@ -3,20 +3,19 @@
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
+use std::time::Duration;
 
 use lbctl_api::text::{count, shell_word};
 use lbctl_api::value::Timestamp;
 use lbctl_api::{Error, ErrorKind, Result};
+use tokio::task::block_in_place;
 
 use crate::config::Settings;
 use crate::driver;
 use crate::plugin::{Backup, Providers};
 use crate::state_dir::StateDir;
-use crate::store::Writes;
 use crate::store::etcd::{Election, EtcdStore, Gateway};
-use crate::store::{SledStore, Store, StoreError};
-use std::time::Duration;
-use tokio::task::block_in_place;
+use crate::store::{SledStore, Store, StoreError, Writes};
 
 const LARGEST_BACKUP: usize = 1 << 30;
 

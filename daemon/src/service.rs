@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use futures_util::future::OptionFuture;
 use lbctl_api::remote::token;
+use lbctl_api::value::{Address, Endpoint, Listen};
 use lbctl_api::{Error, Result};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
@@ -17,9 +18,6 @@ use crate::server::{Socket, http, https, metrics};
 use crate::store::Store;
 use crate::store::etcd::Standing;
 use crate::webhook::Webhook;
-use lbctl_api::value::Address;
-use lbctl_api::value::Endpoint;
-use lbctl_api::value::Listen;
 
 pub struct Service {
     pub socket: Socket,

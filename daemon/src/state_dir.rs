@@ -1,6 +1,5 @@
 //! The state directory: the lock that makes it one daemon's, and the name that its agent keeps.
 
-use crate::files::remove_if_present;
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
@@ -12,6 +11,8 @@ use lbctl_api::{Error, Result};
 use rustix::fs::{FlockOperation, fcntl_lock};
 use rustix::process::{Flock, FlockType, Pid, fcntl_getlk};
 use uuid::Uuid;
+
+use crate::files::remove_if_present;
 
 const LOCK: &str = "lbd.lock";
 const HOST: &str = "host";

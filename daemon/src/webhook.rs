@@ -8,16 +8,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lbctl_api::model::{Event, EventKind};
+use lbctl_api::remote::crypto;
 use lbctl_api::rules::check_target;
+use lbctl_api::text::{hex, root_cause};
 use lbctl_api::value::Timestamp;
 use lbctl_api::{Error, Result};
 use reqwest::{Client, StatusCode, Url};
 use ring::hmac;
 
 use crate::plugin::Plugin;
-use lbctl_api::remote::crypto;
-use lbctl_api::text::hex;
-use lbctl_api::text::root_cause;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// The pauses between attempts.

@@ -4,7 +4,7 @@ use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread;
 use std::time::Duration;
 
-use lbctl_api::client::Client;
+use lbctl_api::client::{Client, Destination};
 use lbctl_api::rpc::{Changed, NoParams, RenderedConfig, Update};
 use lbctl_api::value::Timestamp;
 use lbctl_api::{Error, ErrorKind, Result};
@@ -13,7 +13,6 @@ use serde_json::json;
 use crate::actions::Request;
 use crate::model::EVENTS_KEPT;
 use crate::update::{Effect, Msg};
-use lbctl_api::client::Destination;
 
 /// Updates come every second, so this much silence means that the daemon is stuck.
 const SILENCE: Duration = Duration::from_secs(4);

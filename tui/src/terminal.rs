@@ -5,6 +5,7 @@ use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread;
 use std::time::Duration;
 
+use lbctl_api::client::Destination;
 use lbctl_api::{Error, ErrorKind, Result};
 use ratatui::crossterm::event::{self, DisableBracketedPaste, EnableBracketedPaste};
 use ratatui::crossterm::style::Print;
@@ -14,7 +15,6 @@ use signal_hook::iterator::Signals;
 
 use crate::link::{self, Link};
 use crate::{Effect, Model, Msg, Options, update, view};
-use lbctl_api::client::Destination;
 
 /// Buttons and the wheel. Crossterm's own capture also reports every move of the mouse.
 const MOUSE_ON: &str = "\x1b[?1000h\x1b[?1006h";

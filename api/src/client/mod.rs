@@ -7,6 +7,7 @@ pub(crate) mod socket;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+pub use retry::leaderless;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -18,8 +19,6 @@ use crate::rpc::{
 };
 use crate::value::Span;
 use crate::{Error, ErrorKind, Result};
-
-pub use retry::leaderless;
 
 const IN_DOUBT: &str = "a change may or may not be stored; `lbctl status` shows which";
 

@@ -3,7 +3,7 @@
 mod observation;
 mod remote;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -14,12 +14,9 @@ use uuid::Uuid;
 pub use self::observation::*;
 pub use self::remote::{Envelope, Joining, RemoteLink};
 use crate::Result;
-use crate::model::CertificateId;
-use crate::model::{AgentState, LbId, MemberId, Tree};
+use crate::model::{AgentState, CertificateId, LbId, MemberId, Tree};
 use crate::rpc::LogLine;
-use crate::value::Secret;
-use crate::value::{Cidr, HostName, Ip, Name, Span};
-use std::collections::BTreeMap;
+use crate::value::{Cidr, HostName, Ip, Name, Secret, Span};
 
 /// Raise it when a peer that does not know a change would misbehave; an added field that it can
 /// ignore needs no raise. Each release must still speak the one before, so hosts upgrade in turn.

@@ -8,8 +8,6 @@ mod schema;
 mod tests;
 mod write;
 
-use crate::model::{LbId, Network};
-use crate::rpc::Hosts;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
@@ -19,9 +17,9 @@ use uuid::Uuid;
 pub use write::{stated, write};
 
 use crate::fields::Fields;
-use crate::model::*;
-use crate::value::Project;
-use crate::value::{Tag, Text};
+use crate::model::{LbId, Network, *};
+use crate::rpc::Hosts;
+use crate::value::{Project, Tag, Text};
 
 /// The ids in it are made up, and only tie its parts together.
 #[derive(Debug, Default)]

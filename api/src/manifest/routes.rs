@@ -1,13 +1,13 @@
 //! Reads a listener's policies. Their order in the file is their position.
 
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
 use super::entry::{Reader, Seen};
-use crate::Error;
 use crate::fields::Fields;
 use crate::model::*;
-use crate::shorthand;
-use serde_json::Value;
-use serde_json::json;
-use std::sync::Arc;
+use crate::{Error, shorthand};
 
 impl Reader<'_> {
     pub(super) fn policies(

@@ -6,8 +6,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::model::Network;
-use crate::value::HostName;
-use crate::value::Project;
+use crate::value::{HostName, Project};
 
 fn to(name: &str) -> Value {
     json!({"$ref": format!("#/definitions/{name}")})

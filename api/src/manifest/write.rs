@@ -1,7 +1,8 @@
 //! Writes trees as an apply file, leaving out what is at its default.
 
-use serde_json::{Value, json};
 use std::sync::OnceLock;
+
+use serde_json::{Value, json};
 
 use super::*;
 use crate::Result;

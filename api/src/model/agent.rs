@@ -6,9 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::LbId;
-use crate::value::words;
-use crate::value::*;
-use crate::value::{Ip, Label, Name};
+use crate::value::{Ip, Label, Name, words, *};
 
 /// What an agent says of itself in each heartbeat.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -5,8 +5,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{Kind, LbId};
-use crate::value::Project;
-use crate::value::{Timestamp, words};
+use crate::value::{Project, Timestamp, words};
 
 words!(EventKind, "a kind of event" {
     Created = "created",

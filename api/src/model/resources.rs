@@ -8,8 +8,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::*;
-use crate::value::*;
-use crate::value::{Label, Name, Topology};
+use crate::value::{Label, Name, Topology, *};
 
 resource!(
     /// A set of addresses with the listeners and pools behind them; one proxy process.

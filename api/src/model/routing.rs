@@ -1,12 +1,12 @@
 //! L7 policies, which the command line calls routes, and their rules.
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
 use super::*;
 use crate::fields::Fields;
 use crate::value::*;
-use schemars::JsonSchema;
-use serde::Deserialize;
-use serde::Serialize;
-use uuid::Uuid;
 
 words!(PolicyAction, "an action" {
     ToPool = "REDIRECT_TO_POOL" | "POOL",

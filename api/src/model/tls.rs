@@ -1,15 +1,15 @@
 //! Certificates, and the TLS settings that listeners and pools share.
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use uuid::Uuid;
+
 use super::*;
 use crate::Result;
 use crate::fields::Fields;
 use crate::text::plain;
 use crate::value::*;
-use schemars::JsonSchema;
-use serde::Deserialize;
-use serde::Serialize;
-use serde_json::Value;
-use uuid::Uuid;
 
 words!(CertificateKind, "a kind of certificate" {
     /// A certificate, its chain and its key.

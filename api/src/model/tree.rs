@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::*;
-use super::{Certificate, ListenerId, Policy, Rule};
+use super::{Certificate, ListenerId, Policy, Rule, *};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Tree {

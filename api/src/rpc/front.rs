@@ -1,14 +1,11 @@
 //! Parameters and replies of the methods about certificates, routes and the access log.
 
-use crate::fields::Fields;
-use crate::model::PolicyId;
-use crate::model::PoolId;
-use crate::value::Project;
-use crate::value::Secret;
-use crate::value::Timestamp;
 use schemars::JsonSchema;
-use serde::Deserialize;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
+
+use crate::fields::Fields;
+use crate::model::{PolicyId, PoolId};
+use crate::value::{Project, Secret, Timestamp};
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct NewCertificate {

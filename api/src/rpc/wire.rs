@@ -1,12 +1,12 @@
 //! JSON-RPC envelopes.
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use crate::fields::Fields;
 use crate::{Error, ErrorKind, Result};
-use serde::de::DeserializeOwned;
-use serde_json::value::RawValue;
 
 pub const MAX_REQUEST_BYTES: usize = 8 << 20;
 pub const MAX_BATCH: usize = 1000;

@@ -4,16 +4,17 @@ mod provider;
 mod routing;
 mod tls;
 
-pub use self::provider::supported;
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use serde_json::Value;
+
+pub use self::provider::supported;
 use crate::fields::Fields;
 use crate::model::*;
 use crate::text::plain;
 use crate::value::*;
 use crate::{Error, Result};
-use serde_json::Value;
 
 pub const MAX_TAGS: usize = 100;
 pub const MAX_VIPS: usize = 32;

@@ -1,15 +1,13 @@
 //! The rules of policies and their rules.
 
+use serde_json::json;
+
 use super::{Check, at_most, refuse_set};
 use crate::fields::Fields;
 use crate::model::*;
-use crate::text::plain;
-use crate::text::quoted;
-use crate::value::ListenerProtocol;
-use crate::value::RedirectCode;
-use crate::value::Whole;
+use crate::text::{plain, quoted};
+use crate::value::{ListenerProtocol, RedirectCode, Whole};
 use crate::{Error, Result};
-use serde_json::json;
 
 const MAX_RULES: usize = 50;
 const MAX_POLICIES: usize = 1000;

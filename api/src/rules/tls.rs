@@ -1,14 +1,15 @@
 //! The rules of TLS settings.
 
+use std::collections::BTreeSet;
+
+use serde_json::json;
+
 use super::{Check, at_most, refuse_set};
 use crate::fields::Fields;
 use crate::model::*;
 use crate::text::plain;
-use crate::value::ForwardedHeader;
-use crate::value::PoolProtocol;
+use crate::value::{ForwardedHeader, PoolProtocol};
 use crate::{Error, Result};
-use serde_json::json;
-use std::collections::BTreeSet;
 
 const MAX_SNI: usize = 1000;
 const HANDSHAKE: [&str; 3] = ["tls_versions", "tls_ciphers", "alpn_protocols"];

@@ -43,7 +43,8 @@ macro_rules! written_as_text {
     };
 }
 
-pub(crate) use {scalar, written_as_text};
+pub(crate) use scalar;
+pub(crate) use written_as_text;
 
 mod address;
 mod number;

@@ -1,22 +1,16 @@
 use clap::{Args, Subcommand};
-use lbctl_api::Result;
-use lbctl_api::rpc::Pruned;
-use lbctl_api::text::count;
+use lbctl_api::model::TokenRole;
+use lbctl_api::rpc::{Drained, Pruned, Relocation};
+use lbctl_api::text::{count, plain, printable};
+use lbctl_api::value::Span;
+use lbctl_api::{Error, Result};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::commands::drain::Force;
-use crate::commands::shared::change_setting;
-use crate::commands::shared::tabulate;
+use crate::commands::shared::{change_setting, tabulate};
 use crate::output::{agent_table, provider_table, typed};
 use crate::session::Session;
-use lbctl_api::Error;
-use lbctl_api::model::TokenRole;
-use lbctl_api::rpc::Drained;
-use lbctl_api::rpc::Relocation;
-use lbctl_api::text::plain;
-use lbctl_api::text::printable;
-use lbctl_api::value::Span;
 
 #[derive(Subcommand)]
 pub enum Verb {

@@ -1,17 +1,15 @@
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand};
 use lbctl_api::Result;
-use lbctl_api::model::Certificate;
+use lbctl_api::fields::Fields;
+use lbctl_api::model::{Certificate, CertificateKind};
+use serde_json::{Value, json};
 
 use super::flags::{IfNew, given};
 use super::shared::{self, Doomed, Filter, Target};
 use crate::input::read_pem;
 use crate::session::Session;
-use clap::Args;
-use clap::Subcommand;
-use lbctl_api::fields::Fields;
-use lbctl_api::model::CertificateKind;
-use serde_json::Value;
-use serde_json::json;
-use std::path::PathBuf;
 
 #[derive(Subcommand)]
 pub enum Verb {

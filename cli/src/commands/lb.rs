@@ -1,17 +1,18 @@
+use std::time::Duration;
+
 use clap::{Args, Subcommand};
 use lbctl_api::Result;
+use lbctl_api::fields::Fields;
 use lbctl_api::model::LoadBalancer;
 use lbctl_api::rpc::RenderedConfig;
+use lbctl_api::value::Span;
 use serde::Serialize;
+use serde_json::json;
 
 use super::flags::{CommonFlags, IfNew, UpdateFlags, given};
 use super::shared::{self, Doomed, SharedVerb, Target};
 use crate::output::typed;
 use crate::session::Session;
-use lbctl_api::fields::Fields;
-use lbctl_api::value::Span;
-use serde_json::json;
-use std::time::Duration;
 
 #[derive(Subcommand)]
 pub enum Verb {

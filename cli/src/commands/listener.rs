@@ -2,14 +2,14 @@ use std::collections::BTreeMap;
 
 use clap::{Args, Subcommand};
 use lbctl_api::Result;
+use lbctl_api::fields::Fields;
 use lbctl_api::model::Listener;
+use lbctl_api::value::ListenerProtocol;
 use serde::{Serialize, Serializer};
 
 use super::flags::{CommonFlags, IfNew, UpdateFlags, given};
 use super::shared::{self, Doomed, SharedVerb, Target};
 use crate::session::Session;
-use lbctl_api::fields::Fields;
-use lbctl_api::value::ListenerProtocol;
 
 #[derive(Subcommand)]
 pub enum Verb {

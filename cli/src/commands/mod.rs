@@ -26,10 +26,9 @@ mod watch;
 use std::path::PathBuf;
 
 use clap::Subcommand;
+pub use flags::flag_for;
 use lbctl_api::{Error, Result, manifest};
 use serde_json::json;
-
-pub use flags::flag_for;
 
 use crate::completion::Shell;
 use crate::output::{history_table, typed};

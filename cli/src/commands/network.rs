@@ -1,13 +1,12 @@
+use clap::{Args, Subcommand};
 use lbctl_api::Result;
+use serde::Serialize;
+use serde_json::json;
 
 use super::flags::{IfNew, given};
 use super::shared::{Target, change_setting, tabulate};
 use crate::output::network_table;
 use crate::session::Session;
-use clap::Args;
-use clap::Subcommand;
-use serde::Serialize;
-use serde_json::json;
 
 #[derive(Subcommand)]
 pub enum Verb {

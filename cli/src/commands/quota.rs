@@ -1,14 +1,12 @@
+use clap::{Args, Subcommand};
 use lbctl_api::Result;
+use serde::Serialize;
+use serde_json::json;
 
 use super::flags::given;
 use super::shared::{change_setting, tabulate};
-use crate::output::quota_table;
-use crate::output::typed;
+use crate::output::{quota_table, typed};
 use crate::session::Session;
-use clap::Args;
-use clap::Subcommand;
-use serde::Serialize;
-use serde_json::json;
 
 #[derive(Subcommand)]
 pub enum Verb {

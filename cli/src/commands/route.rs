@@ -1,23 +1,15 @@
-use lbctl_api::model::Policy;
-use lbctl_api::{Error, Result};
+use clap::{ArgGroup, Args, Subcommand};
+use lbctl_api::fields::Fields;
+use lbctl_api::model::{CompareType, Policy, PolicyAction, RuleType};
+use lbctl_api::text::quoted;
+use lbctl_api::{Error, Result, shorthand};
+use serde::Serialize;
+use serde_json::{Value, json};
 
 use super::flags::{CommonFlags, IfNew, UpdateFlags, given};
 use super::shared::{self, Doomed, Filter, Target};
-use crate::output::trace_text;
-use crate::output::typed;
+use crate::output::{trace_text, typed};
 use crate::session::Session;
-use clap::ArgGroup;
-use clap::Args;
-use clap::Subcommand;
-use lbctl_api::fields::Fields;
-use lbctl_api::model::CompareType;
-use lbctl_api::model::PolicyAction;
-use lbctl_api::model::RuleType;
-use lbctl_api::shorthand;
-use lbctl_api::text::quoted;
-use serde::Serialize;
-use serde_json::Value;
-use serde_json::json;
 
 #[derive(Subcommand)]
 pub enum Verb {

@@ -1,13 +1,12 @@
+use clap::{Args, Subcommand};
 use lbctl_api::Result;
 use lbctl_api::model::Rule;
+use serde::Serialize;
+use serde_json::json;
 
 use super::flags::{CommonFlags, IfNew, UpdateFlags, given};
 use super::shared::{self, Doomed, Target};
 use crate::session::Session;
-use clap::Args;
-use clap::Subcommand;
-use serde::Serialize;
-use serde_json::json;
 
 #[derive(Subcommand)]
 pub enum Verb {

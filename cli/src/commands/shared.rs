@@ -6,13 +6,12 @@ use lbctl_api::fields::Fields;
 use lbctl_api::model::{Kind, View};
 use lbctl_api::rpc::Changed;
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::flags::given;
-use crate::output::Table;
-use crate::output::{Listed, typed};
+use crate::output::{Listed, Table, typed};
 use crate::session::Session;
-use serde::de::DeserializeOwned;
 
 #[derive(Args, Serialize)]
 pub struct Filter {

@@ -1,12 +1,12 @@
 //! The flags about TLS and the rest of a front door, which `listener` and `pool` share.
 
-use lbctl_api::Result;
-
-use super::flags::given;
 use clap::Args;
+use lbctl_api::Result;
 use lbctl_api::fields::Fields;
 use lbctl_api::model::ClientAuthentication;
 use serde::Serialize;
+
+use super::flags::given;
 
 #[derive(Args, Serialize)]
 pub struct Front {

@@ -1,20 +1,13 @@
-use lbctl_api::Result;
+use clap::{ArgGroup, Args, Subcommand};
+use lbctl_api::model::TokenRole;
+use lbctl_api::rpc::{Authority, IssuedToken, PluginInfo};
+use lbctl_api::value::Span;
+use lbctl_api::{Error, Result};
+use serde_json::{Value, json};
 
 use super::shared::{Target, change_setting, tabulate};
-use crate::output::token_table;
-use crate::output::typed;
+use crate::output::{token_table, typed};
 use crate::session::Session;
-use clap::ArgGroup;
-use clap::Args;
-use clap::Subcommand;
-use lbctl_api::Error;
-use lbctl_api::model::TokenRole;
-use lbctl_api::rpc::Authority;
-use lbctl_api::rpc::IssuedToken;
-use lbctl_api::rpc::PluginInfo;
-use lbctl_api::value::Span;
-use serde_json::Value;
-use serde_json::json;
 
 #[derive(Subcommand)]
 pub enum Verb {

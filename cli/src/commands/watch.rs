@@ -5,15 +5,13 @@ use std::time::{Duration, Instant};
 use clap::Args;
 use lbctl_api::mirror::Mirror;
 use lbctl_api::model::{Event, Figures, LbId, Spec, View};
-use lbctl_api::rpc::Update;
+use lbctl_api::rpc::{LogLine, Update};
 use lbctl_api::value::{Span, Timestamp};
 use lbctl_api::{ErrorKind, Result};
 use serde_json::{Value, json};
 
-use crate::output::log_lines;
-use crate::output::{event_lines, rates_table, typed};
+use crate::output::{event_lines, log_lines, rates_table, typed};
 use crate::session::Session;
-use lbctl_api::rpc::LogLine;
 
 /// Updates come every second, so this much silence means that the daemon is stuck.
 const SILENCE: Duration = Duration::from_secs(10);

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use lbctl_api::model::Alpn;
 use lbctl_api::value::*;
 use serde_json::{Map, Value, json};
 
 use super::Report;
 use super::directives::Section;
 use super::servers::Shared;
-use lbctl_api::model::Alpn;
 
 struct Route<'a> {
     front: &'a Section,

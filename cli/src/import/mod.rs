@@ -14,10 +14,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use directives::Section;
 use lbctl_api::text::cut;
 use lbctl_api::{Error, ErrorKind, Result, manifest};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::input::Source;
-use serde_json::json;
 
 pub struct Imported {
     pub file: Value,

@@ -1,19 +1,13 @@
 //! `acl` lines, and the conditions of `use_backend`, `redirect` and `http-request deny`.
 
-use super::words::checked;
-use crate::import::directives::Section;
-use crate::import::directives::why_not;
-use lbctl_api::model::CompareType;
-use lbctl_api::model::PolicyAction;
-use lbctl_api::model::RuleType;
-use lbctl_api::value::CookieName;
-use lbctl_api::value::Location;
-use lbctl_api::value::Pattern;
-use lbctl_api::value::RateLimit;
-use lbctl_api::value::RedirectCode;
-use serde_json::Value;
-use serde_json::json;
 use std::collections::BTreeMap;
+
+use lbctl_api::model::{CompareType, PolicyAction, RuleType};
+use lbctl_api::value::{CookieName, Location, Pattern, RateLimit, RedirectCode};
+use serde_json::{Value, json};
+
+use super::words::checked;
+use crate::import::directives::{Section, why_not};
 
 /// By name: a rule, or none for an ACL that has no equivalent.
 pub type Acls = BTreeMap<String, Option<Value>>;

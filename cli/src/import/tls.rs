@@ -1,19 +1,16 @@
 //! The TLS options of `bind` and `server` lines.
 
-use super::words::checked;
-use lbctl_api::fields::Fields;
-use lbctl_api::model::Alpn;
-use lbctl_api::model::CERTIFICATE_FIELDS;
-use lbctl_api::model::ClientAuthentication;
-use lbctl_api::model::TlsVersion;
-use lbctl_api::model::map_certificates;
-use lbctl_api::text::plain;
-use lbctl_api::value::Ciphers;
-use lbctl_api::value::Text;
-use serde_json::Map;
-use serde_json::Value;
-use serde_json::json;
 use std::path::Path;
+
+use lbctl_api::fields::Fields;
+use lbctl_api::model::{
+    Alpn, CERTIFICATE_FIELDS, ClientAuthentication, TlsVersion, map_certificates,
+};
+use lbctl_api::text::plain;
+use lbctl_api::value::{Ciphers, Text};
+use serde_json::{Map, Value, json};
+
+use super::words::checked;
 
 /// Fields of a listener or a pool. Each certificate is called by its file's path.
 pub type Tls = Map<String, Value>;

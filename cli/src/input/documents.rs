@@ -2,19 +2,19 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::path::Path;
 
 use lbctl_api::error::Place;
 use lbctl_api::manifest::{self, Manifest};
 use lbctl_api::rpc::{MAX_REQUEST_BYTES, MAX_VALUES};
 use lbctl_api::shorthand::field_name;
+use lbctl_api::text::plain;
 use lbctl_api::{Error, ErrorKind, Result};
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 use serde_saphyr::{Spanned, UserMessageFormatter};
 
 use super::Source;
-use lbctl_api::text::plain;
-use std::path::Path;
 
 const DEEPEST: usize = 64;
 

@@ -3,12 +3,11 @@
 mod documents;
 pub mod members;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub use documents::Documents;
 use lbctl_api::rpc::MAX_REQUEST_BYTES;
 use lbctl_api::{Error, ErrorKind, Result, files};
-use std::path::PathBuf;
 
 pub struct Source {
     pub name: String,

@@ -1,11 +1,11 @@
 //! The tables of what is not a load balancer's own.
 
 use lbctl_api::model::*;
+use lbctl_api::text::age;
+use lbctl_api::value::Timestamp;
 
 use super::style;
 use super::table::{Cell, Table};
-use lbctl_api::text::age;
-use lbctl_api::value::Timestamp;
 
 pub fn agent_table(agents: &[AgentView]) -> Table {
     let mut table = Table::new(&[

@@ -1,12 +1,10 @@
 //! The columns of each list.
 
 use lbctl_api::model::*;
-use lbctl_api::value::ProvisioningStatus;
+use lbctl_api::value::{ProvisioningStatus, Timestamp, Whole};
 
 use super::style;
 use super::table::{Cell, Table};
-use lbctl_api::value::Timestamp;
-use lbctl_api::value::Whole;
 
 /// A resource that has a table. Its name leads each row; status, id and reason end it.
 pub trait Listed: Spec {

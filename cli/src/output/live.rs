@@ -2,11 +2,11 @@
 
 use lbctl_api::mirror::Mirror;
 use lbctl_api::model::*;
+use lbctl_api::rpc::LogLine;
 use lbctl_api::text::{bytes, printable};
 
 use super::style;
 use super::table::{Cell, Table};
-use lbctl_api::rpc::LogLine;
 
 /// Fixed widths, so that lines printed later still align.
 pub fn event_lines(events: &[Event]) -> String {

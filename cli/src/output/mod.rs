@@ -16,7 +16,7 @@ pub use columns::Listed;
 use lbctl_api::link::Effect;
 use lbctl_api::model::View;
 use lbctl_api::text::{plain, printable};
-use lbctl_api::value::ProvisioningStatus;
+use lbctl_api::value::{ProvisioningStatus, Secret};
 use lbctl_api::{Error, Result};
 pub use live::{event_lines, log_lines, rates_table};
 pub use release::{Progress, findings_text, history_table};
@@ -29,7 +29,6 @@ pub use table::Table;
 pub use trees::{stats_table, status_table, trace_text};
 
 use crate::commands::flag_for;
-use lbctl_api::value::Secret;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Format {

@@ -1,13 +1,12 @@
 //! The trees of `status` and `stats`.
 
 use lbctl_api::model::*;
-use lbctl_api::text::{bytes, count};
+use lbctl_api::rpc::Trace;
+use lbctl_api::text::{bytes, count, printable};
 
 use super::columns::{Listed, status_cell};
 use super::style;
 use super::table::{Cell, Table};
-use lbctl_api::rpc::Trace;
-use lbctl_api::text::printable;
 
 /// Each item with the branch that leads to it, and the indent for what hangs from it.
 fn branches<'a, T>(

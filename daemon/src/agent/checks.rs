@@ -1,27 +1,23 @@
 //! The monitors that a proxy cannot run. The agent runs them, and hands the driver a tree in which
 //! those pools have no monitor and their failing members are disabled.
 
+use std::collections::BTreeMap;
+use std::io;
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use lbctl_api::link::*;
 use lbctl_api::model::*;
+use lbctl_api::value::{Ip, MonitorType, Weight};
 use tokio::sync::{Notify, oneshot};
 use tokio::task::AbortHandle;
+use tokio::time::sleep;
 
 use super::probes;
 use crate::driver::{self, Resolved};
 use crate::sync::lock;
-use lbctl_api::value::Ip;
-use lbctl_api::value::MonitorType;
-use lbctl_api::value::Weight;
-use std::collections::BTreeMap;
-use std::io;
-use std::net::SocketAddr;
-use std::sync::Arc;
-use std::sync::Mutex;
-use std::time::Duration;
-use std::time::Instant;
-use tokio::time::sleep;
 
 /// For the first results, when a running proxy is adopted whose members may be down.
 const FIRST_ROUND: Duration = Duration::from_secs(2);

@@ -1,19 +1,17 @@
 //! Tells the plugin that the agent lives and what its host is like, and notices when it cannot.
 
-use lbctl_api::Result;
+use std::fs;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
 use lbctl_api::link::*;
+use lbctl_api::model::AgentState;
+use lbctl_api::{ErrorKind, Result};
+use tokio::task::spawn_blocking;
+use tokio::time::{sleep, timeout};
 
 use super::Agent;
 use crate::sync::lock;
-use lbctl_api::ErrorKind;
-use lbctl_api::model::AgentState;
-use std::fs;
-use std::sync::Arc;
-use std::time::Duration;
-use std::time::Instant;
-use tokio::task::spawn_blocking;
-use tokio::time::sleep;
-use tokio::time::timeout;
 
 /// So that an agent finds a restarted plugin well before that takes it for dead.
 const RETRY: Duration = Duration::from_millis(200);

@@ -1,10 +1,10 @@
 //! The last orders for each load balancer, on disk, for a start while the plugin is down.
 
+use std::fs;
+use std::path::{Path, PathBuf};
+
 use lbctl_api::link::Desired;
 use lbctl_api::model::LbId;
-use std::fs;
-use std::path::Path;
-use std::path::PathBuf;
 use tokio::task::spawn_blocking;
 use uuid::Uuid;
 #[derive(Clone)]

@@ -13,23 +13,18 @@ use std::time::Duration;
 
 use lbctl_api::link::{Ask, Assignment, PluginLink, Ticket};
 use lbctl_api::model::LbId;
-use lbctl_api::value::HostName;
-use lbctl_api::{Error, Result};
-use tokio::sync::{Notify, mpsc};
+use lbctl_api::value::{HostName, Label, Name};
+use lbctl_api::{Error, ErrorKind, Result};
+pub use memory::Memory;
+use tender::Tender;
+use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::{sleep, timeout};
 use tracing::Instrument;
+use uuid::Uuid;
 
 use crate::driver::Driver;
 use crate::network::Networks;
 use crate::sync::lock;
-use lbctl_api::ErrorKind;
-use lbctl_api::value::Label;
-use lbctl_api::value::Name;
-use tender::Tender;
-use tokio::sync::watch;
-use uuid::Uuid;
-
-pub use memory::Memory;
 
 const RESYNC_INTERVAL: Duration = Duration::from_secs(10);
 /// How long the start waits for first reports, so that early clients see true statuses.

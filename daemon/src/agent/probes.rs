@@ -1,15 +1,13 @@
 //! One health check of one member, in the same words that HAProxy's results are given.
 
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+
 use lbctl_api::model::*;
 use lbctl_api::remote::crypto;
 use lbctl_api::text::root_cause;
-use lbctl_api::value::HttpVersion;
-use lbctl_api::value::Ip;
-use lbctl_api::value::MonitorType;
+use lbctl_api::value::{HttpVersion, Ip, MonitorType};
 use socket2::{Domain, Protocol, Socket, Type};
-use std::io;
-use std::net::IpAddr;
-use std::net::SocketAddr;
 use tokio::net::{TcpStream, UdpSocket};
 use tokio::time::timeout;
 use uuid::Uuid;

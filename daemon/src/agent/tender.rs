@@ -5,6 +5,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use lbctl_api::link::*;
 use lbctl_api::model::LbId;
 use tokio::sync::{Notify, mpsc};
@@ -16,7 +17,6 @@ use crate::agent::checks::Checks;
 use crate::driver::{Applied, Device, Driver, Signal};
 use crate::network::VipPort;
 use crate::process::STOP_GRACE;
-use futures_util::FutureExt;
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const SLOWEST_RETRY: Duration = Duration::from_secs(4);

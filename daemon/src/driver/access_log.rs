@@ -2,14 +2,15 @@
 //!
 //! A line is `lbctl: CLIENT LISTENER MEMBER STATUS BYTES_IN BYTES_OUT MILLISECONDS REQUEST`.
 
-use crate::sync::lock;
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+
 use lbctl_api::link::LOG_LINES_KEPT;
 use lbctl_api::rpc::LogLine;
 use lbctl_api::value::Timestamp;
-use std::collections::VecDeque;
-use std::sync::Arc;
-use std::sync::Mutex;
 use tokio::net::UnixDatagram;
+
+use crate::sync::lock;
 
 pub const SOCKET: &str = "access.sock";
 

@@ -8,26 +8,22 @@ mod rundir;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::net::IpAddr;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
 
-use crate::process::{self, Account, Marker, STOP_GRACE};
 use async_trait::async_trait;
 use futures_util::future::{BoxFuture, try_join_all};
 use lbctl_api::link::{Desired, Effect, Failure, Forecast, Observation};
-use lbctl_api::model::Member;
-use lbctl_api::model::Tree;
-use lbctl_api::model::{Finding, LbId, MemberId, Provider};
+use lbctl_api::model::{Finding, LbId, Member, MemberId, Provider, Tree};
 use lbctl_api::rpc::LogLine;
 use lbctl_api::rules::check_no_loop;
-use lbctl_api::value::Address;
-use lbctl_api::value::Ip;
-use lbctl_api::value::Span;
+use lbctl_api::value::{Address, Ip, Span};
 use lbctl_api::{Error, Result};
-use std::net::IpAddr;
-use std::os::fd::OwnedFd;
-use std::path::Path;
-use std::path::PathBuf;
-use std::sync::Arc;
-use std::time::Duration;
+
+use crate::process::{self, Account, Marker, STOP_GRACE};
 
 /// For each host name among the members: its usable addresses, best first, or why it has none.
 pub type Resolved = BTreeMap<String, Result<Vec<Ip>, String>>;

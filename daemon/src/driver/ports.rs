@@ -2,10 +2,9 @@
 
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
+use std::time::{Duration, Instant};
 
 use rustix::net::{AddressFamily, SocketFlags, SocketType, sockopt};
-use std::time::Duration;
-use std::time::Instant;
 use tokio::time::sleep;
 
 /// For a port that another of our proxies is just giving up.

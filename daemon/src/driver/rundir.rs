@@ -1,6 +1,5 @@
 //! One load balancer's files. Nothing here is synced: after a power cut the store rebuilds it.
 
-use crate::files::{missing_is_fine, remove_if_present};
 use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, fchown, lchown};
@@ -8,13 +7,13 @@ use std::path::{Path, PathBuf};
 
 use lbctl_api::model::LbId;
 use lbctl_api::paths::ShortPath;
-use rustix::fs::OFlags;
+use rustix::fs::{CWD, OFlags, RenameFlags, renameat_with};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::net::UnixDatagram;
 
+use crate::files::{missing_is_fine, remove_if_present};
 use crate::process::Privileges;
-use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 const LOG: &str = "output.log";
 const LONGEST_LOG: u64 = 1 << 20;

@@ -7,22 +7,18 @@ mod port;
 mod veth;
 mod vrrp;
 
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
 use async_trait::async_trait;
 use lbctl_api::link::Probe;
-use lbctl_api::model::Finding;
-use lbctl_api::model::LbId;
+use lbctl_api::model::{Finding, LbId};
 use lbctl_api::text::quoted;
-use lbctl_api::value::HostName;
-use lbctl_api::value::Ip;
-use lbctl_api::value::Name;
+use lbctl_api::value::{HostName, Ip, Name};
 use lbctl_api::{Error, ErrorKind, Result};
 use rustix::thread::CapabilitySet;
-use std::collections::BTreeMap;
-use std::fs;
-use std::io;
-use std::net::IpAddr;
-use std::path::Path;
-use std::path::PathBuf;
 
 pub use self::namespace::Namespace;
 pub use self::port::VipPort;

@@ -1,10 +1,16 @@
 //! A network namespace with no name. It lasts while the agent or a process holds it, so when both
 //! are gone its address is too, and nothing is left to clean up.
 
+use std::fs::File;
+use std::net::IpAddr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fs, io};
 
 use futures_util::TryStreamExt;
+use lbctl_api::value::{Cidr, Ip};
 use nix::sched::{CloneFlags, unshare};
 use rtnetlink::packet_route::address::{
     AddressAttribute, AddressHeaderFlags, AddressMessage, AddressScope,
@@ -12,18 +18,10 @@ use rtnetlink::packet_route::address::{
 use rtnetlink::packet_route::link::{LinkAttribute, LinkMessage};
 use rtnetlink::{Handle, LinkUnspec, RouteMessageBuilder};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
+use tokio::time::timeout;
 
 use super::LINK;
 use super::frames::Mac;
-use lbctl_api::value::Cidr;
-use lbctl_api::value::Ip;
-use std::fs;
-use std::fs::File;
-use std::io;
-use std::net::IpAddr;
-use std::sync::Arc;
-use std::time::Duration;
-use tokio::time::timeout;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 

@@ -1,19 +1,18 @@
 //! Asks a network who has an address, and tells it.
 
+use std::collections::BTreeSet;
+use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::time::{Duration, Instant};
 
+use lbctl_api::value::Ip;
 use nix::sys::socket::{AddressFamily, SockFlag, SockProtocol, SockType, bind, socket};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{RecvFlags, SendFlags};
+use tokio::task::spawn_blocking;
 
 use super::frames::{self, Mac};
 use super::{LINK, Namespace};
-use lbctl_api::value::Ip;
-use std::collections::BTreeSet;
-use std::io;
-use std::time::Duration;
-use std::time::Instant;
-use tokio::task::spawn_blocking;
 
 /// How long to wait after each of three probes.
 pub const THOROUGH: Duration = Duration::from_millis(60);

@@ -1,18 +1,18 @@
 //! One load balancer's place on its network. It takes an address only when nothing answers for it.
 
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use lbctl_api::link::Plug;
+use lbctl_api::model::LbId;
+use lbctl_api::value::Ip;
 use twox_hash::XxHash64;
 
 use super::frames::Mac;
 use super::neighbours::{self, BRIEF, THOROUGH};
 use super::vrrp::{self, Keepalived};
 use super::{Namespace, Networks};
-use lbctl_api::link::Plug;
-use lbctl_api::model::LbId;
-use lbctl_api::value::Ip;
-use std::io;
-use std::sync::Arc;
-use std::time::Duration;
-use std::time::Instant;
 
 /// For keepalived to settle which half has the VIP.
 const ELECTION: Duration = Duration::from_secs(5);

@@ -1,20 +1,21 @@
 //! The interface driver for Linux bridges: a veth pair, one end in the bridge.
 
+use std::io;
 use std::os::fd::AsRawFd;
 
-use rtnetlink::packet_route::link::{InfoData, InfoKind, InfoVeth, LinkAttribute, LinkInfo};
+use async_trait::async_trait;
+use futures_util::TryStreamExt;
+use lbctl_api::model::LbId;
+use lbctl_api::value::HostName;
+use rtnetlink::packet_route::link::{
+    InfoData, InfoKind, InfoVeth, LinkAttribute, LinkFlags, LinkInfo,
+};
 use rtnetlink::{LinkMessageBuilder, LinkUnspec, LinkVeth};
 use twox_hash::XxHash64;
 
 use super::frames::Mac;
 use super::namespace::{find_link, mac_of, on_host, refused};
 use super::{InterfaceDriver, LINK, Namespace};
-use async_trait::async_trait;
-use futures_util::TryStreamExt;
-use lbctl_api::model::LbId;
-use lbctl_api::value::HostName;
-use rtnetlink::packet_route::link::LinkFlags;
-use std::io;
 
 pub struct Veth {
     /// Keeps apart the links of two agents on one machine.

@@ -1,19 +1,19 @@
 //! keepalived, which moves the VIP between the halves of a pair with no help from lbd.
 
-use crate::files::missing_is_fine;
-use rustix::thread::CapabilitySet;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use super::{LINK, Namespace};
-use crate::process::{self, Found, Marker, Privileges, Process};
 use lbctl_api::link::Pair;
 use lbctl_api::model::LbId;
 use lbctl_api::text::printable;
 use lbctl_api::value::Ip;
 use rustix::process::Signal;
-use std::io;
-use std::path::Path;
-use std::path::PathBuf;
-use std::time::Duration;
+use rustix::thread::CapabilitySet;
+
+use super::{LINK, Namespace};
+use crate::files::missing_is_fine;
+use crate::process::{self, Found, Marker, Privileges, Process};
 
 const NAME: &str = "keepalived";
 const CONFIG: &str = "keepalived.conf";

@@ -8,7 +8,6 @@ mod lbaas;
 mod neutron;
 mod query;
 
-use crate::server::intake::Share;
 use std::sync::Arc;
 
 use hyper::body::Incoming;
@@ -26,6 +25,7 @@ use self::fault::Fault;
 use self::query::Query;
 use crate::plugin::{Methods, Peer};
 use crate::server::http::{self, Reply};
+use crate::server::intake::Share;
 
 const MAX_CONNECTIONS: usize = 1024;
 /// A client that finds a change pending sleeps 3 s, so anything less is a gain.

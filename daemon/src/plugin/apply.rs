@@ -1,31 +1,26 @@
 //! `apply` and `export`.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
+use lbctl_api::fields::Fields;
 use lbctl_api::manifest::{self, Manifest};
 use lbctl_api::model::*;
-use lbctl_api::rpc::{Apply, ListFilter};
+use lbctl_api::rpc::{Apply, ListFilter, NewCertificate};
 use lbctl_api::rules::check_tree;
 use lbctl_api::text::{quoted, shell_word};
-use lbctl_api::value::{Project, Ref, Text};
+use lbctl_api::value::{Name, Project, Ref, Text};
 use lbctl_api::{Error, Result};
-use serde_json::Value;
+use serde_json::{Value, json};
+use uuid::Uuid;
 
 use super::conform::{conform, put_monitor};
 use super::lookup::find;
 use super::resources::{self, Resource};
 use super::state::{Row, State, Stored};
 use super::txn::Txn;
-use crate::plugin::cluster::Placement;
-use crate::plugin::cluster::networks;
-use crate::plugin::cluster::placement;
+use crate::plugin::cluster::{Placement, networks, placement};
 use crate::plugin::conform::mean_the_same;
-use lbctl_api::fields::Fields;
-use lbctl_api::rpc::NewCertificate;
-use lbctl_api::value::Name;
-use serde_json::json;
-use std::sync::Arc;
-use uuid::Uuid;
 
 /// The record, directly in a project, that a file means by `name`.
 pub fn known_as<S: Stored>(state: &State, project: &Project, name: &Text) -> Option<Row<S>> {

@@ -1,32 +1,26 @@
 //! The backup format, which `docs/installing.md` describes. It is independent of any store's files.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
 
 use lbctl_api::model::*;
 use lbctl_api::rpc::{AgentSettings, ListFilter};
 use lbctl_api::rules::Check;
-use lbctl_api::value::{HostName, Timestamp};
+use lbctl_api::value::{HostName, Project, Secret, Timestamp};
 use lbctl_api::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::records::AgentRecord;
-use super::resources;
 use super::state::{Row, State, Stored};
 use super::txn::{Context, Txn};
-use super::{Caller, LeastLoaded, Providers};
+use super::{Caller, LeastLoaded, Providers, resources};
 use crate::plugin::Options;
-use crate::plugin::access::quotas;
-use crate::plugin::access::tokens;
-use crate::plugin::cluster::Deployment;
-use crate::plugin::cluster::networks;
-use crate::plugin::records::AuthorityRecord;
-use crate::plugin::records::NetworkRecord;
+use crate::plugin::access::{quotas, tokens};
+use crate::plugin::cluster::{Deployment, networks};
+use crate::plugin::records::{AuthorityRecord, NetworkRecord};
 use crate::store::Writes;
-use lbctl_api::value::Project;
-use lbctl_api::value::Secret;
-use std::sync::Arc;
-use std::time::Duration;
 
 const FORMAT: &str = "lbctl-backup";
 /// Raise it when an older `lbd` would drop or misread anything in a backup.

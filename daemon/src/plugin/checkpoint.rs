@@ -1,19 +1,18 @@
 //! The little of what agents report that is kept across restarts.
 
-use super::txn::Txn;
-use lbctl_api::model::LbId;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use lbctl_api::Result;
 use lbctl_api::link::{Health, Observation};
-use lbctl_api::model::{Counters, ListenerId, MemberId};
+use lbctl_api::model::{Counters, LbId, ListenerId, MemberId};
+use lbctl_api::value::HostName;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::txn::Txn;
 use super::{Caller, Plugin};
-use lbctl_api::value::HostName;
 
 const INTERVAL: Duration = Duration::from_secs(10);
 /// Few enough that a user's change hardly waits behind them.

@@ -3,7 +3,7 @@
 //! Each wanted record takes the place of the stored one that has its id, or else its name, port or
 //! address. So ids stay, and what is already as wanted is not written.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::hash::Hash;
 
 use lbctl_api::Result;
@@ -16,7 +16,6 @@ use serde_json::Value;
 use super::resources::{Resource, monitor};
 use super::state::{Row, Stored};
 use super::txn::Txn;
-use std::collections::VecDeque;
 
 /// Pairs wanted records with stored ones, by one key after another.
 struct Pairing<'a, S> {

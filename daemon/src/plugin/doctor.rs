@@ -3,12 +3,11 @@
 use futures_util::future::join_all;
 use lbctl_api::model::*;
 use lbctl_api::text::{age, count, shell_word};
-use lbctl_api::value::Timestamp;
+use lbctl_api::value::{HostName, Timestamp};
 
 use super::Plugin;
 use super::state::State;
 use crate::plugin::known::Site;
-use lbctl_api::value::HostName;
 
 fn of_agent(agent: &AgentView, findings: &mut Vec<Finding>) {
     let (host, state) = (&agent.host, &agent.state);

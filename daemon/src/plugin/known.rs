@@ -1,19 +1,18 @@
 //! The latest word on one load balancer from each of its hosts, and what that adds up to.
 
-use crate::plugin::checkpoint::Checkpoint;
-use crate::plugin::cluster::Deployment;
-use crate::plugin::rates::Rates;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::time::Instant;
+
 use lbctl_api::link::*;
 use lbctl_api::model::*;
 use lbctl_api::rpc::LogLine;
-use lbctl_api::value::HostName;
-use lbctl_api::value::Timestamp;
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
-use std::collections::VecDeque;
-use std::sync::Arc;
-use std::time::Instant;
+use lbctl_api::value::{HostName, Timestamp};
 use uuid::Uuid;
+
+use crate::plugin::checkpoint::Checkpoint;
+use crate::plugin::cluster::Deployment;
+use crate::plugin::rates::Rates;
 
 /// Enough for a waiter to find the pass that carried its change.
 const OUTCOMES_KEPT: usize = 16;

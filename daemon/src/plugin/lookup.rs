@@ -3,11 +3,10 @@
 use lbctl_api::model::*;
 use lbctl_api::text::{nearest, quoted, shell_word, some_of};
 use lbctl_api::value::{Endpoint, Ref, Text};
-use lbctl_api::{Error, Result};
+use lbctl_api::{Error, ErrorKind, Result};
 use uuid::Uuid;
 
 use super::state::{Row, State, Stored};
-use lbctl_api::ErrorKind;
 
 const SHORTEST_PREFIX: usize = 8;
 

@@ -29,23 +29,23 @@ mod wait;
 mod writer;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use access::Caller;
 pub use backup::Backup;
 pub use cluster::scheduler::{Chance, LeastLoaded, Scheduler};
 pub use feed::Subscription;
 use lbctl_api::Result;
+use live::Live;
 pub use methods::{Methods, Peer};
 pub use providers::Providers;
 pub use records::AuthorityRecord;
+use state::State;
+use txn::Context;
+use writer::Writer;
 
 use crate::store::Store;
 use crate::telemetry::Telemetry;
-use live::Live;
-use state::State;
-use std::time::Duration;
-use txn::Context;
-use writer::Writer;
 
 pub struct Options {
     pub providers: Providers,

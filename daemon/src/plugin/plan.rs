@@ -6,13 +6,12 @@ use lbctl_api::manifest::stated;
 use lbctl_api::model::*;
 use lbctl_api::rpc::{Action, FieldChange, Plan, Prospect, Step};
 use lbctl_api::text::plain;
-
-use super::events::changes::changed_fields;
-use super::state::for_kind;
-use super::state::{Row, State, Stored};
-use super::txn::Txn;
 use serde_json::json;
 use uuid::Uuid;
+
+use super::events::changes::changed_fields;
+use super::state::{Row, State, Stored, for_kind};
+use super::txn::Txn;
 
 fn living<S: Stored>(state: &State, id: Id<S>) -> Option<&Row<S>> {
     state.get(id).filter(|_| !state.is_deleting(id.uuid().into()))

@@ -2,11 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use lbctl_api::model::Network;
-use lbctl_api::model::{LbId, MemberId};
+use lbctl_api::model::{LbId, MemberId, Network};
 use lbctl_api::rpc::{AgentSettings, Stage};
-use lbctl_api::value::Secret;
-use lbctl_api::value::{HostName, RequestId, Timestamp, Weight};
+use lbctl_api::value::{HostName, RequestId, Secret, Timestamp, Weight};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;

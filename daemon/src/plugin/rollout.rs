@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use lbctl_api::link::Health;
-use lbctl_api::model::*;
+use lbctl_api::model::{Traffic, *};
 use lbctl_api::rpc::*;
 use lbctl_api::text::shell_word;
 use lbctl_api::value::Weight;
@@ -17,7 +17,6 @@ use super::membership::read_list;
 use super::records::{Rollout, Setting};
 use super::state::{Row, State};
 use super::txn::Txn;
-use lbctl_api::model::Traffic;
 
 pub type Progress = (Row<Pool>, Rollout);
 

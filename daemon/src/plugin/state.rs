@@ -1,10 +1,11 @@
 //! Everything stored, in memory. Copies share structure, so a snapshot costs nothing.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
 use lbctl_api::model::*;
-use lbctl_api::value::{HostName, Project, RequestId, Text};
+use lbctl_api::value::{HostName, Name, Project, RequestId, Secret, Text};
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
@@ -13,9 +14,6 @@ use super::history;
 use super::records::*;
 use crate::plugin::cluster::Deployment;
 use crate::store::{Records, StoreError};
-use lbctl_api::value::Name;
-use lbctl_api::value::Secret;
-use std::collections::BTreeSet;
 
 pub type Row<S> = Arc<Record<S>>;
 

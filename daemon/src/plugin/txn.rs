@@ -21,8 +21,7 @@ use super::records::*;
 use super::state::{Row, State, Stored};
 use super::{Caller, Options, Providers, Scheduler};
 use crate::plugin::access::quotas;
-use crate::plugin::cluster::Deployment;
-use crate::plugin::cluster::placement;
+use crate::plugin::cluster::{Deployment, placement};
 use crate::store::Writes;
 use crate::telemetry::Telemetry;
 

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use lbctl_api::link::{Ask, Effect, MemberSample, Ticket};
+use lbctl_api::link::{Ask, Duty, Effect, MemberSample, Ticket};
 use lbctl_api::model::*;
 use lbctl_api::rpc::{Condition, WaitFor};
 use lbctl_api::text::{count, shell_word};
-use lbctl_api::value::{OperatingStatus, ProvisioningStatus, Span};
+use lbctl_api::value::{HostName, OperatingStatus, ProvisioningStatus, Span};
 use lbctl_api::{Error, ErrorKind, Result};
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -17,8 +17,6 @@ use super::state::{Row, State};
 use super::status::{Scene, Shown};
 use super::writer::Committed;
 use crate::plugin::known::Site;
-use lbctl_api::link::Duty;
-use lbctl_api::value::HostName;
 
 /// How long a read waits for an agent before it makes do with the last report.
 const SAMPLE_PATIENCE: Duration = Duration::from_secs(2);

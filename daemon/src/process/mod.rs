@@ -12,7 +12,7 @@ use std::collections::HashMap;
 use std::fs::{self};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -20,7 +20,6 @@ use lbctl_api::model::LbId;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, Signal};
 use serde::{Deserialize, Serialize};
-use std::path::PathBuf;
 use tokio::net::unix::pipe;
 
 pub use self::account::{Account, Privileges};

@@ -1,6 +1,7 @@
 //! One client of the socket: its lines in, in order, and their replies out.
 
 use std::io::{self, Write};
+use std::sync::Arc;
 use std::time::Duration;
 
 use lbctl_api::rpc::request_too_long;
@@ -9,15 +10,13 @@ use nix::unistd::User;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
+use tokio::net::unix::{ReadHalf, WriteHalf};
 use tokio::time::timeout;
 
 use super::exchange::{self, TRANSFER_PATIENCE};
 use super::intake::Share;
 use crate::plugin::{Caller, Methods, Peer, Subscription};
 use crate::sync::lock;
-use std::sync::Arc;
-
-use tokio::net::unix::{ReadHalf, WriteHalf};
 
 const CHUNK: u64 = 16 << 10;
 

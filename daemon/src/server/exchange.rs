@@ -1,17 +1,18 @@
 //! A request or a batch in, and its replies out, whatever carries them.
 
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
 use lbctl_api::rpc::*;
 use lbctl_api::{Error, ErrorKind};
+use serde_json::Value;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::time::timeout;
 
 use super::intake::Share;
 use crate::plugin::{Methods, Peer};
 use crate::sync::lock;
-use serde_json::Value;
-use std::io;
-use std::sync::Arc;
-use std::time::Duration;
-use tokio::time::timeout;
 
 /// How long a request may take to arrive once it has begun, and a reply to be read.
 pub const TRANSFER_PATIENCE: Duration = Duration::from_secs(10);

@@ -1,10 +1,11 @@
 //! Serves HTTP, with or without TLS, to a bounded number of clients that keep up.
 
-use super::intake::{Share, too_many_clients};
-use lbctl_api::ErrorKind;
-use lbctl_api::rpc::request_too_long;
 use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
 
+use futures_util::FutureExt;
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Bytes, Incoming};
@@ -13,19 +14,16 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use lbctl_api::{Error, Result};
+use lbctl_api::rpc::request_too_long;
+use lbctl_api::value::Listen;
+use lbctl_api::{Error, ErrorKind, Result};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
 use super::exchange::TRANSFER_PATIENCE;
-use futures_util::FutureExt;
-use lbctl_api::value::Listen;
-use std::io;
-use std::sync::Arc;
-use std::time::Duration;
-use tokio::time::sleep;
-use tokio::time::timeout;
+use super::intake::{Share, too_many_clients};
 
 /// Also how long a connection may be idle.
 const HEADER_PATIENCE: Duration = Duration::from_secs(20);

@@ -1,10 +1,15 @@
 //! The TLS listener: `POST /rpc` with a token. The response is what the socket would have sent.
 
+use std::io;
+use std::sync::Arc;
+
 use futures_util::stream;
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::{Bytes, Frame, Incoming};
 use hyper::header::{AUTHORIZATION, CONNECTION, HeaderValue};
 use hyper::{Method, Request, StatusCode};
+use lbctl_api::remote::crypto;
+use lbctl_api::value::Secret;
 use lbctl_api::{Error, ErrorKind, Result};
 use tokio::io::{AsyncReadExt, DuplexStream};
 use tokio::net::TcpListener;
@@ -12,14 +17,9 @@ use tokio_rustls::TlsAcceptor;
 
 use super::exchange;
 use super::http::{self, Reply, reply};
+use super::intake::Share;
 use crate::plugin::{Methods, Peer};
 use crate::sync::lock;
-use lbctl_api::remote::crypto;
-
-use super::intake::Share;
-use lbctl_api::value::Secret;
-use std::io;
-use std::sync::Arc;
 
 const MAX_CONNECTIONS: usize = 8192;
 const JSON: &str = "application/json";

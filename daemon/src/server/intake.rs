@@ -1,6 +1,7 @@
 //! Keeps the requests and replies of all clients together within one allowance of memory.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use lbctl_api::rpc::{MAX_REPORT_BYTES, MAX_REQUEST_BYTES, MAX_VALUES};
 use lbctl_api::{Error, ErrorKind, Result};

@@ -1,14 +1,15 @@
 //! The Prometheus endpoint.
 
+use std::sync::Arc;
+
 use hyper::{Method, StatusCode};
 use tokio::net::TcpListener;
 use tokio::sync::Mutex;
+use tokio::task::block_in_place;
 
 use super::exposition;
 use super::http::{self, Reply, reply};
 use crate::plugin::Plugin;
-use std::sync::Arc;
-use tokio::task::block_in_place;
 
 const MAX_CONNECTIONS: usize = 64;
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";

@@ -6,12 +6,12 @@ mod detail;
 mod overlay;
 mod table;
 
+use canvas::Canvas;
 use ratatui::Frame;
 use ratatui::layout::Rect;
 
 use crate::model::{Model, Overlay};
 use crate::page::Screen;
-use canvas::Canvas;
 
 struct Areas {
     header: Rect,

@@ -8,20 +8,19 @@ use std::time::Duration;
 use lbctl_api::link::{Effect, Health};
 use lbctl_api::text::printable;
 use rustix::process::{Resource, Signal, getrlimit};
+use rustix::thread::CapabilitySet;
 use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
 
-use super::MARKER;
 use super::device::{Condition, Deployed, HaproxyDevice, Journal};
 use super::files::{CANDIDATE, CONFIG, JOURNAL, MASTER_SOCKET, STATE};
 use super::model::Proxy;
 use super::plan::{self, Healths, Plan};
 use super::runtime::{Family, ask_master};
-use super::{render, sticky};
+use super::{MARKER, render, sticky};
 use crate::driver::haproxy::files::LOG_SOCKET;
 use crate::driver::ports;
 use crate::process::{self};
-use rustix::thread::CapabilitySet;
 
 /// For HAProxy to check a config, start or reload.
 const PATIENCE: Duration = Duration::from_secs(20);

@@ -2,35 +2,30 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::io;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use lbctl_api::link::{Desired, Effect, Failure, Health, Observation};
-use lbctl_api::model::{LbId, MemberId, Tree};
+use lbctl_api::link::{Desired, Duty, Effect, Failure, Health, Observation};
+use lbctl_api::model::{CertificateId, LbId, MemberId, Tree};
+use lbctl_api::rpc::LogLine;
+use lbctl_api::value::Secret;
 use serde::{Deserialize, Serialize};
 use tokio::net::UnixDatagram;
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::Host;
-use super::MARKER;
 use super::files::{JOURNAL, LEDGER};
 use super::ledger::Ledger;
 use super::model::{Proxy, Shape};
 use super::runtime::Session;
+use super::{Host, MARKER};
 use crate::driver::access_log::{self, AccessLog};
 use crate::driver::haproxy::files::LOG_SOCKET;
-use crate::driver::ports;
 use crate::driver::rundir::RunDir;
-use crate::driver::{Applied, Device, Resolved, Signal};
-use crate::process::STOP_GRACE;
-use crate::process::{self, Found, Identity, Process};
-use lbctl_api::link::Duty;
-use lbctl_api::model::CertificateId;
-use lbctl_api::rpc::LogLine;
-use lbctl_api::value::Secret;
-use std::os::fd::OwnedFd;
+use crate::driver::{Applied, Device, Resolved, Signal, ports};
+use crate::process::{self, Found, Identity, Process, STOP_GRACE};
 
 /// How often to look while there are old workers or removed servers to clear away.
 const CHORE_INTERVAL: Duration = Duration::from_millis(500);

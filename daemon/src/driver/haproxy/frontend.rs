@@ -1,17 +1,13 @@
 //! Writes a frontend: its ports, who it admits, its headers and its routes.
 
 use lbctl_api::model::*;
+use lbctl_api::value::{Cidr, CookieName, ForwardedHeader, RateLimit};
+use serde::{Deserialize, Serialize};
 
 use super::model::{Frontend, backend_name};
 use super::render::{Config, mode, quote};
 use crate::driver::access_log;
 use crate::driver::haproxy::tls::Termination;
-use lbctl_api::value::Cidr;
-use lbctl_api::value::CookieName;
-use lbctl_api::value::ForwardedHeader;
-use lbctl_api::value::RateLimit;
-use serde::Deserialize;
-use serde::Serialize;
 
 /// Bounds how long an idle client can keep an old worker, and so a drained member, in use.
 const LONGEST_KEEP_ALIVE_MS: u64 = 10_000;

@@ -1,13 +1,14 @@
 //! Keeps a proxy's certificates on disk, and swaps renewed ones into the running process.
 
+use std::collections::HashSet;
+use std::io;
+
 use lbctl_api::model::*;
 
 use super::device::HaproxyDevice;
 use super::model::Proxy;
 use super::runtime::Command;
 use super::tls::pem_file;
-use std::collections::HashSet;
-use std::io;
 
 fn files(proxy: &Proxy) -> impl Iterator<Item = String> {
     let lists =

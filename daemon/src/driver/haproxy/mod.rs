@@ -27,24 +27,20 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
-use lbctl_api::model::{Finding, LbId, Provider};
-use lbctl_api::value::{ListenerProtocol, MonitorType, PoolProtocol};
-use lbctl_api::{Error, Result};
-use tokio::sync::Semaphore;
-
-use super::{Device, Driver};
-use super::{Entry, Options};
-use crate::driver::rundir::RunDir;
-use crate::process;
-use crate::process::Found;
-use crate::process::Marker;
-use crate::process::{Account, Privileges};
-use crate::sync::lock;
 use binary::Installed;
 use device::HaproxyDevice;
-use lbctl_api::model::Feature;
+use lbctl_api::model::{Feature, Finding, LbId, Provider};
+use lbctl_api::value::{ListenerProtocol, MonitorType, PoolProtocol};
+use lbctl_api::{Error, Result};
 use model::Tuning;
 use rustix::process::Signal;
+use tokio::sync::Semaphore;
+
+use super::{Device, Driver, Entry, Options};
+use crate::driver::rundir::RunDir;
+use crate::process;
+use crate::process::{Account, Found, Marker, Privileges};
+use crate::sync::lock;
 
 const NAME: &str = "haproxy";
 
@@ -64,7 +60,8 @@ pub const ENTRY: Entry = Entry {
 };
 
 fn provider() -> Provider {
-    use {MonitorType as M, PoolProtocol as P};
+    use MonitorType as M;
+    use PoolProtocol as P;
     Provider {
         name: NAME.into(),
         description: "HAProxy, one process per load balancer".into(),

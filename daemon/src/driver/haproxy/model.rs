@@ -3,18 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 
+use lbctl_api::link::Pair;
 use lbctl_api::model::*;
 use lbctl_api::value::*;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::driver::Resolved;
 use crate::driver::haproxy::frontend::Route;
-use crate::driver::haproxy::tls::Encryption;
-use crate::driver::haproxy::tls::Termination;
-use crate::driver::locate;
+use crate::driver::haproxy::tls::{Encryption, Termination};
+use crate::driver::{Resolved, locate};
 use crate::process::Account;
-use lbctl_api::link::Pair;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Proxy {

@@ -3,13 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use lbctl_api::link::{Effect, Health};
-use lbctl_api::model::{MemberId, PoolId, Tree};
+use lbctl_api::model::{CertificateKind, MemberId, PoolId, Tree};
 use lbctl_api::value::{PersistenceType, Weight};
 
 use super::model::{Proxy, Server, Shape, Tuning};
 use super::render::server_options;
 use super::runtime::Command;
-use lbctl_api::model::CertificateKind;
 
 /// Beyond this many changed servers, one reload is quicker than the commands.
 const LARGEST_RUNTIME_BATCH: usize = 2000;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use lbctl_api::link::Health;
+use lbctl_api::link::{Health, Pair};
 use lbctl_api::model::{MemberId, PoolId};
 use lbctl_api::value::*;
 use uuid::Uuid;
@@ -11,7 +11,6 @@ use uuid::Uuid;
 use super::files::{ADMIN_SOCKET, LOG_SOCKET, STATE};
 use super::model::*;
 use super::plan::Healths;
-use lbctl_api::link::Pair;
 
 /// HAProxy sizes its descriptor table at start; this leaves room for members added later.
 const SPARE_CONNECTIONS: u64 = 2000;

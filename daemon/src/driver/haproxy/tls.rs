@@ -2,8 +2,7 @@
 
 use lbctl_api::model::*;
 use lbctl_api::value::Whole;
-use serde::Deserialize;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use twox_hash::XxHash64;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,19 +1,15 @@
 //! What nginx should run, and the nginx.conf that says so. It holds no text of a user's.
 
-use lbctl_api::model::*;
-
-use crate::driver::{Resolved, access_log};
-use lbctl_api::link::Effect;
-use lbctl_api::value::Algorithm;
-use lbctl_api::value::Cidr;
-use lbctl_api::value::PoolProtocol;
-use lbctl_api::value::Timeout;
-use lbctl_api::value::Weight;
-use serde::Deserialize;
-use serde::Serialize;
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+
+use lbctl_api::link::Effect;
+use lbctl_api::model::*;
+use lbctl_api::value::{Algorithm, Cidr, PoolProtocol, Timeout, Weight};
+use serde::{Deserialize, Serialize};
+
+use crate::driver::{Resolved, access_log};
 
 /// nginx has no timeout that never ends.
 const FOR_EVER_MS: u64 = 2_073_600_000;

@@ -1,11 +1,24 @@
 //! One load balancer's nginx: starting, reloading, adopting and watching it.
 
+use std::collections::{BTreeSet, HashSet};
+use std::io;
 use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
+use async_trait::async_trait;
+use futures_util::future::OptionFuture;
 use lbctl_api::link::*;
 use lbctl_api::model::*;
+use lbctl_api::rpc::LogLine;
+use lbctl_api::text::printable;
+use lbctl_api::value::PoolProtocol;
 use rustix::process::{Resource, Signal as Kill, getrlimit};
 use rustix::thread::CapabilitySet;
+use tokio::task::spawn_blocking;
+use tokio::time::sleep;
+use uuid::Uuid;
 
 use super::config::{self, Host, Places, Proxy};
 use super::traffic::Tally;
@@ -15,23 +28,6 @@ use crate::driver::rundir::RunDir;
 use crate::driver::{Applied, Device, Resolved, Signal, ports};
 use crate::process::{self, Found, Identity, Privileges, Process, STOP_GRACE};
 use crate::sync::lock;
-use async_trait::async_trait;
-use futures_util::future::OptionFuture;
-use lbctl_api::rpc::LogLine;
-use lbctl_api::text::printable;
-use lbctl_api::value::PoolProtocol;
-use std::collections::BTreeSet;
-use std::collections::HashSet;
-use std::io;
-use std::path::Path;
-use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::Mutex;
-use std::time::Duration;
-use std::time::Instant;
-use tokio::task::spawn_blocking;
-use tokio::time::sleep;
-use uuid::Uuid;
 
 const CONFIG: &str = "nginx.conf";
 /// What runs. It is missing while that is in doubt.

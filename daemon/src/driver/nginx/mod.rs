@@ -7,24 +7,22 @@ mod device;
 mod sockets;
 mod traffic;
 
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fs, io};
+
+use async_trait::async_trait;
 use lbctl_api::model::*;
 use rustix::process::Signal;
+use tokio::task::{block_in_place, spawn_blocking};
+use tokio::time::timeout;
 
 use super::rundir::RunDir;
 use super::{Device, Driver, Entry, Options};
 use crate::process::{self, Account, Marker, Privileges};
-use async_trait::async_trait;
-use std::collections::BTreeSet;
-use std::fs;
-use std::io;
-use std::path::Path;
-use std::path::PathBuf;
-use std::process::Stdio;
-use std::sync::Arc;
-use std::time::Duration;
-use tokio::task::block_in_place;
-use tokio::task::spawn_blocking;
-use tokio::time::timeout;
 
 const NAME: &str = "nginx";
 const MARKER: Marker = Marker { program: NAME, flag: None, lead: "", soft_stop: Signal::QUIT };

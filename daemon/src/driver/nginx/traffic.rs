@@ -1,10 +1,10 @@
 //! nginx keeps no figures. Totals are added up from its log.
 
+use std::collections::{HashMap, HashSet};
+use std::net::SocketAddr;
+
 use lbctl_api::model::*;
 use lbctl_api::rpc::LogLine;
-use std::collections::HashMap;
-use std::collections::HashSet;
-use std::net::SocketAddr;
 use uuid::Uuid;
 
 /// Shared with the task that reads the log.

@@ -1,5 +1,8 @@
 //! The certificate authority that tokens pin, and the certificates that it signs for the listener.
 
+use std::sync::Arc;
+
+use lbctl_api::remote::token;
 use lbctl_api::{Error, Result};
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
@@ -8,13 +11,9 @@ use rcgen::{
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-use crate::plugin::Caller;
-use crate::plugin::Plugin;
-use crate::plugin::records::AuthorityRecord;
-use crate::plugin::records::prefix;
+use crate::plugin::records::{AuthorityRecord, prefix};
 use crate::plugin::txn::Txn;
-use lbctl_api::remote::token;
-use std::sync::Arc;
+use crate::plugin::{Caller, Plugin};
 
 fn params(name: &str, names: Vec<String>) -> Result<CertificateParams> {
     let mut params = CertificateParams::new(names).map_err(Error::internal)?;

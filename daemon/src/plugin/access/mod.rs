@@ -4,17 +4,15 @@ mod authority;
 pub mod quotas;
 pub mod tokens;
 
+use std::sync::Arc;
+
+use lbctl_api::model::{TokenRole, TokenView};
+use lbctl_api::remote::token;
+use lbctl_api::value::{HostName, Project, Secret, Timestamp};
+use lbctl_api::{Error, ErrorKind, Result};
+
 use crate::plugin::Plugin;
 use crate::plugin::state::State;
-use lbctl_api::model::TokenRole;
-use lbctl_api::model::TokenView;
-use lbctl_api::remote::token;
-use lbctl_api::value::HostName;
-use lbctl_api::value::Project;
-use lbctl_api::value::Secret;
-use lbctl_api::value::Timestamp;
-use lbctl_api::{Error, ErrorKind, Result};
-use std::sync::Arc;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Caller {

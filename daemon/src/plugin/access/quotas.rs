@@ -1,18 +1,17 @@
 //! How much each project may have.
 
+use std::collections::BTreeSet;
+
 use lbctl_api::model::*;
+use lbctl_api::text::count;
+use lbctl_api::value::Project;
 use lbctl_api::{Error, Result};
+use uuid::Uuid;
 
 use crate::plugin::events::changes::differences;
 use crate::plugin::records::prefix;
-use crate::plugin::state::State;
-use crate::plugin::state::Stored;
-use crate::plugin::state::for_kind;
+use crate::plugin::state::{State, Stored, for_kind};
 use crate::plugin::txn::Txn;
-use lbctl_api::text::count;
-use lbctl_api::value::Project;
-use std::collections::BTreeSet;
-use uuid::Uuid;
 
 fn used(state: &State, project: &Project, kind: Kind) -> usize {
     fn of<S: Stored>(state: &State, project: &Project) -> usize {

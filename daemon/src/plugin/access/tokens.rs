@@ -1,20 +1,16 @@
 //! Tokens, and the joining of agents. Only the hash of a secret is ever stored.
 
-use lbctl_api::model::*;
-use lbctl_api::{Error, Result};
-
-use crate::plugin::Caller;
-use crate::plugin::records::AgentRecord;
-use crate::plugin::records::prefix;
-use crate::plugin::txn::Txn;
-use lbctl_api::ErrorKind;
 use lbctl_api::link::Joining;
+use lbctl_api::model::*;
 use lbctl_api::rpc::NewToken;
 use lbctl_api::rules::at_most;
-use lbctl_api::value::HostName;
-use lbctl_api::value::Name;
-use lbctl_api::value::Span;
+use lbctl_api::value::{HostName, Name, Span};
+use lbctl_api::{Error, ErrorKind, Result};
 use uuid::Uuid;
+
+use crate::plugin::Caller;
+use crate::plugin::records::{AgentRecord, prefix};
+use crate::plugin::txn::Txn;
 
 const JOIN_LIFETIME: Span = Span::from_millis(900_000);
 const MAX_TOKENS: usize = 10_000;

@@ -1,8 +1,14 @@
 //! What users can see of agents, and do to them.
 
+use std::time::Duration;
+
+use lbctl_api::fields::Fields;
 use lbctl_api::model::*;
 use lbctl_api::rpc::*;
-use lbctl_api::{Error, Result};
+use lbctl_api::text::{count, nearest};
+use lbctl_api::value::{HostName, Span};
+use lbctl_api::{Error, ErrorKind, Result};
+use serde_json::json;
 
 use super::failover::in_one_line;
 use super::placement;
@@ -11,14 +17,6 @@ use crate::plugin::events::changes::differences;
 use crate::plugin::records::AgentRecord;
 use crate::plugin::state::State;
 use crate::plugin::txn::Txn;
-use lbctl_api::ErrorKind;
-use lbctl_api::fields::Fields;
-use lbctl_api::text::count;
-use lbctl_api::text::nearest;
-use lbctl_api::value::HostName;
-use lbctl_api::value::Span;
-use serde_json::json;
-use std::time::Duration;
 
 const PRUNE_PATIENCE: Duration = Duration::from_secs(20);
 

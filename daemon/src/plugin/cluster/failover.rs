@@ -1,28 +1,22 @@
 //! Watches agents, and moves what the dead ones leave behind.
 
-use crate::plugin::Caller;
-use crate::plugin::Plugin;
-use crate::plugin::cluster::agents;
-use crate::plugin::cluster::placement;
-use crate::plugin::events::about;
-use crate::plugin::records::AgentRecord;
-use crate::plugin::state::Row;
-use crate::plugin::state::State;
-use crate::plugin::txn::Txn;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
 use lbctl_api::link::Probe;
 use lbctl_api::model::*;
 use lbctl_api::text::some_of;
-use lbctl_api::value::HostName;
-use lbctl_api::value::Span;
-use lbctl_api::value::Timestamp;
+use lbctl_api::value::{HostName, Span, Timestamp};
 use lbctl_api::{Error, Result};
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
-use std::collections::HashMap;
-use std::sync::Arc;
-use std::time::Duration;
-use std::time::Instant;
 use tokio::time::sleep;
+
+use crate::plugin::cluster::{agents, placement};
+use crate::plugin::events::about;
+use crate::plugin::records::AgentRecord;
+use crate::plugin::state::{Row, State};
+use crate::plugin::txn::Txn;
+use crate::plugin::{Caller, Plugin};
 
 const TICK: Duration = Duration::from_millis(100);
 /// How many agents look for one address, in case one of them is cut off from the network itself.

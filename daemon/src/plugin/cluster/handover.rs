@@ -1,18 +1,14 @@
 //! What each host should do while a load balancer moves: the new one gets ready, the old one lets
 //! its connections end and gives up the address, and only then does the new one take it.
 
-use crate::plugin::Plugin;
-use crate::plugin::cluster::Deployment;
-use crate::plugin::cluster::networks;
-use crate::plugin::state::State;
 use lbctl_api::link::*;
-use lbctl_api::model::LbId;
-use lbctl_api::model::LoadBalancer;
-use lbctl_api::model::Network;
-use lbctl_api::model::Record;
-use lbctl_api::value::HostName;
-use lbctl_api::value::Timestamp;
+use lbctl_api::model::{LbId, LoadBalancer, Network, Record};
+use lbctl_api::value::{HostName, Timestamp};
 use lbctl_api::{Error, Result};
+
+use crate::plugin::Plugin;
+use crate::plugin::cluster::{Deployment, networks};
+use crate::plugin::state::State;
 
 pub enum Order {
     Run(Duty),

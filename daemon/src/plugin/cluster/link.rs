@@ -1,21 +1,16 @@
 //! The plugin's side of the link to agents.
 
+use async_trait::async_trait;
 use lbctl_api::link::*;
-use lbctl_api::{Error, Result};
+use lbctl_api::model::{Event, EventKind, LbId};
+use lbctl_api::value::HostName;
+use lbctl_api::{Error, ErrorKind, Result};
 
 use super::roll::name_is_held;
-use crate::plugin::Caller;
-use crate::plugin::Plugin;
-use crate::plugin::cluster::agents;
-use crate::plugin::cluster::placement;
+use crate::plugin::cluster::{agents, placement};
 use crate::plugin::records::AgentRecord;
 use crate::plugin::txn::Txn;
-use async_trait::async_trait;
-use lbctl_api::ErrorKind;
-use lbctl_api::model::Event;
-use lbctl_api::model::EventKind;
-use lbctl_api::model::LbId;
-use lbctl_api::value::HostName;
+use crate::plugin::{Caller, Plugin};
 
 impl Plugin {
     /// `credential` is the hash of the token that the agent showed, if it came over TLS.

@@ -1,22 +1,17 @@
 //! Networks, and the addresses that load balancers take from them.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use lbctl_api::model::*;
+use lbctl_api::text::{nearest, some_of};
+use lbctl_api::value::{HostName, Ip, Name};
 use lbctl_api::{Error, Result};
+use uuid::Uuid;
 
 use crate::plugin::Plugin;
-use crate::plugin::records::NetworkRecord;
-use crate::plugin::records::prefix;
-use crate::plugin::state::Row;
-use crate::plugin::state::State;
+use crate::plugin::records::{NetworkRecord, prefix};
+use crate::plugin::state::{Row, State};
 use crate::plugin::txn::Txn;
-use lbctl_api::text::nearest;
-use lbctl_api::text::some_of;
-use lbctl_api::value::HostName;
-use lbctl_api::value::Ip;
-use lbctl_api::value::Name;
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
-use uuid::Uuid;
 
 /// By name or id.
 pub fn find(state: &State, name: &Name) -> Result<NetworkRecord> {

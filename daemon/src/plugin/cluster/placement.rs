@@ -1,21 +1,15 @@
 //! Binds load balancers to agents, and takes them off again.
 
 use lbctl_api::model::*;
+use lbctl_api::rpc::Hosts;
+use lbctl_api::text::{count, shell_word, some_of};
+use lbctl_api::value::{HostName, Ip, Span};
 use lbctl_api::{Error, Result};
 
 use super::{agents, scheduler};
 use crate::plugin::cluster::Placement;
-use crate::plugin::state::Row;
-use crate::plugin::state::State;
-use crate::plugin::txn::Context;
-use crate::plugin::txn::Txn;
-use lbctl_api::rpc::Hosts;
-use lbctl_api::text::count;
-use lbctl_api::text::shell_word;
-use lbctl_api::text::some_of;
-use lbctl_api::value::HostName;
-use lbctl_api::value::Ip;
-use lbctl_api::value::Span;
+use crate::plugin::state::{Row, State};
+use crate::plugin::txn::{Context, Txn};
 
 /// What connections get when a load balancer is moved and nobody says otherwise.
 pub const GRACE: Span = Span::from_millis(15_000);

@@ -1,28 +1,18 @@
 //! The agents as they are now: heartbeats, by this process's clock alone, and notices that wait.
 
-use crate::sync::lock;
-use lbctl_api::Error;
-use lbctl_api::Result;
-use lbctl_api::link::Ask;
-use lbctl_api::link::Heartbeat;
-use lbctl_api::link::NOTICE_PATIENCE;
-use lbctl_api::link::Notice;
-use lbctl_api::link::Probe;
-use lbctl_api::link::Ticket;
-use lbctl_api::model::AgentState;
-use lbctl_api::model::LbId;
-use lbctl_api::value::HostName;
-use lbctl_api::value::Timestamp;
-use std::collections::BTreeMap;
-use std::collections::HashMap;
-use std::collections::HashSet;
-use std::sync::Arc;
-use std::sync::Mutex;
-use std::time::Duration;
-use std::time::Instant;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use lbctl_api::link::{Ask, Heartbeat, NOTICE_PATIENCE, Notice, Probe, Ticket};
+use lbctl_api::model::{AgentState, LbId};
+use lbctl_api::value::{HostName, Timestamp};
+use lbctl_api::{Error, Result};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 use uuid::Uuid;
+
+use crate::sync::lock;
 #[derive(Clone, Debug)]
 pub struct Pulse {
     at: Instant,

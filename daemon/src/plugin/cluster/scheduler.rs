@@ -1,13 +1,13 @@
 //! Chooses the agent that runs a load balancer.
 
-use crate::plugin::records::AgentRecord;
-use crate::plugin::state::Row;
-use crate::plugin::state::State;
-use crate::plugin::txn::Context;
 use lbctl_api::model::*;
 use lbctl_api::value::HostName;
 use lbctl_api::{Error, Result};
 use uuid::Uuid;
+
+use crate::plugin::records::AgentRecord;
+use crate::plugin::state::{Row, State};
+use crate::plugin::txn::Context;
 
 /// An agent that is fit to run the load balancer.
 #[derive(Debug)]

@@ -3,15 +3,13 @@
 use lbctl_api::fields::Fields;
 use lbctl_api::model::*;
 use lbctl_api::rpc::FieldChange;
-use lbctl_api::text::{count, cut, plain};
+use lbctl_api::text::{count, cut, plain, some_of};
+use lbctl_api::value::HostName;
 use serde_json::Value;
 use uuid::Uuid;
 
 use super::about;
-use crate::plugin::state::for_kind;
-use crate::plugin::state::{State, Stored};
-use lbctl_api::text::some_of;
-use lbctl_api::value::HostName;
+use crate::plugin::state::{State, Stored, for_kind};
 
 /// Keeps one bulk change from pushing everything else out of the log.
 const MOST_PER_CHANGE: usize = 20;

@@ -3,13 +3,13 @@
 use lbctl_api::link::{Effect, Health, Outcome};
 use lbctl_api::model::*;
 use lbctl_api::text::count;
+use lbctl_api::value::HostName;
 
 use super::about;
 use super::changes::full_title;
 use crate::plugin::Plugin;
 use crate::plugin::known::Known;
 use crate::plugin::state::State;
-use lbctl_api::value::HostName;
 
 /// Keeps one large outage from pushing everything else out of the log.
 const MOST_PER_REPORT: usize = 100;

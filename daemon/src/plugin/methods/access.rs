@@ -1,17 +1,17 @@
 //! Methods about tokens and quotas.
 
 use lbctl_api::Result;
+use lbctl_api::fields::Fields;
 use lbctl_api::model::*;
+use lbctl_api::remote::token;
 use lbctl_api::rpc::*;
+use lbctl_api::value::Timestamp;
 
 use super::registry::{Call, Methods, params};
 use crate::plugin::Plugin;
 use crate::plugin::access::{quotas, tokens};
 use crate::plugin::state::State;
 use crate::plugin::txn::Txn;
-use lbctl_api::fields::Fields;
-use lbctl_api::remote::token;
-use lbctl_api::value::Timestamp;
 
 /// The secret never enters the transaction, whose receipt may be stored.
 async fn create_token(mut call: Call) -> Result<Changed<IssuedToken>> {

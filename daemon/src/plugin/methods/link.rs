@@ -2,17 +2,15 @@
 
 use std::sync::atomic::Ordering;
 
-use crate::plugin::Caller;
-use crate::plugin::Peer;
-use crate::plugin::Plugin;
-use crate::plugin::access::tokens;
 use lbctl_api::fields::Fields;
 use lbctl_api::link::*;
 use lbctl_api::text::quoted;
 use lbctl_api::{Error, ErrorKind, Result};
 use serde::de::DeserializeOwned;
-use serde_json::Value;
-use serde_json::json;
+use serde_json::{Value, json};
+
+use crate::plugin::access::tokens;
+use crate::plugin::{Caller, Peer, Plugin};
 
 fn read<T: DeserializeOwned>(body: Value) -> Result<T> {
     serde_json::from_value(body).map_err(|error| {

@@ -1,15 +1,15 @@
 //! Methods about networks.
 
+use lbctl_api::fields::Fields;
 use lbctl_api::model::*;
 use lbctl_api::rpc::*;
+use lbctl_api::value::Name;
 use lbctl_api::{Error, ErrorKind, Result};
 
 use super::registry::{Call, Methods, optional_params, params};
 use crate::plugin::Plugin;
 use crate::plugin::cluster::networks;
 use crate::plugin::txn::Txn;
-use lbctl_api::fields::Fields;
-use lbctl_api::value::Name;
 
 fn named(fields: &mut Fields) -> Result<Name> {
     Ok(fields.split::<Target>()?.id.as_str().parse()?)

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::hash::Hasher;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use futures_util::FutureExt;
@@ -10,6 +10,7 @@ use futures_util::future::BoxFuture;
 use lbctl_api::fields::{Fields, names_of};
 use lbctl_api::rpc::{ChangeOptions, Changed, Plan, Rehearsal};
 use lbctl_api::text::{nearest, quoted};
+use lbctl_api::value::Project;
 use lbctl_api::{Error, ErrorKind, Result};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Serialize;
@@ -21,8 +22,6 @@ use crate::plugin::state::State;
 use crate::plugin::txn::Txn;
 use crate::plugin::writer::Once;
 use crate::plugin::{Caller, Plugin, Subscription};
-use lbctl_api::value::Project;
-use std::sync::atomic::AtomicBool;
 
 type Describe = fn(&mut SchemaGenerator) -> Schema;
 type Handler = Box<dyn Fn(Call) -> BoxFuture<'static, Result<Value>> + Send + Sync>;

@@ -1,20 +1,17 @@
 //! Methods for watching: events, rates and subscriptions.
 
-use lbctl_api::model::LoadBalancer;
+use lbctl_api::link::Ask;
+use lbctl_api::model::{Listener, LoadBalancer, Member};
 use lbctl_api::rpc::*;
+use lbctl_api::{Error, Result};
+use tokio::task::block_in_place;
+use uuid::Uuid;
 
 use super::registry::{Call, Methods, params};
 use crate::plugin::events::Scope;
 use crate::plugin::feed::Subscription;
 use crate::plugin::lookup::find;
 use crate::sync::lock;
-use lbctl_api::Error;
-use lbctl_api::Result;
-use lbctl_api::link::Ask;
-use lbctl_api::model::Listener;
-use lbctl_api::model::Member;
-use tokio::task::block_in_place;
-use uuid::Uuid;
 
 pub fn register(methods: &mut Methods) {
     methods.add(

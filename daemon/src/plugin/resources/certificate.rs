@@ -1,26 +1,22 @@
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use lbctl_api::fields::Fields;
 use lbctl_api::model::*;
+use lbctl_api::rpc::NewCertificate;
+use lbctl_api::text::some_of;
+use lbctl_api::value::{Project, Secret, Timestamp};
 use lbctl_api::{Error, Result};
+use tokio::time::sleep;
 
 use super::{Resource, namesake, pem};
 use crate::plugin::Plugin;
 use crate::plugin::events::about;
-use crate::plugin::lookup::find;
-use crate::plugin::lookup::path;
+use crate::plugin::lookup::{find, path};
 use crate::plugin::records::prefix;
-use crate::plugin::state::Row;
-use crate::plugin::state::State;
-use crate::plugin::state::Stored;
+use crate::plugin::state::{Row, State, Stored};
 use crate::plugin::txn::Txn;
-use lbctl_api::fields::Fields;
-use lbctl_api::rpc::NewCertificate;
-use lbctl_api::text::some_of;
-use lbctl_api::value::Project;
-use lbctl_api::value::Secret;
-use lbctl_api::value::Timestamp;
-use std::collections::HashMap;
-use std::sync::Arc;
-use std::time::Duration;
-use tokio::time::sleep;
 
 /// Turns the references to certificates among `fields` into ids.
 pub fn resolve(state: &State, fields: &mut Fields, project: &Project) -> Result<()> {

@@ -1,7 +1,6 @@
 use lbctl_api::rpc::NoParams;
 
-use super::certificate;
-use super::*;
+use super::{certificate, *};
 
 fn resolve_references(state: &State, fields: &mut Fields, lb: &Record<LoadBalancer>) -> Result<()> {
     certificate::resolve(state, fields, &lb.project_id)?;

@@ -1,12 +1,9 @@
-use lbctl_api::rpc::NewLoadBalancer;
+use lbctl_api::rpc::{Hosts, NewLoadBalancer};
 use lbctl_api::text::count;
+use lbctl_api::value::{Ip, Project};
 
 use super::*;
-use crate::plugin::cluster::networks;
-use crate::plugin::cluster::placement;
-use lbctl_api::rpc::Hosts;
-use lbctl_api::value::Ip;
-use lbctl_api::value::Project;
+use crate::plugin::cluster::{networks, placement};
 
 /// `members` are addresses that its network must not hand out.
 pub fn create(

@@ -1,19 +1,16 @@
 //! Reads PEM as people have it, and puts it in the order that a proxy wants. No error quotes it.
 
+use std::net::IpAddr;
+
 use lbctl_api::fields::Fields;
 use lbctl_api::model::CertificateKind;
-use lbctl_api::remote::crypto;
-use lbctl_api::remote::token;
-use lbctl_api::text::cut;
-use lbctl_api::text::printable;
-use lbctl_api::text::some_of;
-use lbctl_api::value::Secret;
-use lbctl_api::value::Timestamp;
+use lbctl_api::remote::{crypto, token};
+use lbctl_api::text::{cut, printable, some_of};
+use lbctl_api::value::{Secret, Timestamp};
 use lbctl_api::{Error, Result};
 use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
 use serde_json::json;
-use std::net::IpAddr;
 use x509_parser::prelude::{
     CertificateRevocationList, FromDer, GeneralName, X509Certificate, X509Error,
 };

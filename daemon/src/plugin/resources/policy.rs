@@ -1,18 +1,16 @@
 //! Policies and their rules.
 
 use lbctl_api::Result;
+use lbctl_api::fields::Fields;
 use lbctl_api::model::*;
+use lbctl_api::rpc::{NewPolicy, NoParams};
+use lbctl_api::value::Whole;
+use serde_json::Value;
 
 use super::{Resource, parent, referred, resolve, resolve_parent};
 use crate::plugin::lookup::find_in;
-use crate::plugin::state::Row;
-use crate::plugin::state::State;
+use crate::plugin::state::{Row, State};
 use crate::plugin::txn::Txn;
-use lbctl_api::fields::Fields;
-use lbctl_api::rpc::NewPolicy;
-use lbctl_api::rpc::NoParams;
-use lbctl_api::value::Whole;
-use serde_json::Value;
 
 fn resolve_pool(state: &State, fields: &mut Fields, listener: &Record<Listener>) -> Result<()> {
     let lb = parent(state, listener.spec.loadbalancer_id)?;

@@ -4,9 +4,7 @@ use lbctl_api::text::shell_word;
 use lbctl_api::value::{Listen, ListenerProtocol, PoolProtocol};
 use serde_json::json;
 
-use super::certificate;
-use super::resolve_parent;
-use super::*;
+use super::{certificate, resolve_parent, *};
 
 impl Resource for Pool {
     type Extra = NewPool;

@@ -1,5 +1,7 @@
 //! Whether a resource serves traffic: member health, rolled up to the load balancer.
 
+use std::collections::BTreeSet;
+
 use lbctl_api::link::{Health, ListenerState};
 use lbctl_api::model::*;
 use lbctl_api::text::count;
@@ -7,7 +9,6 @@ use lbctl_api::value::OperatingStatus::{self, *};
 
 use super::{Scene, Verdict};
 use crate::plugin::known::Site;
-use std::collections::BTreeSet;
 
 const SILENT: &str = "the proxy does not answer";
 

@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 
 use lbctl_api::model::*;
+use lbctl_api::value::HostName;
 use uuid::Uuid;
 
 use super::Scene;
 use crate::plugin::known::Site;
-use lbctl_api::value::HostName;
 
 impl Scene<'_> {
     /// The traffic of the load balancer and each part of it, by id.

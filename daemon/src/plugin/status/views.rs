@@ -1,14 +1,13 @@
 //! Builds what replies show of each resource.
 
 use lbctl_api::model::*;
-use lbctl_api::value::{OperatingStatus, ProvisioningStatus};
+use lbctl_api::value::{Location, OperatingStatus, ProvisioningStatus};
 
 use super::{Scene, Verdict};
 use crate::plugin::Plugin;
 use crate::plugin::cluster::Placement;
 use crate::plugin::resources::certificate;
 use crate::plugin::state::{State, Stored};
-use lbctl_api::value::Location;
 
 pub trait Shown: Stored {
     fn operating(_: &Scene, record: &Record<Self>) -> Verdict<OperatingStatus> {

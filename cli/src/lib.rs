@@ -28,13 +28,23 @@ struct Cli {
     globals: Globals,
 }
 
+/// Every command in full, with its examples. It takes longer to make than a change does.
+fn in_full(mut command: clap::Command) -> clap::Command {
+    command.build();
+    examples::attach(command, "")
+}
+
 fn definition() -> clap::Command {
-    examples::attach(Cli::command(), "")
+    in_full(Cli::command())
+}
+
+fn manual() -> clap::Command {
+    in_full(Cli::command().disable_help_subcommand(true))
 }
 
 pub fn main() -> ExitCode {
     completion::answer_the_shell();
-    // Adding the examples takes longer than a change does, and only help and errors show them.
+    // Only help and errors need the whole definition.
     let Cli { command, globals } = Cli::try_parse().unwrap_or_else(|_| {
         Cli::from_arg_matches(&definition().get_matches()).unwrap_or_else(|error| error.exit())
     });

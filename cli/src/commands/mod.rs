@@ -35,6 +35,7 @@ use crate::output::{history_table, typed};
 use crate::session::Session;
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Pools: members, and how traffic is shared among them
     #[command(subcommand)]
@@ -186,7 +187,7 @@ impl Command {
             Self::Doctor => upkeep::doctor(session),
             Self::Completions { shell } => session.out.write(shell.script()),
             Self::Man { dir } => std::fs::create_dir_all(&dir)
-                .and_then(|()| clap_mangen::generate_to(crate::definition(), &dir))
+                .and_then(|()| clap_mangen::generate_to(crate::manual(), &dir))
                 .map_err(|error| {
                     Error::internal(format!("cannot write to {}: {error}", dir.display()))
                 }),

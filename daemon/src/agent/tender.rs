@@ -132,6 +132,8 @@ impl Tender {
     }
 
     async fn pass(&mut self) -> ControlFlow<()> {
+        // This pass answers every wake so far.
+        self.wake.notified().now_or_never();
         let ask =
             self.agent.with_slot(self.id, |slot| slot.pending.take()).flatten().unwrap_or_default();
         let mut outcome = None;

@@ -127,7 +127,8 @@ impl Networks {
             has_keepalived: vrrp::program().is_some(),
             ..Survey::default()
         };
-        let interfaces: Vec<_> = nix::ifaddrs::getifaddrs().into_iter().flatten().collect();
+        let listed = (!self.devices.is_empty()).then(nix::ifaddrs::getifaddrs);
+        let interfaces: Vec<_> = listed.into_iter().flatten().flatten().collect();
         for (name, device) in &self.devices {
             if interfaces.iter().any(|it| {
                 it.interface_name == *device

@@ -179,10 +179,13 @@ impl<'a> Txn<'a> {
             Some(row) => Record { spec, updated_at: now, ..Record::clone(&row) },
             None => Record {
                 id,
+                project_id: project.clone(),
                 serial: self.next_serial()?,
                 created_at: now,
                 updated_at: now,
-                ..Record::draft(project.clone(), spec)
+                created_revision: 0,
+                revision: 0,
+                spec,
             },
         };
         record.spec.check()?;

@@ -23,6 +23,9 @@ pub enum Plan {
 }
 
 pub fn plan(running: &Proxy, wanted: &Proxy) -> Plan {
+    if running == wanted {
+        return Plan::Nothing;
+    }
     let changed = Proxy::differences(Some(wanted), Some(running)).len();
     // The runtime API cannot make a server a backup, or take a check address away.
     let needs_reload = |(id, server): (&MemberId, &Server)| {

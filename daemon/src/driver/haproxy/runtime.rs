@@ -87,7 +87,10 @@ impl Session {
                 }
             }
             reply.truncate(reply.len() - PROMPT.len());
-            Ok(String::from_utf8_lossy(reply.trim_ascii()).into_owned())
+            let reply = reply.trim_ascii();
+            // The strict check is many times quicker than the lossy one.
+            Ok(str::from_utf8(reply)
+                .map_or_else(|_| String::from_utf8_lossy(reply).into(), String::from))
         };
         let reply = timeout(PATIENCE, exchange).await??;
         self.broken = false;

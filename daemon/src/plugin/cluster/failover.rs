@@ -108,14 +108,17 @@ impl Plugin {
 
     fn note_liveness(&self, state: &State, may_judge: bool) {
         for agent in state.agents.values() {
-            let (host, is_alive) = (agent.host.clone(), self.live().roll.is_alive(&agent.host));
+            // Asked first, because its first heartbeat may come between the two questions.
+            let may_judge = may_judge && !self.is_newcomer(agent);
+            let is_alive = self.live().roll.is_alive(&agent.host);
             let (lost_at, kind, news) = match (agent.lost_at, is_alive) {
                 (Some(_), true) => (None, EventKind::AgentBack, "is back"),
-                (None, false) if may_judge && !self.is_newcomer(agent) => {
+                (None, false) if may_judge => {
                     (Some(self.last_heard(agent)), EventKind::AgentLost, "has stopped reporting")
                 }
                 _ => continue,
             };
+            let host = agent.host.clone();
             for id in state.hosted_by(&host).filter(|_| !is_alive) {
                 self.live().learn(id, |known| known.mark_stale(&host));
             }

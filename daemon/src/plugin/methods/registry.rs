@@ -94,7 +94,7 @@ impl Call {
     }
 
     /// Commits `change`, waits if asked to, and shows what the change returned.
-    pub async fn change<T: Serialize + DeserializeOwned + 'static, Shown>(
+    pub async fn change<T: Serialize + DeserializeOwned + Send + 'static, Shown>(
         mut self,
         change: impl FnOnce(&mut Txn, Fields) -> Result<T> + Send + 'static,
         show: impl FnOnce(&Plugin, &State, T) -> Shown,
@@ -110,15 +110,17 @@ impl Call {
             txn.allows_namesakes = is_lenient;
             change(txn, params)
         });
-        let committed = plugin.commit(caller.clone(), once, change).await?;
+        let mut committed = plugin.commit(caller.clone(), once, change).await?;
         let changed = committed.receipt.changed;
         tracing::info!(%method, caller = caller.name(), changed, "accepted");
+        let value =
+            serde_json::from_value(committed.receipt.value.take()).map_err(Error::internal)?;
         let effect = match options.wait {
             Some(patience) if is_lenient => plugin.until_live(&committed, patience).await.ok(),
             Some(patience) => Some(plugin.until_live(&committed, patience).await?),
             None => None,
         };
-        let value = serde_json::from_value(committed.receipt.value).map_err(Error::internal)?;
+
         Ok(Changed { resource: show(&plugin, &plugin.state_for(caller), value), changed, effect })
     }
 

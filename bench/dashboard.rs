@@ -13,7 +13,9 @@ mod common;
 
 use std::time::Duration;
 
-use common::harness::{self, Lbd, PATIENCE};
+use common::harness::{
+    Lbd, PATIENCE, {self},
+};
 use common::{cpu_seconds, millis, quantile};
 use lbctl_api::client::Client;
 use lbctl_api::rpc::{Reading, Update};
@@ -66,7 +68,12 @@ fn main() {
         let members: Vec<_> = (1..=MEMBERS_EACH)
             .map(|port| json!({"address": lbd.ip, "protocol_port": port}))
             .collect();
-        let pool = json!({"name": format!("pool{index}"), "listen": lbd.port(index), "members": members, "wait": 30});
+        let pool = json!({
+            "name": format!("pool{index}"),
+            "listen": lbd.port(index),
+            "members": members,
+            "wait": 30,
+        });
         client.call::<Value>("pool.create", pool, PATIENCE).unwrap();
     }
     let first: Update = client.call("subscribe", json!({}), PATIENCE).unwrap();

@@ -2,7 +2,9 @@
 
 use serde::Serialize;
 use serde::de::value::MapDeserializer;
-use serde::de::{self, DeserializeOwned, Visitor};
+use serde::de::{
+    DeserializeOwned, Visitor, {self},
+};
 use serde_json::{Map, Value};
 
 use crate::model::Spec;

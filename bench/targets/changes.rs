@@ -64,10 +64,14 @@ fn admin(caddy: SocketAddr, verb: &str, path: &str, body: &Value) {
     assert!(reply.contains(" 200 "), "{reply}");
 }
 
-/// Adds a member to `web` over RPC, until traffic reaches it.
+/// Adds a member to `web` over RPC. The clock stops once it is stored and traffic has reached it.
 pub fn until_reached(lbd: &Lbd, member: &Backend) -> f64 {
     let (mut client, mut id) = (Client::connect(Some(&lbd.socket)).unwrap(), Value::Null);
-    let params = json!({"pool_id": "web", "address": member.address.ip(), "protocol_port": member.address.port(), "wait": "30s"});
+    let params = json!({
+        "pool_id": "web",
+        "address": member.address.ip(),
+        "protocol_port": member.address.port(),
+    });
     let took = millis(|| {
         id = rpc(&mut client, "member.create", params)["id"].take();
         until(|| who(lbd.front()) == member.name);
@@ -112,8 +116,16 @@ pub fn run(report: &mut Report) {
     report.compare("Member create, against socat", [&ours, &raw], "ms", 2.0);
     report.compare("Member create, against edit, check and reload", [&ours, &reloaded], "ms", 0.2);
 
-    let handler = json!({"handler": "reverse_proxy", "load_balancing": {"selection_policy": {"policy": "round_robin"}}, "upstreams": [{"dial": a.address}]});
-    let server = json!({"listen": [lbd.port(2)], "automatic_https": {"disable": true}, "routes": [{"handle": [handler]}]});
+    let handler = json!({
+        "handler": "reverse_proxy",
+        "load_balancing": {"selection_policy": {"policy": "round_robin"}},
+        "upstreams": [{"dial": a.address}],
+    });
+    let server = json!({
+        "listen": [lbd.port(2)],
+        "automatic_https": {"disable": true},
+        "routes": [{"handle": [handler]}],
+    });
     lbd.write(
         "caddy.json",
         &json!({"admin": {"listen": lbd.port(3)}, "apps": {"http": {"servers": {"s": server}}}})

@@ -9,7 +9,9 @@ use crate::baseline::{rpc, until};
 use crate::common::{millis, quantile};
 use crate::harness::*;
 use crate::report::Report;
-use crate::simulated::{self, LOADBALANCERS_EACH};
+use crate::simulated::{
+    LOADBALANCERS_EACH, {self},
+};
 
 const CREATORS: usize = 16;
 const CHANGES_A_ROUND: usize = 400;
@@ -63,12 +65,17 @@ fn trial(agents: usize, rounds: usize) -> (Vec<f64>, f64) {
     let pools = create_pools(&lbd, agents);
     let change = |step: usize| {
         let pool = &pools[step * 37 % pools.len()];
-        let member = json!({"pool_id": pool, "address": "192.0.2.2", "protocol_port": step + 1, "wait": "60s"});
+        let member = json!({
+            "pool_id": pool,
+            "address": "192.0.2.2",
+            "protocol_port": step + 1,
+            "wait": "60s",
+        });
         std::thread::sleep(PAUSE);
         millis(|| drop(rpc(&mut client, "member.create", member)))
     };
     let times: Vec<_> = (0..rounds * CHANGES_A_ROUND).map(change).collect();
-    eprintln!("DEBUG {:?}", [0.1, 0.5, 0.9, 0.99, 1.0].map(|q| quantile(&times, q)));
+
     // Their events would have been pushed out of the log by now, but the count of them stays.
     let counts = get(metrics, "/metrics", "").body;
     let deaths = counts.lines().find(|line| line.contains("agent_lost"));

@@ -99,10 +99,23 @@ pub fn store(report: &mut Report) {
         std::thread::scope(|scope| {
             for index in 0..WRITERS {
                 let mut client = Client::connect(Some(&lbd.socket)).unwrap();
-                scope.spawn(move || (0..half / WRITERS).for_each(|step| drop(rpc(&mut client, "loadbalancer.update", json!({"id": format!("l{index}"), "description": format!("{round} {step}")})))));
+                scope.spawn(move || {
+                    (0..half / WRITERS).for_each(|step| {
+                        drop(rpc(
+                            &mut client,
+                            "loadbalancer.update",
+                            json!({
+                                "id": format!("l{index}"),
+                                "description": format!("{round} {step}"),
+                            }),
+                        ))
+                    })
+                });
             }
         });
-        let said = Ran::from(lbd.program("du").arg("-sB1").arg(lbd.state.join("store")).output().unwrap()).out;
+        let said =
+            Ran::from(lbd.program("du").arg("-sB1").arg(lbd.state.join("store")).output().unwrap())
+                .out;
         said.split('\t').next().unwrap().parse::<f64>().unwrap() / 1e6
     });
     report.compare(

@@ -159,12 +159,7 @@ impl Session {
         match method {
             // Its secret is in the reply alone, so a second try would make a second token.
             "token.create" => self.client()?.call(method, params, timeout),
-            _ => self.client()?.call_until_led(
-                &destination,
-                method,
-                &serde_json::to_value(params).map_err(Error::internal)?,
-                timeout,
-            ),
+            _ => self.client()?.call_until_led(&destination, method, &params, timeout),
         }
     }
 

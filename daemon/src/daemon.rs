@@ -11,7 +11,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::block_in_place;
 use uuid::Uuid;
 
-use crate::agent::{self, Agent, Memory};
+use crate::agent::{
+    Agent, Memory, {self},
+};
 use crate::config::Settings;
 use crate::enrolment;
 use crate::network::Networks;
@@ -63,7 +65,8 @@ async fn start_apart(
 }
 
 fn say_ready(dir: &StateDir, socket: Option<&Path>) {
-    tracing::info!(socket = socket.map(|path| tracing::field::display(path.display())), state_dir = %dir.path.display(), "ready");
+    let socket = socket.map(|path| tracing::field::display(path.display()));
+    tracing::info!(socket, state_dir = %dir.path.display(), "ready");
     let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
 }
 

@@ -13,7 +13,9 @@ use tokio::sync::watch;
 use tokio::task::block_in_place;
 
 use crate::plugin::AuthorityRecord;
-use crate::server::relay::{self, Errand, Relay};
+use crate::server::relay::{
+    Errand, Relay, {self},
+};
 use crate::server::{connection, http, https};
 use crate::service::Service;
 use crate::store::etcd::{EtcdStore, Fence, Gateway, Role, Standing};

@@ -187,7 +187,11 @@ fn an_agent_joins_once_reaches_only_its_own_and_is_cut_off_by_delete() {
         serde_json::from_slice(&std::fs::read(agent.state.join("credential.json")).unwrap())
             .unwrap();
     let own = stored["token"].as_str().unwrap();
-    let envelope = json!({"host": "one", "run": lbd.json("lb show web")["id"], "body": lbd.json("lb show web")["id"]});
+    let envelope = json!({
+        "host": "one",
+        "run": lbd.json("lb show web")["id"],
+        "body": lbd.json("lb show web")["id"],
+    });
     for (method, params) in [("pool.list", json!({})), ("link.orders", envelope)] {
         assert_eq!(post(&lbd, own, method, params)["error"]["data"]["kind"], "forbidden");
     }

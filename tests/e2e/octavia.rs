@@ -73,7 +73,12 @@ fn trees_batches_tokens_and_faults_follow_octavia() {
     let ([a, b], lbd) = (backends(), with_api());
     let [shop, other, admin] = ["--project shop", "--project other", "--admin"]
         .map(|role| lbd.ok(&format!("token create {role}")).out.trim().to_owned());
-    let member = |backend: &Backend| json!({"address": backend.address.ip(), "protocol_port": backend.address.port()});
+    let member = |backend: &Backend| {
+        json!({
+            "address": backend.address.ip(),
+            "protocol_port": backend.address.port(),
+        })
+    };
     let tree = |weight: u32| {
         json!({"loadbalancer": {"vip_address": lbd.ip,
         "pools": [{"name": "p", "protocol": "HTTP", "members": [member(&a), {"address": lbd.ip, "protocol_port": 1, "weight": weight}]}],

@@ -138,8 +138,20 @@ fn policy() -> impl Strategy<Value = Value> {
         prop::bool::weighted(0.9),
     );
     let rule = rule.prop_map(|((kind, key), compare, value, invert, is_up)| {
-        let compare = if kind == "file-type" && compare != "regex" || compare == "regex" && value == "\\" { "equal-to" } else { compare };
-        json!({"type": kind, "key": key, "compare_type": compare, "value": value, "invert": invert, "admin_state_up": is_up})
+        let compare =
+            if kind == "file-type" && compare != "regex" || compare == "regex" && value == "\\" {
+                "equal-to"
+            } else {
+                compare
+            };
+        json!({
+            "type": kind,
+            "key": key,
+            "compare_type": compare,
+            "value": value,
+            "invert": invert,
+            "admin_state_up": is_up,
+        })
     });
     let url = select(HOSTILE)
         .prop_filter("a URL", |text| text.chars().all(|c| c.is_ascii_graphic()))
@@ -198,7 +210,13 @@ fn route_test_says_what_haproxy_does_and_hostile_text_stays_text() {
     let result = TestRunner::new(config).run(&cases, |(policies, requests)| {
         let mut client = Client::connect(Some(&lbd.socket)).unwrap();
         let pools = json!([{"name": "a", "members": [a.address]}, {"name": "b", "members": [b.address]}, {"name": "off", "admin_state_up": false}]);
-        let listener = json!({"name": "front", "protocol": "http", "protocol_port": lbd.front().port(), "default_pool": "a", "l7policies": policies});
+        let listener = json!({
+            "name": "front",
+            "protocol": "http",
+            "protocol_port": lbd.front().port(),
+            "default_pool": "a",
+            "l7policies": policies,
+        });
         let manifest = json!({"name": "web", "vip_address": lbd.ip, "listeners": [listener], "pools": pools});
         client.call::<Value>("apply", json!({"manifest": manifest, "wait": 30}), PATIENCE).unwrap();
         for (host, target, headers) in requests {

@@ -34,7 +34,11 @@ fn request(method: &str, params: Value) -> Value {
 #[test]
 fn calls_batches_and_notifications_run_in_order() {
     let lbd = Lbd::new();
-    let notification = json!({"jsonrpc": "2.0", "method": "loadbalancer.create", "params": {"name": "shop", "vip_address": "::1"}});
+    let notification = json!({
+        "jsonrpc": "2.0",
+        "method": "loadbalancer.create",
+        "params": {"name": "shop", "vip_address": "::1"},
+    });
     let batch = json!([request("pool.create", json!({"loadbalancer_id": "shop"})), {"jsonrpc": "2.0", "method": "pool.list"}, 7]);
     let replies =
         exchange(&lbd, format!("{notification}\r\n\n{batch}\n{}", request("pool.list", json!({}))));

@@ -58,13 +58,26 @@ fn wave(scale: f64) -> Value {
 
 /// A healthy blog, and a shop with one member down and one draining.
 fn sample() -> Box<Update> {
-    let mut all = json!({"time": at(0), "loadbalancers": [], "listeners": [], "pools": [], "stats": {}, "history": {}});
+    let mut all = json!({
+        "time": at(0),
+        "loadbalancers": [],
+        "listeners": [],
+        "pools": [],
+        "stats": {},
+        "history": {},
+    });
     for (base, name, health, counts) in [
         (10, "blog", ("ONLINE", None), [1, 1]),
         (20, "shop", ("DEGRADED", Some("1 of 3 members down")), [1, 3]),
     ] {
         let listen = [format!("192.0.2.{base}:80")];
-        let lb = json!({"vip_address": format!("192.0.2.{base}"), "agents": ["host1"], "revision": 7, "applied_revision": 7, "old_workers": 0});
+        let lb = json!({
+            "vip_address": format!("192.0.2.{base}"),
+            "agents": ["host1"],
+            "revision": 7,
+            "applied_revision": 7,
+            "old_workers": 0,
+        });
         let listener = json!({"loadbalancer_id": id(base), "protocol": "HTTP", "protocol_port": 80, "default_pool_id": id(base + 2),
             "loadbalancer_name": name, "default_pool_name": name, "listen": listen});
         let pool = json!({"loadbalancer_id": id(base), "healthmonitor_id": id(1), "loadbalancer_name": name, "listener_ids": [id(base + 1)],
@@ -76,7 +89,13 @@ fn sample() -> Box<Update> {
         }
         all["history"][id(base).to_string()] = wave(base as f64);
         for part in base..base + 4 {
-            let traffic = json!({"active_connections": 12, "queued": 0, "response_time_ms": 23, "responses_2xx": 1_234_567, "responses_5xx": 54});
+            let traffic = json!({
+                "active_connections": 12,
+                "queued": 0,
+                "response_time_ms": 23,
+                "responses_2xx": 1_234_567,
+                "responses_5xx": 54,
+            });
             all["stats"][id(part).to_string()] =
                 json!({"traffic": traffic, "rate": point(0, 25.0 * base as f64)});
         }
@@ -87,7 +106,14 @@ fn sample() -> Box<Update> {
         member(24, "s2", "ERROR"),
         member(25, "東京", "DRAINING")
     ]);
-    let monitor = json!({"type": "HTTP", "url_path": "/healthz", "timeout": 2, "expected_codes": "200", "pools": [id(12), id(22)], "pool_names": ["blog", "shop"]});
+    let monitor = json!({
+        "type": "HTTP",
+        "url_path": "/healthz",
+        "timeout": 2,
+        "expected_codes": "200",
+        "pools": [id(12), id(22)],
+        "pool_names": ["blog", "shop"],
+    });
     all["monitors"] = json!([resource(1, "ping", ("ONLINE", None), monitor)]);
     all["agents"] = json!([{"host": "host1", "alive": true, "admin_state_up": true, "description": "", "heartbeat_timestamp": at(1),
         "started_at": at(900), "created_at": at(900), "loadbalancers": [id(10), id(20)], "version": "1.0.0", "instances": 2}]);

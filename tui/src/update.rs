@@ -14,9 +14,13 @@ use ratatui::layout::Size;
 use uuid::Uuid;
 
 use crate::actions::{Request, last_online, one_key};
-use crate::columns::{self, Column};
+use crate::columns::{
+    Column, {self},
+};
 use crate::item::Tone;
-use crate::keys::{self, Act, Change};
+use crate::keys::{
+    Act, Change, {self},
+};
 use crate::model::{Model, Notice, Overlay};
 use crate::page::{Page, Screen, TABS};
 use crate::{forms, view};

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{Client, Destination};
@@ -26,7 +27,7 @@ impl Client {
         &mut self,
         destination: &Destination,
         method: &str,
-        params: &Value,
+        params: &impl Serialize,
         timeout: Duration,
     ) -> Result<Value> {
         let deadline = Instant::now() + timeout;

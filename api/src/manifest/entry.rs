@@ -59,6 +59,18 @@ impl Reader<'_> {
         Some(fields)
     }
 
+    /// For an entry that may also be one line of text, which `expand` reads.
+    pub fn short_or_object(
+        &mut self,
+        path: &str,
+        value: Value,
+        expand: fn(&str) -> crate::Result<Fields>,
+    ) -> Option<Fields> {
+        let Some(text) = value.as_str() else { return self.object(path, value) };
+        let bare = |error: Error| Error { message: error.problem().into(), field: None, ..error };
+        expand(text).map_err(|error| self.complain(path, bare(error))).ok()
+    }
+
     /// Takes each item of the list under `key`, with its path.
     pub fn list(&mut self, path: &str, fields: &mut Fields, key: &str) -> Vec<(String, Value)> {
         let path = join(path, key);

@@ -162,7 +162,10 @@ impl Reader<'_> {
 
         let (mut records, mut paths, mut policies) = (Vec::new(), Vec::new(), Vec::new());
         for (mut fields, path) in listeners {
-            let implied = json!({"loadbalancer_id": id, "default_pool_id": self.pool_named(&path, &fields, "default_pool", &pools)});
+            let implied = json!({
+                "loadbalancer_id": id,
+                "default_pool_id": self.pool_named(&path, &fields, "default_pool", &pools),
+            });
             let Some(listener) = self.record::<Listener>(&path, &fields, &project, implied) else {
                 continue;
             };
@@ -281,17 +284,7 @@ impl Reader<'_> {
         value: Value,
         pool: &Record<Pool>,
     ) -> Option<Arc<Record<Member>>> {
-        let mut fields = match value.as_str().map(shorthand::member) {
-            Some(Ok(fields)) => fields,
-            Some(Err(error)) => {
-                self.complain(
-                    path,
-                    Error { message: error.problem().into(), field: None, ..error },
-                );
-                return None;
-            }
-            None => self.object(path, value)?,
-        };
+        let mut fields = self.short_or_object(path, value, shorthand::member)?;
         if !fields.has("protocol_port")
             && let Ok(Some(Endpoint { address, port })) = fields.get("address")
         {

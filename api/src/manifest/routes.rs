@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::entry::{Reader, Seen};
 use crate::fields::Fields;
 use crate::model::*;
-use crate::{Error, shorthand};
+use crate::shorthand;
 
 impl Reader<'_> {
     pub(super) fn policies(
@@ -26,7 +26,12 @@ impl Reader<'_> {
                 .has("redirect_pool")
                 .then(|| pool.or(pools.first().map(|it| it.pool.id)).unwrap_or_else(Id::random));
             let action = PolicyAction::implied(&fields).or(pool.map(|_| PolicyAction::ToPool));
-            let implied = json!({"listener_id": listener.id, "position": position, "redirect_pool_id": pool, "action": action});
+            let implied = json!({
+                "listener_id": listener.id,
+                "position": position,
+                "redirect_pool_id": pool,
+                "action": action,
+            });
             let Some(policy) = self.record::<Policy>(&path, &fields, &listener.project_id, implied)
             else {
                 continue;
@@ -48,17 +53,7 @@ impl Reader<'_> {
         item: Value,
         policy: &Record<Policy>,
     ) -> Option<Arc<Record<Rule>>> {
-        let fields = match item.as_str().map(shorthand::rule) {
-            Some(short) => short
-                .map_err(|error| {
-                    self.complain(
-                        path,
-                        Error { message: error.problem().into(), field: None, ..error },
-                    )
-                })
-                .ok()?,
-            None => self.object(path, item)?,
-        };
+        let fields = self.short_or_object(path, item, shorthand::rule)?;
         self.record(path, &fields, &policy.project_id, json!({"l7policy_id": policy.id}))
     }
 }

@@ -44,7 +44,11 @@ pub fn schema() -> Value {
     let short = |example: &str, long: &str| json!({"anyOf": [{"type": "string", "examples": [example]}, to(long)]});
     let headers = json!({"anyOf": [{"type": "array", "items": {"type": "string"}}, {"type": "object", "additionalProperties": {"type": "boolean"}}]});
     let timeout = json!({"anyOf": [{"type": "string", "examples": ["50s"]}, {"const": 0}]});
-    let mut listener = json!({"default_pool": to("Text"), "insert_headers": headers, "l7policies": list_of("Policy")});
+    let mut listener = json!({
+        "default_pool": to("Text"),
+        "insert_headers": headers,
+        "l7policies": list_of("Policy"),
+    });
     for key in ["client_data", "member_data", "member_connect", "tcp_inspect"] {
         listener[format!("timeout_{key}")] = timeout.clone();
     }
@@ -52,17 +56,34 @@ pub fn schema() -> Value {
         "session_persistence": short("app-cookie:JSESSIONID", "Persistence"),
         "monitor": short("http:/healthz", "Monitor"),
         "shared_monitor": to("Text"),
-        "members": {"description": "Left out, the pool keeps its members.", "type": "array", "items": short("10.0.0.1:80", "Member")},
+        "members": {
+            "description": "Left out, the pool keeps its members.",
+            "type": "array",
+            "items": short("10.0.0.1:80", "Member"),
+        },
     });
-    let lb = json!({"project": project, "agents": generator.subschema_for::<Vec<HostName>>(), "all_agents": {"type": "boolean"}, "listeners": list_of("Listener"), "pools": list_of("Pool")});
+    let lb = json!({
+        "project": project,
+        "agents": generator.subschema_for::<Vec<HostName>>(),
+        "all_agents": {"type": "boolean"},
+        "listeners": list_of("Listener"),
+        "pools": list_of("Pool"),
+    });
     let monitor = json!({"project": project, "http_version": {"enum": ["1.0", "1.1", 1, 1.1]}});
     let entries = json!({
         "LoadBalancer": entry::<LoadBalancer>(generator, lb, &["name"]),
         "Listener": entry::<Listener>(generator, listener, &["protocol", "protocol_port"]),
         "Pool": entry::<Pool>(generator, pool, &["name"]),
-        "Policy": entry::<Policy>(generator, json!({"redirect_pool": to("Text"), "rules": {"type": "array", "items": short("path starts-with /v1", "Rule")}}), &[]),
+        "Policy": entry::<Policy>(generator, json!({
+            "redirect_pool": to("Text"),
+            "rules": {"type": "array", "items": short("path starts-with /v1", "Rule")},
+        }), &[]),
         "Rule": entry::<Rule>(generator, json!({}), &["type", "value"]),
-        "Certificate": {"type": "object", "required": ["name", "files"], "properties": {"name": to("Text"), "files": {"type": "array", "items": {"type": "string"}}}},
+        "Certificate": {
+            "type": "object",
+            "required": ["name", "files"],
+            "properties": {"name": to("Text"), "files": {"type": "array", "items": {"type": "string"}}},
+        },
         "Member": entry::<Member>(generator, json!({}), &["address"]),
         "Monitor": entry::<Monitor>(generator, monitor, &["type"]),
     });
@@ -72,7 +93,15 @@ pub fn schema() -> Value {
     definitions.extend(entries.as_object().cloned().unwrap_or_default());
     let many = json!({
         "type": "object",
-        "properties": {"$schema": {"type": "string"}, "owner": to("Tag"), "project": project, "networks": networks, "certificates": list_of("Certificate"), "monitors": list_of("Monitor"), "loadbalancers": list_of("LoadBalancer")},
+        "properties": {
+            "$schema": {"type": "string"},
+            "owner": to("Tag"),
+            "project": project,
+            "networks": networks,
+            "certificates": list_of("Certificate"),
+            "monitors": list_of("Monitor"),
+            "loadbalancers": list_of("LoadBalancer"),
+        },
         "patternProperties": {"^x-": {"description": "Ignored; a place for YAML anchors."}},
         "additionalProperties": false,
     });

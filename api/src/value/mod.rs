@@ -6,7 +6,9 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::str::FromStr;
 
-use serde::de::{self, Visitor};
+use serde::de::{
+    Visitor, {self},
+};
 
 use crate::text::quoted;
 use crate::{Error, ErrorKind};

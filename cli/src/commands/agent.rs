@@ -13,6 +13,7 @@ use crate::output::{agent_table, provider_table, typed};
 use crate::session::Session;
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Verb {
     /// List agents, with their liveness and load
     #[command(visible_alias = "ls")]
@@ -68,6 +69,7 @@ pub struct Target {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum ProviderVerb {
     /// List providers, and what each supports
     #[command(visible_alias = "ls")]

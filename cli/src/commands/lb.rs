@@ -9,26 +9,22 @@ use lbctl_api::value::Span;
 use serde::Serialize;
 use serde_json::json;
 
-use super::flags::{CommonFlags, IfNew, UpdateFlags, given};
-use super::shared::{self, Doomed, SharedVerb, Target};
+use super::flags::{CommonFlags, IfNew, given};
+use super::shared::{
+    Doomed, SharedVerb, Target, {self},
+};
 use crate::output::typed;
 use crate::session::Session;
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Verb {
     /// Create a load balancer; it runs once it has a listener
     #[command(visible_alias = "add")]
     Create(Create),
     /// Change the fields that are named, and keep the rest
     #[command(visible_alias = "set")]
-    Update {
-        #[command(flatten)]
-        target: Target,
-        #[command(flatten)]
-        flags: Flags,
-        #[command(flatten)]
-        update: UpdateFlags,
-    },
+    Update(shared::Update<Flags>),
     /// Delete a load balancer
     #[command(visible_alias = "rm")]
     Delete {
@@ -143,12 +139,7 @@ impl Verb {
                 fields.set("additional_vips", create.vip.get(1..))?;
                 shared::change::<LoadBalancer>(session, "create", fields, "created")
             }
-            Self::Update { target, flags, update } => shared::update::<LoadBalancer>(
-                session,
-                &target,
-                update.with::<LoadBalancer>(given(&flags)?)?,
-                "updated",
-            ),
+            Self::Update(update) => update.run::<LoadBalancer>(session, given),
             Self::Delete { target, cascade } => {
                 shared::delete::<LoadBalancer>(session, &target, cascade)
             }

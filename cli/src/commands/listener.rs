@@ -7,25 +7,21 @@ use lbctl_api::model::Listener;
 use lbctl_api::value::ListenerProtocol;
 use serde::{Serialize, Serializer};
 
-use super::flags::{CommonFlags, IfNew, UpdateFlags, given};
-use super::shared::{self, Doomed, SharedVerb, Target};
+use super::flags::{CommonFlags, IfNew, given};
+use super::shared::{
+    Doomed, SharedVerb, Target, {self},
+};
 use crate::session::Session;
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Verb {
     /// Open a port on a load balancer
     #[command(visible_alias = "add")]
     Create(Box<Create>),
     /// Change the fields that are named, and keep the rest
     #[command(visible_alias = "set")]
-    Update {
-        #[command(flatten)]
-        target: Target,
-        #[command(flatten)]
-        flags: Box<Flags>,
-        #[command(flatten)]
-        update: UpdateFlags,
-    },
+    Update(shared::Update<Box<Flags>>),
     /// Close a port; its pool stays
     #[command(visible_alias = "rm")]
     Delete(Doomed),
@@ -116,14 +112,9 @@ impl Verb {
                 }
                 shared::change::<Listener>(session, "create", fields, "created")
             }
-            Self::Update { target, flags, update } => shared::update::<Listener>(
-                session,
-                &target,
-                update.with::<Listener>(Fields(
-                    given(&flags)?.0.into_iter().chain(flags.front.fields()?.0).collect(),
-                ))?,
-                "updated",
-            ),
+            Self::Update(update) => update.run::<Listener>(session, |flags| {
+                Ok(Fields(given(flags)?.0.into_iter().chain(flags.front.fields()?.0).collect()))
+            }),
             Self::Delete(target) => shared::delete::<Listener>(session, &target, false),
             Self::Shared(verb) => verb.run::<Listener>(session),
         }

@@ -12,13 +12,18 @@ use serde_json::{Value, json};
 
 use super::apply::DryRun;
 use super::drain::{Drain, Force};
-use super::flags::{CommonFlags, IfNew, UpdateFlags, given};
-use super::shared::{self, Filter};
-use crate::input::{self, Source};
+use super::flags::{CommonFlags, IfNew, given};
+use super::shared::{
+    Filter, {self},
+};
+use crate::input::{
+    Source, {self},
+};
 use crate::output::typed;
 use crate::session::Session;
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Verb {
     /// Add a member; in a monitored pool that is serving, it gets traffic once its checks pass
     #[command(visible_alias = "add")]
@@ -37,14 +42,7 @@ pub enum Verb {
     },
     /// Change the fields that are named, and keep the rest
     #[command(visible_alias = "set")]
-    Update {
-        #[command(flatten)]
-        target: Target,
-        #[command(flatten)]
-        flags: Flags,
-        #[command(flatten)]
-        update: UpdateFlags,
-    },
+    Update(shared::Update<Flags, Target>),
     /// Remove a member; its open connections run to their end
     #[command(visible_alias = "rm")]
     #[command(mut_arg("force_after", |argument| argument.requires("drain")))]
@@ -125,7 +123,10 @@ pub struct Flags {
     #[arg(long, value_name = "N")]
     weight: Option<String>,
     /// Use it only while no other member is usable; --backup=false undoes that
-    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL", hide_possible_values = true)]
+    #[arg(
+        long, num_args = 0..=1, require_equals = true, default_missing_value = "true",
+        value_name = "BOOL", hide_possible_values = true
+    )]
     backup: Option<bool>,
     /// Check this address instead of its own
     #[arg(long, value_name = "IP")]
@@ -148,12 +149,7 @@ impl Verb {
                 fields.set("name", name)?;
                 shared::change::<Member>(session, "create", fields, "created")
             }
-            Self::Update { target, flags, update } => shared::update::<Member>(
-                session,
-                &target,
-                update.with::<Member>(given(&flags)?)?,
-                "updated",
-            ),
+            Self::Update(update) => update.run::<Member>(session, given),
             Self::Delete { target, drain, force, if_exists } => {
                 if drain {
                     drain_and_delete(session, &target, &force, if_exists)?;

@@ -3,25 +3,21 @@ use lbctl_api::Result;
 use lbctl_api::model::Monitor;
 use serde::Serialize;
 
-use super::flags::{CommonFlags, IfNew, UpdateFlags, given};
-use super::shared::{self, Doomed, SharedVerb, Target};
+use super::flags::{CommonFlags, IfNew, given};
+use super::shared::{
+    Doomed, SharedVerb, Target, {self},
+};
 use crate::session::Session;
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Verb {
     /// Create a health check that any number of pools can use
     #[command(visible_alias = "add")]
     Create(Create),
     /// Change the fields that are named, and keep the rest
     #[command(visible_alias = "set")]
-    Update {
-        #[command(flatten)]
-        target: Target,
-        #[command(flatten)]
-        flags: Flags,
-        #[command(flatten)]
-        update: UpdateFlags,
-    },
+    Update(shared::Update<Flags>),
     /// Delete a monitor; the members of its pools all count as up
     #[command(visible_alias = "rm")]
     Delete(Doomed),
@@ -110,12 +106,7 @@ impl Verb {
             Self::Create(create) => {
                 shared::change::<Monitor>(session, "create", given(&create)?, "created")
             }
-            Self::Update { target, flags, update } => shared::update::<Monitor>(
-                session,
-                &target,
-                update.with::<Monitor>(given(&flags)?)?,
-                "updated",
-            ),
+            Self::Update(update) => update.run::<Monitor>(session, given),
             Self::Delete(target) => shared::delete::<Monitor>(session, &target, false),
             Self::Shared(verb) => verb.run::<Monitor>(session),
             Self::Attach(attachment) => {

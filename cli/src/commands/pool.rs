@@ -4,27 +4,23 @@ use lbctl_api::model::Pool;
 use lbctl_api::{Error, Result, shorthand};
 use serde::Serialize;
 
-use super::flags::{CommonFlags, IfNew, UpdateFlags, given};
+use super::flags::{CommonFlags, IfNew, given};
 use super::monitor;
 use super::rollout::Rollout;
-use super::shared::{self, Doomed, SharedVerb, Target};
+use super::shared::{
+    Doomed, SharedVerb, Target, {self},
+};
 use crate::session::Session;
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Verb {
     /// Create a pool, and with --listen all that it needs to serve
     #[command(visible_alias = "add")]
     Create(Box<Create>),
     /// Change the fields that are named, and keep the rest
     #[command(visible_alias = "set")]
-    Update {
-        #[command(flatten)]
-        target: Target,
-        #[command(flatten)]
-        flags: Box<Flags>,
-        #[command(flatten)]
-        update: UpdateFlags,
-    },
+    Update(shared::Update<Box<Flags>>),
     /// Delete a pool, its members and a monitor made with it
     #[command(visible_alias = "rm")]
     Delete {
@@ -149,12 +145,7 @@ impl Verb {
             Self::Create(create) => {
                 shared::change::<Pool>(session, "create", create.fields()?, "created")
             }
-            Self::Update { target, flags, update } => shared::update::<Pool>(
-                session,
-                &target,
-                update.with::<Pool>(flags.fields()?)?,
-                "updated",
-            ),
+            Self::Update(update) => update.run::<Pool>(session, |flags| flags.fields()),
             Self::Delete { target, cascade } => shared::delete::<Pool>(session, &target, cascade),
             Self::Rollout(rollout) => rollout.run(session),
             Self::Shared(verb) => verb.run::<Pool>(session),

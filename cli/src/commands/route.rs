@@ -6,26 +6,22 @@ use lbctl_api::{Error, Result, shorthand};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::flags::{CommonFlags, IfNew, UpdateFlags, given};
-use super::shared::{self, Doomed, Filter, Target};
+use super::flags::{CommonFlags, IfNew, given};
+use super::shared::{
+    Doomed, Filter, Target, {self},
+};
 use crate::output::{trace_text, typed};
 use crate::session::Session;
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Verb {
     /// Add a route; it takes the requests that meet all of its conditions
     #[command(visible_alias = "add")]
     Create(Box<Create>),
     /// Change where it leads, or its position
     #[command(visible_alias = "set")]
-    Update {
-        #[command(flatten)]
-        target: Target,
-        #[command(flatten)]
-        flags: Box<Flags>,
-        #[command(flatten)]
-        update: UpdateFlags,
-    },
+    Update(shared::Update<Box<Flags>>),
     /// List a listener's routes in order, or all
     #[command(visible_alias = "ls")]
     List {
@@ -130,7 +126,13 @@ impl Flags {
 
 impl Create {
     fn rules(&self) -> Result<Vec<Value>> {
-        let rule = |kind: RuleType, compare: CompareType, value: &str| json!({"type": kind, "compare_type": compare, "value": value});
+        let rule = |kind: RuleType, compare: CompareType, value: &str| {
+            json!({
+                "type": kind,
+                "compare_type": compare,
+                "value": value,
+            })
+        };
         let host = self.host.iter().map(|host| match host.strip_prefix('*') {
             Some(suffix) => rule(RuleType::Host, CompareType::EndsWith, suffix),
             None => rule(RuleType::Host, CompareType::EqualTo, host),
@@ -195,12 +197,7 @@ impl Verb {
                     .extend(create.flags.fields()?.0.into_iter().chain(given(&create.if_new)?.0));
                 shared::change::<Policy>(session, "create", fields, "created")
             }
-            Self::Update { target, flags, update } => shared::update::<Policy>(
-                session,
-                &target,
-                update.with::<Policy>(flags.fields()?)?,
-                "updated",
-            ),
+            Self::Update(update) => update.run::<Policy>(session, |flags| flags.fields()),
             Self::List { listener, filter } => {
                 let mut filter = given(&filter)?;
                 filter

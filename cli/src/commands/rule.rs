@@ -4,11 +4,14 @@ use lbctl_api::model::Rule;
 use serde::Serialize;
 use serde_json::json;
 
-use super::flags::{CommonFlags, IfNew, UpdateFlags, given};
-use super::shared::{self, Doomed, Target};
+use super::flags::{CommonFlags, IfNew, given};
+use super::shared::{
+    Doomed, Target, {self},
+};
 use crate::session::Session;
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Verb {
     /// Add a condition to a route
     #[command(visible_alias = "add")]
@@ -21,14 +24,7 @@ pub enum Verb {
     },
     /// Change the fields that are named, and keep the rest
     #[command(visible_alias = "set")]
-    Update {
-        #[command(flatten)]
-        target: Target,
-        #[command(flatten)]
-        flags: Flags,
-        #[command(flatten)]
-        update: UpdateFlags,
-    },
+    Update(shared::Update<Flags>),
     /// List a route's rules, or all
     #[command(visible_alias = "ls")]
     List { route: Option<String> },
@@ -56,7 +52,10 @@ pub struct Flags {
     #[arg(long, allow_hyphen_values = true)]
     value: Option<String>,
     /// Match when the comparison fails; --invert=false undoes that
-    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL", hide_possible_values = true)]
+    #[arg(
+        long, num_args = 0..=1, require_equals = true, default_missing_value = "true",
+        value_name = "BOOL", hide_possible_values = true
+    )]
     invert: Option<bool>,
     #[command(flatten)]
     #[serde(flatten)]
@@ -73,12 +72,7 @@ impl Verb {
                     .set("l7policy_id", route)
                     .and_then(|()| shared::change::<Rule>(session, "create", fields, "created"))
             }
-            Self::Update { target, flags, update } => shared::update::<Rule>(
-                session,
-                &target,
-                update.with::<Rule>(given(&flags)?)?,
-                "updated",
-            ),
+            Self::Update(update) => update.run::<Rule>(session, given),
             Self::List { route } => {
                 shared::list::<Rule>(session, given(&json!({"l7policy_id": route}))?)
             }

@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::flags::given;
+use super::flags::{UpdateFlags, given};
 use crate::output::{Listed, Table, typed};
 use crate::session::Session;
 
@@ -43,7 +43,28 @@ pub struct Doomed {
     if_exists: bool,
 }
 
+#[derive(Args)]
+pub struct Update<Flags: Args, Which: Args = Target> {
+    #[command(flatten)]
+    target: Which,
+    #[command(flatten)]
+    flags: Flags,
+    #[command(flatten)]
+    common: UpdateFlags,
+}
+
+impl<Flags: Args, Which: Args + Serialize> Update<Flags, Which> {
+    pub fn run<S: Listed>(
+        self,
+        session: &mut Session,
+        fields: impl FnOnce(&Flags) -> Result<Fields>,
+    ) -> Result<()> {
+        update::<S>(session, &self.target, self.common.with::<S>(fields(&self.flags)?)?, "updated")
+    }
+}
+
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum SharedVerb {
     /// List them
     #[command(visible_alias = "ls")]

@@ -27,16 +27,25 @@ pub struct Front {
     #[arg(long = "hsts", alias = "hsts-max-age", value_name = "DURATION", value_parser = seconds)]
     hsts_max_age: Option<u64>,
     /// And for all subdomains
-    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL", hide_possible_values = true)]
+    #[arg(
+        long, num_args = 0..=1, require_equals = true, default_missing_value = "true",
+        value_name = "BOOL", hide_possible_values = true
+    )]
     hsts_include_subdomains: Option<bool>,
     /// And allow browsers to ship that
-    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL", hide_possible_values = true)]
+    #[arg(
+        long, num_args = 0..=1, require_equals = true, default_missing_value = "true",
+        value_name = "BOOL", hide_possible_values = true
+    )]
     hsts_preload: Option<bool>,
     /// What each client address may send, such as 100/10s; the rest get 429
     #[arg(long, value_name = "RATE")]
     rate_limit: Option<String>,
     /// Keep recent requests for `lbctl logs`; --access-log=false stops that
-    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL", hide_possible_values = true)]
+    #[arg(
+        long, num_args = 0..=1, require_equals = true, default_missing_value = "true",
+        value_name = "BOOL", hide_possible_values = true
+    )]
     access_log: Option<bool>,
 }
 
@@ -74,7 +83,10 @@ pub struct Handshake {
 #[derive(Args, Serialize)]
 pub struct Back {
     /// Speak TLS to the members; --tls=false stops that
-    #[arg(long = "tls", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL", hide_possible_values = true)]
+    #[arg(
+        long = "tls", num_args = 0..=1, require_equals = true, default_missing_value = "true",
+        value_name = "BOOL", hide_possible_values = true
+    )]
     #[arg(default_value_if(
         "ca_tls_container_ref",
         clap::builder::ArgPredicate::IsPresent,

@@ -12,6 +12,7 @@ use crate::output::{Listed, typed};
 use crate::session::Session;
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Subject {
     /// Until its changes are live and each listener's pool is online
     #[command(alias = "loadbalancer")]

@@ -113,7 +113,9 @@ impl Tender {
         self.next_reconcile = Instant::now();
         return sleep(SETTLE / 5).await;
         }
-                    () = sleep(PAIR_POLL).then(|()| turned), if port.is_pair() => if port.needs_repair() { Signal::Died } else { return },
+                    () = sleep(PAIR_POLL).then(|()| turned), if port.is_pair() => {
+                if port.needs_repair() { Signal::Died } else { return }
+            }
                     () = self.wake.notified() => return,
                     () = sleep_until(self.next_reconcile) => return,
                 };

@@ -8,7 +8,7 @@ use futures_util::TryStreamExt;
 use lbctl_api::model::LbId;
 use lbctl_api::value::HostName;
 use rtnetlink::packet_route::link::{
-    InfoData, InfoKind, InfoVeth, LinkAttribute, LinkFlags, LinkInfo,
+    InfoData, InfoKind, InfoVeth, LinkAttribute, LinkFlags, LinkInfo, LinkMessage,
 };
 use rtnetlink::{LinkMessageBuilder, LinkUnspec, LinkVeth};
 use twox_hash::XxHash64;
@@ -32,6 +32,28 @@ impl Veth {
     }
 }
 
+fn is_bridge(link: &LinkMessage) -> bool {
+    link.attributes.iter().any(|attribute| match attribute {
+        LinkAttribute::LinkInfo(info) => info.contains(&LinkInfo::Kind(InfoKind::Bridge)),
+        _ => false,
+    })
+}
+
+fn is_ours(link: &LinkMessage) -> bool {
+    link.attributes.iter().any(|attribute| match attribute {
+        LinkAttribute::IfName(name) => name.starts_with("lb") && name.contains('-'),
+        _ => false,
+    })
+}
+
+fn mtu_of(link: &LinkMessage) -> u32 {
+    let mtu = link.attributes.iter().find_map(|attribute| match attribute {
+        LinkAttribute::Mtu(mtu) => Some(*mtu),
+        _ => None,
+    });
+    mtu.unwrap_or(1500)
+}
+
 #[async_trait]
 impl InterfaceDriver for Veth {
     async fn plug(&self, id: LbId, namespace: &Namespace, device: &str) -> io::Result<()> {
@@ -43,14 +65,19 @@ impl InterfaceDriver for Veth {
         }
         let (device, fd) = (device.to_owned(), namespace.0.clone());
         on_host(async move |handle| {
-            let is_bridge = |attribute: &LinkAttribute| matches!(attribute, LinkAttribute::LinkInfo(info) if info.contains(&LinkInfo::Kind(InfoKind::Bridge)));
-            let bridge = find_link(handle, &device).await.filter(|link| link.attributes.iter().any(is_bridge));
-            let bridge = bridge.ok_or_else(|| io::Error::other(format!("there is no bridge {device}")))?;
-            let mtu = bridge.attributes.iter().find_map(|it| if let LinkAttribute::Mtu(mtu) = it { Some(*mtu) } else { None }).unwrap_or(1500);
+            let bridge = find_link(handle, &device).await.filter(is_bridge);
+            let bridge =
+                bridge.ok_or_else(|| io::Error::other(format!("there is no bridge {device}")))?;
+            let mtu = mtu_of(&bridge);
             if !is_there {
-                let inner = LinkUnspec::new_with_name(LINK).setns_by_fd(fd.as_raw_fd()).mtu(mtu).build();
-                let pair = LinkMessageBuilder::<LinkVeth>::new_with_info_kind(InfoKind::Veth).name(&name).address(mac.0.into()).mtu(mtu);
-                handle.link().add(pair.set_info_data(InfoData::Veth(InfoVeth::Peer(inner))).build()).execute().await.map_err(refused)?;
+                let inner =
+                    LinkUnspec::new_with_name(LINK).setns_by_fd(fd.as_raw_fd()).mtu(mtu).build();
+                let pair = LinkMessageBuilder::<LinkVeth>::new_with_info_kind(InfoKind::Veth)
+                    .name(&name)
+                    .address(mac.0.into())
+                    .mtu(mtu)
+                    .set_info_data(InfoData::Veth(InfoVeth::Peer(inner)));
+                handle.link().add(pair.build()).execute().await.map_err(refused)?;
             }
             let joined = LinkUnspec::new_with_name(&name).controller(bridge.header.index).up();
             handle.link().set(joined.build()).execute().await.map_err(refused)
@@ -71,14 +98,15 @@ impl InterfaceDriver for Veth {
     async fn is_cut_off(&self, device: &str) -> io::Result<bool> {
         let device = device.to_owned();
         on_host(async move |handle| {
-let Some(bridge) = find_link(handle, &device).await else { return Ok(true) };
-let mut request = handle.link().get();
-request.message_mut().attributes.push(LinkAttribute::Controller(bridge.header.index));
-let ports: Vec<_> = request.execute().try_collect().await.map_err(refused)?;
-let is_ours = |it: &LinkAttribute| matches!(it, LinkAttribute::IfName(name) if name.starts_with("lb") && name.contains('-'));
-let uplinks: Vec<_> = ports.iter().filter(|port| !port.attributes.iter().any(is_ours)).collect();
-Ok(!uplinks.is_empty() && uplinks.iter().all(|port| !port.header.flags.contains(LinkFlags::LowerUp)))
-}).await
+            let Some(bridge) = find_link(handle, &device).await else { return Ok(true) };
+            let mut request = handle.link().get();
+            request.message_mut().attributes.push(LinkAttribute::Controller(bridge.header.index));
+            let ports: Vec<_> = request.execute().try_collect().await.map_err(refused)?;
+            let uplinks: Vec<_> = ports.iter().filter(|port| !is_ours(port)).collect();
+            Ok(!uplinks.is_empty()
+                && uplinks.iter().all(|port| !port.header.flags.contains(LinkFlags::LowerUp)))
+        })
+        .await
     }
 
     async fn unplug(&self, id: LbId) -> io::Result<()> {

@@ -13,7 +13,9 @@ use rustix::thread::CapabilitySet;
 
 use super::{LINK, Namespace};
 use crate::files::missing_is_fine;
-use crate::process::{self, Found, Marker, Privileges, Process};
+use crate::process::{
+    Found, Marker, Privileges, Process, {self},
+};
 
 const NAME: &str = "keepalived";
 const CONFIG: &str = "keepalived.conf";

@@ -6,7 +6,7 @@ use lbctl_api::value::Address;
 use serde_json::{Value, json};
 
 use super::collection::Collection::{
-    self, Listeners, LoadBalancers, Members, Monitors, Policies, Pools, Rules,
+    Listeners, LoadBalancers, Members, Monitors, Policies, Pools, Rules, {self},
 };
 use super::{Answer, Exchange, Result, items, neutron, text};
 
@@ -160,9 +160,24 @@ pub async fn set_members(exchange: &Exchange, pool: &str) -> Answer {
             .await?
             .into_iter()
             .filter(|member| !named.contains(&place(member)));
-        members.extend(others.map(|member| json!({"address": member["address"], "protocol_port": member["protocol_port"]})));
+        members.extend(others.map(|member| {
+            json!({
+                "address": member["address"],
+                "protocol_port": member["protocol_port"],
+            })
+        }));
     }
     // A member added since the listing must not be lost; the client gets a 409, and tries again.
-    exchange.change("member.sync", json!({"pool_id": pool, "members": members, "allow_empty": true, "if_revision": is_additive.then_some(&lb["revision"])})).await?;
+    exchange
+        .change(
+            "member.sync",
+            json!({
+                "pool_id": pool,
+                "members": members,
+                "allow_empty": true,
+                "if_revision": is_additive.then_some(&lb["revision"]),
+            }),
+        )
+        .await?;
     Ok((StatusCode::ACCEPTED, Value::Null))
 }

@@ -23,11 +23,15 @@ use Collection::{Listeners, LoadBalancers, Members, Monitors, Policies, Pools, R
 const SETTABLE: &str = "name tags admin_state_up";
 const SHOWN: &str =
     "id project_id tenant_id provisioning_status operating_status created_at updated_at";
-const NUMBERS: &str = "protocol_port connection_limit timeout_client_data timeout_member_data timeout_member_connect timeout_tcp_inspect hsts_max_age weight monitor_port delay timeout max_retries max_retries_down position redirect_http_code";
+const NUMBERS: &str = "protocol_port connection_limit timeout_client_data timeout_member_data \
+    timeout_member_connect timeout_tcp_inspect hsts_max_age weight \
+    monitor_port delay timeout max_retries max_retries_down position \
+    redirect_http_code";
 const SWITCHES: &str =
     "admin_state_up backup invert tls_enabled hsts_include_subdomains hsts_preload";
 /// Accepted only when empty.
-const UNSUPPORTED: &str = "flavor_id vip_qos_policy_id vip_port_id vip_sg_ids request_sriov persistence_timeout persistence_granularity";
+const UNSUPPORTED: &str = "flavor_id vip_qos_policy_id vip_port_id vip_sg_ids request_sriov \
+    persistence_timeout persistence_granularity";
 /// A member's subnet decides nothing here, but clients expect it back, so its description has it.
 const SUBNET: &str = "subnet ";
 
@@ -90,12 +94,19 @@ impl Collection {
                 "vip_port_id flavor_id vip_qos_policy_id listeners pools",
             ],
             Listeners => [
-                "description default_pool_id connection_limit timeout_client_data timeout_member_data timeout_member_connect timeout_tcp_inspect insert_headers allowed_cidrs default_tls_container_ref sni_container_refs client_authentication client_ca_tls_container_ref client_crl_container_ref hsts_max_age hsts_include_subdomains hsts_preload tls_versions tls_ciphers alpn_protocols",
+                "description default_pool_id connection_limit timeout_client_data \
+                 timeout_member_data timeout_member_connect timeout_tcp_inspect \
+                 insert_headers allowed_cidrs default_tls_container_ref \
+                 sni_container_refs client_authentication client_ca_tls_container_ref \
+                 client_crl_container_ref hsts_max_age hsts_include_subdomains \
+                 hsts_preload tls_versions tls_ciphers alpn_protocols",
                 "loadbalancer_id protocol protocol_port",
                 "loadbalancers l7policies",
             ],
             Pools => [
-                "description lb_algorithm session_persistence tls_enabled tls_container_ref ca_tls_container_ref crl_container_ref tls_versions tls_ciphers alpn_protocols",
+                "description lb_algorithm session_persistence tls_enabled \
+                 tls_container_ref ca_tls_container_ref crl_container_ref tls_versions \
+                 tls_ciphers alpn_protocols",
                 "loadbalancer_id listener_id protocol",
                 "loadbalancers listeners members healthmonitor_id",
             ],
@@ -105,12 +116,14 @@ impl Collection {
                 "",
             ],
             Monitors => [
-                "delay timeout max_retries max_retries_down http_method url_path expected_codes http_version domain_name",
+                "delay timeout max_retries max_retries_down http_method url_path \
+                 expected_codes http_version domain_name",
                 "pool_id type",
                 "pools",
             ],
             Policies => [
-                "description position action redirect_pool_id redirect_url redirect_prefix redirect_http_code",
+                "description position action redirect_pool_id redirect_url \
+                 redirect_prefix redirect_http_code",
                 "listener_id",
                 "rules",
             ],
@@ -220,26 +233,46 @@ impl Collection {
     pub fn show(self, view: &Value, networks: &[Value]) -> Value {
         let list = |field: &str| view[field].as_array().cloned().unwrap_or_default();
         let subnet = |ip: &Value| neutron::subnet_of(networks, &view["network"], text(ip));
-        let field = |name: &str| {
-            match name {
+        let field = |name: &str| match name {
             "tenant_id" => view["project_id"].clone(),
             "created_at" | "updated_at" => text(&view[name]).get(..19).into(),
             "operating_status" => operating_status(view),
             "vip_port_id" => view["id"].clone(),
             "vip_network_id" => json!(subnet(&view["vip_address"]).network_id),
             "vip_subnet_id" => json!(subnet(&view["vip_address"]).id),
-            "additional_vips" => list(name).iter().map(|ip| json!({"ip_address": ip, "subnet_id": subnet(ip).id, "port_id": view["id"]})).collect(),
+            "additional_vips" => list(name)
+                .iter()
+                .map(|ip| {
+                    json!({
+                        "ip_address": ip,
+                        "subnet_id": subnet(ip).id,
+                        "port_id": view["id"],
+                    })
+                })
+                .collect(),
             "loadbalancers" => related([view["loadbalancer_id"].clone()]),
             "listeners" => related(list("listener_ids")),
             "pools" | "members" | "rules" | "l7policies" => related(list(name)),
-            "subnet_id" => text(&view["description"]).strip_prefix(SUBNET).filter(|id| id.parse::<Uuid>().is_ok()).into(),
-            "insert_headers" => view[name].as_object().into_iter().flatten().map(|(header, is_on)| (header.clone(), is_on.to_string())).collect(),
+            "subnet_id" => text(&view["description"])
+                .strip_prefix(SUBNET)
+                .filter(|id| id.parse::<Uuid>().is_ok())
+                .into(),
+            "insert_headers" => view[name]
+                .as_object()
+                .into_iter()
+                .flatten()
+                .map(|(header, is_on)| (header.clone(), is_on.to_string()))
+                .collect(),
             "allowed_cidrs" if is_blank(&view[name]) => Value::Null,
             "http_version" => text(&view[name]).parse::<f64>().ok().into(),
             "delay" | "timeout" => view[name].as_f64().map(|seconds| seconds.ceil() as u64).into(),
-            "session_persistence" if view[name].is_object() => json!({"type": view[name]["type"], "cookie_name": view[name]["cookie_name"], "persistence_timeout": null, "persistence_granularity": null}),
+            "session_persistence" if view[name].is_object() => json!({
+                "type": view[name]["type"],
+                "cookie_name": view[name]["cookie_name"],
+                "persistence_timeout": null,
+                "persistence_granularity": null,
+            }),
             _ => view[name].clone(),
-        }
         };
         self.columns().into_iter().map(|name| (name, field(name))).collect()
     }
@@ -265,8 +298,20 @@ mod tests {
 
     #[test]
     fn bodies_are_read_as_clients_write_them() {
-        let given = json!({"name": "7", "connection_limit": "100", "admin_state_up": "True", "insert_headers": {"X-Forwarded-For": "true"}, "default_pool_id": null});
-        let wanted = json!({"name": "7", "connection_limit": 100, "admin_state_up": true, "insert_headers": {"X-Forwarded-For": true}, "default_pool_id": null});
+        let given = json!({
+            "name": "7",
+            "connection_limit": "100",
+            "admin_state_up": "True",
+            "insert_headers": {"X-Forwarded-For": "true"},
+            "default_pool_id": null,
+        });
+        let wanted = json!({
+            "name": "7",
+            "connection_limit": 100,
+            "admin_state_up": true,
+            "insert_headers": {"X-Forwarded-For": true},
+            "default_pool_id": null,
+        });
         assert_eq!(Listeners.read(given, false).unwrap(), wanted);
         assert_eq!(
             Monitors.read(json!({"http_version": 1.0}), false).unwrap(),

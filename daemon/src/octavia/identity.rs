@@ -34,7 +34,13 @@ pub fn authenticate(plugin: &Plugin, secret: Option<&str>) -> Result<Caller> {
 }
 
 fn project(id: &str) -> Value {
-    json!({"id": id, "name": id, "enabled": true, "domain_id": "default", "domain": {"id": "default", "name": "Default"}})
+    json!({
+        "id": id,
+        "name": id,
+        "enabled": true,
+        "domain_id": "default",
+        "domain": {"id": "default", "name": "Default"},
+    })
 }
 
 pub fn sign_in(plugin: &Plugin, base: &str, body: &Value) -> Result<Reply> {
@@ -46,8 +52,21 @@ pub fn sign_in(plugin: &Plugin, base: &str, body: &Value) -> Result<Reply> {
         return Err(Fault::new(StatusCode::UNAUTHORIZED, "this token is an agent's".into()));
     };
     let service = |kind: &str| {
-        let endpoint = |interface| json!({"id": kind, "interface": interface, "region": "RegionOne", "region_id": "RegionOne", "url": base});
-        json!({"id": kind, "name": kind, "type": kind, "endpoints": (["public", "internal", "admin"].map(endpoint))})
+        let endpoint = |interface| {
+            json!({
+                "id": kind,
+                "interface": interface,
+                "region": "RegionOne",
+                "region_id": "RegionOne",
+                "url": base,
+            })
+        };
+        json!({
+            "id": kind,
+            "name": kind,
+            "type": kind,
+            "endpoints": (["public", "internal", "admin"].map(endpoint)),
+        })
     };
     let (now, own) = (Timestamp::now(), caller.project().cloned().unwrap_or_default());
     let mut reply = json_reply(

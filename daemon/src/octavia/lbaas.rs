@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::collection::Collection::{
-    self, Listeners, LoadBalancers, Members, Monitors, Policies, Pools, Rules,
+    Listeners, LoadBalancers, Members, Monitors, Policies, Pools, Rules, {self},
 };
 use super::{Answer, Exchange, Fault, Result, batch, found, items, text};
 
@@ -42,7 +42,10 @@ impl Exchange {
                     families.remove(text(&view["id"])).unwrap_or_default().into()
             });
         }
-        let networks = self.list("network", json!({})).await?;
+        let networks = match collection {
+            LoadBalancers => self.list("network", json!({})).await?,
+            _ => Vec::new(),
+        };
         let show = |view| {
             let mut row = collection.show(view, &networks);
             collection.children().iter().map(|child| child.words().0).for_each(|name| {
@@ -99,9 +102,8 @@ async fn crud(
         "PUT" => {
             let mut params = collection.read(exchange.wrapped(singular)?, false)?;
             params["id"] = id.into();
-            found(
-                json!({singular: exchange.show(collection, exchange.change(&format!("{noun}.update"), params).await?).await?}),
-            )
+            let updated = exchange.change(&format!("{noun}.update"), params).await?;
+            found(json!({singular: exchange.show(collection, updated).await?}))
         }
         "DELETE" => {
             let cascade = collection == LoadBalancers && query.is_set("cascade");

@@ -108,19 +108,46 @@ pub async fn place(exchange: &Exchange, params: &mut Value) -> Result<()> {
 pub async fn route(exchange: &Exchange, plural: &str, id: Option<&str>) -> Answer {
     let (subnets, mut rows) = (subnets(exchange).await?, Vec::new());
     match plural {
-        "subnets" => rows.extend(subnets.iter().map(|it| json!({"id": it.id, "name": it.name, "network_id": it.network_id, "cidr": it.cidr, "ip_version": if it.cidr.contains(':') { 6 } else { 4 }}))),
-        "networks" => rows.extend(subnets.chunk_by(|a, b| a.network_id == b.network_id).filter_map(|own| {
-            let (first, ids) = (own.first()?, own.iter().map(|subnet| subnet.id).collect::<Vec<_>>());
-            Some(json!({"id": first.network_id, "name": first.network.as_str().unwrap_or(HOST), "subnets": ids, "status": "ACTIVE", "admin_state_up": true, "shared": true}))
+        "subnets" => rows.extend(subnets.iter().map(|it| {
+            json!({
+                "id": it.id,
+                "name": it.name,
+                "network_id": it.network_id,
+                "cidr": it.cidr,
+                "ip_version": if it.cidr.contains(':') { 6 } else { 4 },
+            })
         })),
+        "networks" => {
+            rows.extend(subnets.chunk_by(|a, b| a.network_id == b.network_id).filter_map(|own| {
+                let (first, ids) =
+                    (own.first()?, own.iter().map(|subnet| subnet.id).collect::<Vec<_>>());
+                Some(json!({
+                    "id": first.network_id,
+                    "name": first.network.as_str().unwrap_or(HOST),
+                    "subnets": ids,
+                    "status": "ACTIVE",
+                    "admin_state_up": true,
+                    "shared": true,
+                }))
+            }))
+        }
         "ports" => {
             let networks = exchange.list("network", json!({})).await?;
             rows.extend(exchange.list("loadbalancer", json!({})).await?.iter().map(|lb| {
                 let subnet = subnet_of(&networks, &lb["network"], text(&lb["vip_address"]));
-                json!({"id": lb["id"], "name": lb["name"], "network_id": subnet.network_id, "status": "ACTIVE", "security_groups": [], "fixed_ips": [{"subnet_id": subnet.id, "ip_address": lb["vip_address"]}]})
+                json!({
+                    "id": lb["id"],
+                    "name": lb["name"],
+                    "network_id": subnet.network_id,
+                    "status": "ACTIVE",
+                    "security_groups": [],
+                    "fixed_ips": [{"subnet_id": subnet.id, "ip_address": lb["vip_address"]}],
+                })
             }));
         }
-        "floatingips" | "security-groups" | "extensions" if id.is_none() => return found(json!({plural.replace('-', "_"): []})),
+        "floatingips" | "security-groups" | "extensions" if id.is_none() => {
+            return found(json!({plural.replace('-', "_"): []}));
+        }
         _ => return Err(Fault::missing("collection", plural)),
     }
     let singular = plural.trim_end_matches('s');

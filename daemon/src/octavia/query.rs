@@ -166,9 +166,10 @@ impl Query {
         if is_reversed {
             rows.reverse();
         }
-        Ok(
-            json!({plural: rows.into_iter().map(|row| self.select(row)).collect::<Vec<_>>(), format!("{plural}_links"): Vec::from_iter(link)}),
-        )
+        Ok(json!({
+            plural: rows.into_iter().map(|row| self.select(row)).collect::<Vec<_>>(),
+            format!("{plural}_links"): Vec::from_iter(link),
+        }))
     }
 }
 
@@ -225,7 +226,10 @@ mod tests {
     fn the_next_link_keeps_the_filters() {
         assert_eq!(
             page("port=9&limit=1&fields=port").unwrap(),
-            json!({"rows": [{"port": 9}], "rows_links": [{"rel": "next", "href": "http://h/rows?port=9&limit=1&fields=port&marker=a"}]})
+            json!({
+                "rows": [{"port": 9}],
+                "rows_links": [{"rel": "next", "href": "http://h/rows?port=9&limit=1&fields=port&marker=a"}],
+            })
         );
     }
 }

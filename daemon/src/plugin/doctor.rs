@@ -7,7 +7,7 @@ use lbctl_api::value::{HostName, Timestamp};
 
 use super::Plugin;
 use super::state::State;
-use crate::plugin::known::Site;
+use crate::plugin::live::known::Site;
 
 fn of_agent(agent: &AgentView, findings: &mut Vec<Finding>) {
     let (host, state) = (&agent.host, &agent.state);

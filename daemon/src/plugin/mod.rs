@@ -1,31 +1,21 @@
 //! What users want: changes, the scheduler, and what agents have reported.
 
 mod access;
-mod apply;
 mod backup;
-mod checkpoint;
 mod cluster;
-mod conform;
 mod doctor;
 mod events;
-mod feed;
-mod history;
-mod known;
 mod live;
 mod lookup;
-mod membership;
 mod methods;
-mod plan;
 mod providers;
-mod rates;
 mod records;
+mod release;
 mod resources;
-mod rollout;
 
 mod state;
 mod status;
 mod txn;
-mod wait;
 mod writer;
 
 use std::sync::Arc;
@@ -34,9 +24,9 @@ use std::time::Duration;
 pub use access::Caller;
 pub use backup::Backup;
 pub use cluster::scheduler::{Chance, LeastLoaded, Scheduler};
-pub use feed::Subscription;
 use lbctl_api::Result;
 use live::Live;
+pub use live::feed::Subscription;
 pub use methods::{Methods, Peer};
 pub use providers::Providers;
 pub use records::AuthorityRecord;

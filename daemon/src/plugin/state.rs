@@ -9,9 +9,9 @@ use lbctl_api::value::{HostName, Name, Project, RequestId, Secret, Text};
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
-use super::checkpoint::Checkpoint;
-use super::history;
+use super::live::checkpoint::Checkpoint;
 use super::records::*;
+use super::release::history;
 use crate::plugin::cluster::Deployment;
 use crate::store::{Records, StoreError};
 

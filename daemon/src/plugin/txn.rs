@@ -14,9 +14,9 @@ use serde::Serialize;
 use serde_json::Value;
 use uuid::Uuid;
 
-use super::checkpoint::Checkpoint;
 use super::events::{EVENTS_KEPT, changes};
 use super::live::Live;
+use super::live::checkpoint::Checkpoint;
 use super::records::*;
 use super::state::{Row, State, Stored};
 use super::{Caller, Options, Providers, Scheduler};

@@ -1,6 +1,8 @@
 //! The user that HAProxy runs as when `lbd` is root.
 
-use std::fs::{self, Permissions};
+use std::fs::{
+    Permissions, {self},
+};
 use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;

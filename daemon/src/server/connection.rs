@@ -1,6 +1,8 @@
 //! One client of the socket: its lines in, in order, and their replies out.
 
-use std::io::{self, Write};
+use std::io::{
+    Write, {self},
+};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +15,9 @@ use tokio::net::UnixStream;
 use tokio::net::unix::{ReadHalf, WriteHalf};
 use tokio::time::timeout;
 
-use super::exchange::{self, TRANSFER_PATIENCE};
+use super::exchange::{
+    TRANSFER_PATIENCE, {self},
+};
 use super::intake::Share;
 use crate::plugin::{Caller, Methods, Peer, Subscription};
 use crate::sync::lock;
@@ -64,7 +68,9 @@ pub async fn serve(
                 }
                 subscription = lock(&peer.opened).take().or(subscription);
             }
-            Some(update) = async { Some(subscription.as_mut()?.next().await) } => exchange::push(&mut writer, update).await?,
+            Some(update) = async { Some(subscription.as_mut()?.next().await) } => {
+                exchange::push(&mut writer, update).await?;
+            }
         }
     }
     Ok(())

@@ -16,7 +16,9 @@ use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 
 use super::exchange;
-use super::http::{self, Reply, reply};
+use super::http::{
+    Reply, reply, {self},
+};
 use super::intake::Share;
 use crate::plugin::{Methods, Peer};
 use crate::sync::lock;

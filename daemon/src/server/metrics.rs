@@ -8,7 +8,9 @@ use tokio::sync::Mutex;
 use tokio::task::block_in_place;
 
 use super::exposition;
-use super::http::{self, Reply, reply};
+use super::http::{
+    Reply, reply, {self},
+};
 use crate::plugin::Plugin;
 
 const MAX_CONNECTIONS: usize = 64;

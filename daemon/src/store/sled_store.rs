@@ -2,7 +2,9 @@
 
 use std::collections::HashSet;
 use std::ffi::OsString;
-use std::fs::{self, DirBuilder, File};
+use std::fs::{
+    DirBuilder, File, {self},
+};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
@@ -11,7 +13,9 @@ use serde::{Deserialize, Serialize};
 use twox_hash::XxHash64;
 use uuid::Uuid;
 
-use super::marker::{self, Marker};
+use super::marker::{
+    Marker, {self},
+};
 use super::{Records, Store, StoreError, Writes};
 
 const HEAD_KEY: &str = "~head";

@@ -4,7 +4,9 @@ use ratatui::layout::{Margin, Rect};
 
 use super::canvas::*;
 use crate::chart;
-use crate::columns::{self, Column};
+use crate::columns::{
+    Column, {self},
+};
 use crate::item::Item;
 use crate::model::Model;
 use crate::page::Screen;

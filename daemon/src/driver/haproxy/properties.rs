@@ -1,6 +1,5 @@
 //! Seeded properties over random valid load balancers, and a fixture for the planner's tests.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use lbctl_api::link::Health;
@@ -15,7 +14,9 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::model::{Proxy, Shape, Tuning};
-use super::plan::{self, Plan};
+use super::plan::{
+    Plan, {self},
+};
 use super::render;
 use crate::driver::Resolved;
 
@@ -56,7 +57,12 @@ pub fn monitored_proxy() -> (Proxy, [MemberId; 2]) {
         loadbalancer: record(1, json!({"vip_address": "127.0.0.1"})),
         listeners: vec![record(
             3,
-            json!({"loadbalancer_id": id(1), "protocol": "http", "protocol_port": 80, "default_pool_id": id(2)}),
+            json!({
+                "loadbalancer_id": id(1),
+                "protocol": "http",
+                "protocol_port": 80,
+                "default_pool_id": id(2),
+            }),
         )],
         pools: vec![PoolTree {
             pool: record(2, json!({"loadbalancer_id": id(1)})),
@@ -96,7 +102,12 @@ prop_compose! {
         codes in select(&["200", "200,301,599", "100-599"][..]), version in select(HttpVersion::ALL),
         domain in option::of("[a-z0-9_]{1,63}\\.test"),
     ) -> Value {
-        let mut monitor = json!({"type": kind, "delay": delay, "max_retries": rise, "max_retries_down": fall});
+        let mut monitor = json!({
+            "type": kind,
+            "delay": delay,
+            "max_retries": rise,
+            "max_retries_down": fall,
+        });
         if kind.is_http() {
             let http = json!({"http_method": method, "url_path": path, "expected_codes": codes, "http_version": version,
                 "domain_name": domain.filter(|_| version == HttpVersion::V1_1)});
@@ -114,25 +125,73 @@ prop_compose! {
     ) -> (Value, Option<Value>, Vec<Value>) {
         let reads_http = !matches!(protocol, PoolProtocol::Tcp | PoolProtocol::Https);
         let persistence = persistence.filter(|kind| reads_http || *kind == PersistenceType::SourceIp)
-            .map(|kind| json!({"type": kind, "cookie_name": (kind == PersistenceType::AppCookie).then_some(cookie)}));
+            .map(|kind| json!({
+                "type": kind,
+                "cookie_name": (kind == PersistenceType::AppCookie).then_some(cookie),
+            }));
         let pool = json!({"loadbalancer_id": id(1), "protocol": protocol, "lb_algorithm": algorithm,
             "session_persistence": persistence, "admin_state_up": up});
         (pool, monitor, members)
     }
 }
 
+const KEY_PAIR: u64 = 90;
+const AUTHORITY: u64 = 91;
+
+prop_compose! {
+    fn any_termination()(
+        clients in select(ClientAuthentication::ALL), hsts in option::of(0..=63_072_000),
+        oldest in 0..TlsVersion::ALL.len(), alpn in select(vec![json!(["h2", "http/1.1"]), json!(["http/1.1"])]),
+    ) -> Value {
+        json!({
+            "default_tls_container_ref": id(KEY_PAIR),
+            "client_ca_tls_container_ref": id(AUTHORITY), "client_authentication": clients,
+            "hsts_max_age": hsts, "tls_versions": &TlsVersion::ALL[oldest..],
+            "alpn_protocols": alpn,
+        })
+    }
+}
+
+fn certificate(serial: u64, kind: CertificateKind) -> Arc<Record<Certificate>> {
+    record(
+        serial,
+        json!({
+            "type": kind, "subject": "", "issuer": "", "names": [], "fingerprint": "",
+
+        }),
+    )
+}
+
+/// One self-signed pair stands for every certificate.
+fn write_keys(dir: &std::path::Path, proxy: &Proxy) {
+    let made = rcgen::generate_simple_self_signed(["a.test".to_owned()]).unwrap();
+    let pem = made.cert.pem() + &made.signing_key.serialize_pem();
+    let pems = proxy.certificates.keys().map(|id| (super::tls::pem_file(*id), pem.clone()));
+    let lists = proxy.shape.frontends.values().flat_map(|it| &it.tls).map(|tls| tls.list());
+    pems.chain(lists).for_each(|(name, text)| std::fs::write(dir.join(name), text).unwrap());
+}
+
 prop_compose! {
     fn any_listener()(
-        protocol in select(&[ListenerProtocol::Http, ListenerProtocol::Https, ListenerProtocol::Tcp][..]), limit in select(&[-1, 1, 1_000_000][..]),
+        protocol in select(super::provider().listener_protocols), tls in any_termination(),
+        limit in select(&[-1, 1, 1_000_000][..]),
         client in any_timeout(), data in any_timeout(), connect in any_timeout(), inspect in any_timeout(),
-        headers in collection::btree_map(select(&["X-Forwarded-For", "X-Forwarded-Port", "X-Forwarded-Proto"][..]), any::<bool>(), 0..3),
+        headers in collection::btree_map(select(ForwardedHeader::ALL), any::<bool>(), 0..6),
         networks in select(&[0, 1, 150][..]), pool in 0..4_usize, up in mostly_true(),
     ) -> (Value, usize) {
         let cidrs: Vec<_> = (0..networks).map(|n| if n % 2 == 0 { format!("10.{n}.0.0/16") } else { format!("fd00:{n}::/32") }).collect();
-        let listener = json!({"loadbalancer_id": id(1), "protocol": protocol, "connection_limit": limit,
-            "timeout_client_data": client, "timeout_member_data": data, "timeout_member_connect": connect,
-            "timeout_tcp_inspect": inspect, "allowed_cidrs": cidrs, "admin_state_up": up,
-            "insert_headers": if protocol.is_http() { headers } else { BTreeMap::new() }});
+        let ends_tls = protocol == ListenerProtocol::TerminatedHttps;
+        let mut headers = headers;
+        headers.retain(|header, _| protocol.is_http() && (ends_tls || *header <= ForwardedHeader::Proto));
+        let mut listener = json!({
+            "loadbalancer_id": id(1), "protocol": protocol, "connection_limit": limit,
+            "timeout_client_data": client, "timeout_member_data": data,
+            "timeout_member_connect": connect, "timeout_tcp_inspect": inspect,
+            "allowed_cidrs": cidrs, "admin_state_up": up, "insert_headers": headers,
+        });
+        if ends_tls {
+            listener.as_object_mut().unwrap().extend(tls.as_object().unwrap().clone());
+        }
         (listener, pool)
     }
 }
@@ -158,7 +217,10 @@ fn assemble(
     let loadbalancer = record(1, json!({"vip_address": vips[0], "additional_vips": [vips[1]]}));
     let mut tree = Tree {
         policies: Vec::new(),
-        certificates: Vec::new(),
+        certificates: vec![
+            certificate(KEY_PAIR, CertificateKind::KeyPair),
+            certificate(AUTHORITY, CertificateKind::Authority),
+        ],
         loadbalancer,
         listeners: Vec::new(),
         pools,
@@ -199,6 +261,7 @@ proptest! {
     fn haproxy_accepts_any_valid_model(proxy in any_proxy()) {
         static HAPROXY: std::sync::LazyLock<std::path::PathBuf> = std::sync::LazyLock::new(haproxy);
         let dir = tempfile::tempdir().unwrap();
+        write_keys(dir.path(), &proxy);
         let config = render::config(&proxy, id(0), 4096);
         let held = proxy.servers.keys().map(|id| (*id, Health::Held)).collect();
         std::fs::write(dir.path().join("haproxy.cfg"), &config).unwrap();

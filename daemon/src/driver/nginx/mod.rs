@@ -22,7 +22,9 @@ use tokio::time::timeout;
 
 use super::rundir::RunDir;
 use super::{Device, Driver, Entry, Options};
-use crate::process::{self, Account, Marker, Privileges};
+use crate::process::{
+    Account, Marker, Privileges, {self},
+};
 
 const NAME: &str = "nginx";
 const MARKER: Marker = Marker { program: NAME, flag: None, lead: "", soft_stop: Signal::QUIT };

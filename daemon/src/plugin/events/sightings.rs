@@ -8,7 +8,7 @@ use lbctl_api::value::HostName;
 use super::about;
 use super::changes::full_title;
 use crate::plugin::Plugin;
-use crate::plugin::known::Known;
+use crate::plugin::live::known::Known;
 use crate::plugin::state::State;
 
 /// Keeps one large outage from pushing everything else out of the log.

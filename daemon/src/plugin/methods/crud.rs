@@ -6,11 +6,13 @@ use lbctl_api::rpc::*;
 use lbctl_api::{ErrorKind, Result};
 
 use super::registry::{Call, Methods, Params, optional_params, params};
+use crate::plugin::live::wait::Awaited;
 use crate::plugin::lookup::{Findable, find};
-use crate::plugin::resources::{self, Resource, locate, monitor};
+use crate::plugin::resources::{
+    Resource, locate, monitor, {self},
+};
 use crate::plugin::state::{Row, State};
 use crate::plugin::txn::Txn;
-use crate::plugin::wait::Awaited;
 
 /// The parameters that pick one resource, then `others`.
 pub fn targeted<S: Spec>(others: &[Params]) -> Vec<Params> {

@@ -18,7 +18,13 @@ pub fn document(table: &BTreeMap<String, Method>) -> Value {
         // OpenRPC wants required parameters first.
         params.sort_by_key(|param| param["required"] == false);
         let result = json!({"name": "result", "schema": (method.result)(&mut generator)});
-        json!({"name": name, "summary": method.summary, "paramStructure": "by-name", "params": params, "result": result})
+        json!({
+            "name": name,
+            "summary": method.summary,
+            "paramStructure": "by-name",
+            "params": params,
+            "result": result,
+        })
     };
     let methods: Vec<_> = table.iter().map(&mut describe).collect();
     json!({
@@ -36,6 +42,12 @@ fn descriptors(group: &Params, generator: &mut SchemaGenerator) -> Vec<Value> {
     };
     let properties = schema["properties"].as_object().into_iter().flatten();
     properties
-        .map(|(name, schema)| json!({"name": name, "required": is_required(name) && !group.optional, "schema": schema}))
+        .map(|(name, schema)| {
+            json!({
+                "name": name,
+                "required": is_required(name) && !group.optional,
+                "schema": schema,
+            })
+        })
         .collect()
 }

@@ -16,8 +16,11 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tokio::sync::oneshot;
+use tokio::task::spawn_blocking;
 use twox_hash::XxHash64;
 
+use crate::plugin::release::plan::Draft;
 use crate::plugin::state::State;
 use crate::plugin::txn::Txn;
 use crate::plugin::writer::Once;
@@ -129,18 +132,41 @@ impl Call {
         mut self,
         change: impl FnOnce(&mut Txn, Fields) -> Result<()> + Send + 'static,
     ) -> Result<Changed<Plan>> {
-        let change = |txn: &mut Txn, fields| change(txn, fields).and_then(|()| txn.plan());
+        let change = |txn: &mut Txn, fields| change(txn, fields).map(|()| Draft::of(txn));
         if !self.params.split::<Rehearsal>()?.dry_run {
-            return self.change(change, |_, _, plan| plan).await;
+            return self.commit_and_plan(change).await;
         }
         let options: ChangeOptions = self.params.split()?;
         let Self { plugin, params, peer, method } = self;
         tokio::task::block_in_place(|| {
             let state = plugin.state();
             let mut txn = Txn::new(&state, &plugin.context, peer.caller.clone());
-            let plan = guarded(method, options.if_revision, |txn| change(txn, params))(&mut txn)?;
+            let draft = guarded(method, options.if_revision, |txn| change(txn, params))(&mut txn)?;
+            let plan = draft.plan(&plugin.context.providers)?;
             Ok(Changed { resource: plan, changed: txn.seal(Value::Null)?.changed, effect: None })
         })
+    }
+
+    async fn commit_and_plan(
+        self,
+        change: impl FnOnce(&mut Txn, Fields) -> Result<Draft> + Send + 'static,
+    ) -> Result<Changed<Plan>> {
+        let context = self.plugin.context.clone();
+        // A retry gets the same plan, which must then be part of the commit.
+        if self.params.has("request_id") || context.lease.is_some() {
+            let change = move |txn: &mut Txn, fields| change(txn, fields)?.plan(&context.providers);
+            return self.change(change, |_, _, plan| plan).await;
+        }
+        let (hand_over, draft) = oneshot::channel();
+        let change =
+            |txn: &mut Txn, fields| change(txn, fields).map(|draft| drop(hand_over.send(draft)));
+        let plan = async {
+            let draft = draft.await.map_err(Error::internal)?;
+            spawn_blocking(move || draft.plan(&context.providers)).await.map_err(Error::internal)?
+        };
+        let (done, plan) = tokio::join!(self.change(change, |_, _, ()| ()), plan);
+        let Changed { changed, effect, .. } = done?;
+        Ok(Changed { resource: plan?, changed, effect })
     }
 
     fn fingerprint(&self) -> u64 {

@@ -9,9 +9,12 @@ use tokio::task::block_in_place;
 
 use super::crud::{target, targeted};
 use super::registry::{Call, Methods, params};
-use crate::plugin::rollout::{self, Progress};
+use crate::plugin::Backup;
+use crate::plugin::release::rollout::{
+    Progress, {self},
+};
+use crate::plugin::release::{apply, history, membership};
 use crate::plugin::txn::Txn;
-use crate::plugin::{Backup, apply, history, membership};
 
 pub fn register(methods: &mut Methods) {
     let (options, rehearsal) = (params::<ChangeOptions>(), params::<Rehearsal>());

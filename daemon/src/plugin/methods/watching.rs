@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use super::registry::{Call, Methods, params};
 use crate::plugin::events::Scope;
-use crate::plugin::feed::Subscription;
+use crate::plugin::live::feed::Subscription;
 use crate::plugin::lookup::find;
 use crate::sync::lock;
 

@@ -199,11 +199,25 @@ fn create_front(
             )
             .hint("give a certificate, and only a port, as in :80"));
         }
-        let fields = json!({"name": format!("{}-http", pool.name), "loadbalancer_id": lb.id, "protocol": "HTTP", "protocol_port": plain.port, "https_redirect": listen.port});
+        let fields = json!({
+            "name": format!("{}-http", pool.name),
+            "loadbalancer_id": lb.id,
+            "protocol": "HTTP",
+            "protocol_port": plain.port,
+            "https_redirect": listen.port,
+        });
         Listener::create(txn, NoParams {}, Fields::of(&fields)?)?;
     }
     let mut listener = extra.listener.clone();
-    listener.0.extend(Fields::of(&json!({"name": pool.name, "loadbalancer_id": lb.id, "protocol": protocol, "protocol_port": listen.port}))?.0);
+    listener.0.extend(
+        Fields::of(&json!({
+            "name": pool.name,
+            "loadbalancer_id": lb.id,
+            "protocol": protocol,
+            "protocol_port": listen.port,
+        }))?
+        .0,
+    );
     Listener::create(txn, NoParams {}, listener)
 }
 

@@ -14,8 +14,8 @@ pub use views::Shown;
 
 use super::state::State;
 use crate::plugin::cluster::Deployment;
-use crate::plugin::known::Known;
 use crate::plugin::live::Live;
+use crate::plugin::live::known::Known;
 
 /// A status, and the reason for it where one helps.
 type Verdict<Status> = (Status, Option<String>);

@@ -7,7 +7,7 @@ use lbctl_api::value::HostName;
 use uuid::Uuid;
 
 use super::Scene;
-use crate::plugin::known::Site;
+use crate::plugin::live::known::Site;
 
 impl Scene<'_> {
     /// The traffic of the load balancer and each part of it, by id.

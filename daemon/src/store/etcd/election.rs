@@ -30,7 +30,12 @@ fn key(etcd: &Gateway, lease: i64) -> String {
 
 impl Fence {
     pub(super) fn holds(&self, etcd: &Gateway) -> Value {
-        json!({"key": key(etcd, self.lease), "target": "CREATE", "result": "EQUAL", "create_revision": self.created})
+        json!({
+            "key": key(etcd, self.lease),
+            "target": "CREATE",
+            "result": "EQUAL",
+            "create_revision": self.created,
+        })
     }
 
     /// Tells the others how to reach the leader. Blocks.

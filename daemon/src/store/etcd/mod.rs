@@ -54,7 +54,15 @@ impl EtcdStore {
         );
         let compare: Vec<_> = follows.into_iter().chain([self.fence.holds(&self.etcd)]).collect();
         operations.push(self.operation(META, "head", Some(next.as_bytes())));
-        let reply = self.etcd.call("kv/txn", &json!({"compare": compare, "success": operations, "failure": [{"request_range": {"key": key}}]}), PATIENCE)?;
+        let reply = self.etcd.call(
+            "kv/txn",
+            &json!({
+                "compare": compare,
+                "success": operations,
+                "failure": [{"request_range": {"key": key}}],
+            }),
+            PATIENCE,
+        )?;
         if reply["succeeded"] != true
             && reply["responses"][0]["response_range"]["kvs"][0]["value"] != encode(&next)
         {

@@ -10,9 +10,9 @@ use lbctl_api::rpc::LogLine;
 use lbctl_api::value::{HostName, Timestamp};
 use uuid::Uuid;
 
-use crate::plugin::checkpoint::Checkpoint;
+use super::checkpoint::Checkpoint;
+use super::rates::Rates;
 use crate::plugin::cluster::Deployment;
-use crate::plugin::rates::Rates;
 
 /// Enough for a waiter to find the pass that carried its change.
 const OUTCOMES_KEPT: usize = 16;

@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use lbctl_api::fields::Fields;
-use lbctl_api::manifest::{self, Manifest};
+use lbctl_api::manifest::{
+    Manifest, {self},
+};
 use lbctl_api::model::*;
 use lbctl_api::rpc::{Apply, ListFilter, NewCertificate};
 use lbctl_api::rules::check_tree;
@@ -14,13 +16,14 @@ use lbctl_api::{Error, Result};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::conform::{conform, put_monitor};
-use super::lookup::find;
-use super::resources::{self, Resource};
-use super::state::{Row, State, Stored};
-use super::txn::Txn;
+use super::conform::{conform, mean_the_same, put_monitor};
 use crate::plugin::cluster::{Placement, networks, placement};
-use crate::plugin::conform::mean_the_same;
+use crate::plugin::lookup::find;
+use crate::plugin::resources::{
+    Resource, {self},
+};
+use crate::plugin::state::{Row, State, Stored};
+use crate::plugin::txn::Txn;
 
 /// The record, directly in a project, that a file means by `name`.
 pub fn known_as<S: Stored>(state: &State, project: &Project, name: &Text) -> Option<Row<S>> {

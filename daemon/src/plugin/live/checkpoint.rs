@@ -11,8 +11,8 @@ use lbctl_api::value::HostName;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::txn::Txn;
-use super::{Caller, Plugin};
+use crate::plugin::txn::Txn;
+use crate::plugin::{Caller, Plugin};
 
 const INTERVAL: Duration = Duration::from_secs(10);
 /// Few enough that a user's change hardly waits behind them.
@@ -126,7 +126,7 @@ impl Plugin {
         Ok(())
     }
 
-    pub(super) async fn keep_saving_checkpoints(&self) {
+    pub(in crate::plugin) async fn keep_saving_checkpoints(&self) {
         loop {
             tokio::time::sleep(INTERVAL).await;
             if let Err(error) = self.save_checkpoints().await {

@@ -11,12 +11,11 @@ use lbctl_api::value::{HostName, OperatingStatus, ProvisioningStatus, Span};
 use lbctl_api::{Error, ErrorKind, Result};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::Plugin;
-use super::known::Known;
-use super::state::{Row, State};
-use super::status::{Scene, Shown};
-use super::writer::Committed;
-use crate::plugin::known::Site;
+use super::known::{Known, Site};
+use crate::plugin::Plugin;
+use crate::plugin::state::{Row, State};
+use crate::plugin::status::{Scene, Shown};
+use crate::plugin::writer::Committed;
 
 /// How long a read waits for an agent before it makes do with the last report.
 const SAMPLE_PATIENCE: Duration = Duration::from_secs(2);
@@ -28,7 +27,7 @@ const DEFAULT_TIMEOUT: Span = Span::from_millis(30_000);
 
 impl Plugin {
     /// Returns once every load balancer that the change concerns runs it.
-    pub(super) async fn until_live(
+    pub(in crate::plugin) async fn until_live(
         &self,
         Committed { receipt, ticket }: &Committed,
         patience: Span,
@@ -106,7 +105,7 @@ impl Plugin {
     }
 
     /// Just after a start, waits a moment for the agents, so that early clients see true statuses.
-    pub(super) async fn warm_up(&self) {
+    pub(in crate::plugin) async fn warm_up(&self) {
         let roll = &self.live().roll;
         while roll.started.elapsed() < WARM_UP.min(roll.down_time) {
             let state = self.state();
@@ -123,11 +122,11 @@ impl Plugin {
     }
 
     /// Asks the agent for a new report, and says whether the last one is now current.
-    pub(super) async fn refresh(&self, id: LbId) -> bool {
+    pub(in crate::plugin) async fn refresh(&self, id: LbId) -> bool {
         self.consult(id, Ask::default()).await
     }
 
-    pub(super) async fn require_fresh(&self, id: LbId, ask: Ask) -> Result<()> {
+    pub(in crate::plugin) async fn require_fresh(&self, id: LbId, ask: Ask) -> Result<()> {
         if self.consult(id, ask).await {
             return Ok(());
         }
@@ -137,7 +136,7 @@ impl Plugin {
     }
 
     /// Whether the agent did as asked and reported.
-    pub(super) async fn consult(&self, id: LbId, ask: Ask) -> bool {
+    pub(in crate::plugin) async fn consult(&self, id: LbId, ask: Ask) -> bool {
         let state = self.state();
         let (agents, Some(mut known)) = (state.agents_of(id), self.live().watch(id)) else {
             return false;
@@ -158,7 +157,11 @@ impl Plugin {
         timeout(SAMPLE_PATIENCE, known.wait_for(is_answered)).await.is_ok_and(|seen| seen.is_ok())
     }
 
-    pub(super) async fn until<S: Awaited>(&self, id: Id<S>, wanted: &WaitFor) -> Result<View<S>> {
+    pub(in crate::plugin) async fn until<S: Awaited>(
+        &self,
+        id: Id<S>,
+        wanted: &WaitFor,
+    ) -> Result<View<S>> {
         let patience = wanted.timeout.unwrap_or(DEFAULT_TIMEOUT);
         let deadline = Instant::now() + patience.get();
         loop {

@@ -1,5 +1,11 @@
 //! What is kept only in memory: the latest reports, and who is alive to be asked for more.
 
+pub mod checkpoint;
+pub mod feed;
+pub mod known;
+pub mod rates;
+pub mod wait;
+
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
@@ -10,9 +16,9 @@ use lbctl_api::model::LbId;
 use lbctl_api::value::Timestamp;
 use tokio::sync::watch;
 
-use super::cluster::Roll;
-use super::known::Known;
-use super::state::State;
+use self::known::Known;
+use crate::plugin::cluster::Roll;
+use crate::plugin::state::State;
 use crate::sync::lock;
 
 pub struct Live {

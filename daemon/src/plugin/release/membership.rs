@@ -10,10 +10,10 @@ use lbctl_api::rules::{MAX_MEMBERS, at_most};
 use lbctl_api::value::Endpoint;
 use lbctl_api::{Error, Result};
 
-use super::Plugin;
-use super::lookup::find;
-use super::state::{Row, State, Stored};
-use super::txn::Txn;
+use crate::plugin::Plugin;
+use crate::plugin::lookup::find;
+use crate::plugin::state::{Row, State, Stored};
+use crate::plugin::txn::Txn;
 
 /// One listed member: the stored one at its address, if any, and its fields laid over that one's.
 pub type Listed = (Option<Row<Member>>, Member);
@@ -113,7 +113,7 @@ pub fn switch(txn: &mut Txn, wanted: SwitchAddress) -> Result<Vec<Row<Member>>> 
 
 impl Plugin {
     /// Closes the connections of a member that takes no new ones.
-    pub(super) async fn cut(&self, member: &Record<Member>) -> Result<()> {
+    pub(in crate::plugin) async fn cut(&self, member: &Record<Member>) -> Result<()> {
         if member.spec.admin_state_up && member.spec.effective_weight().get() > 0 {
             return Err(Error::conflict(format!(
                 "{} is neither draining nor disabled",

@@ -11,12 +11,12 @@ use lbctl_api::value::Weight;
 use lbctl_api::{Error, Result};
 use uuid::Uuid;
 
-use super::Plugin;
-use super::lookup::find;
 use super::membership::read_list;
-use super::records::{Rollout, Setting};
-use super::state::{Row, State};
-use super::txn::Txn;
+use crate::plugin::Plugin;
+use crate::plugin::lookup::find;
+use crate::plugin::records::{Rollout, Setting};
+use crate::plugin::state::{Row, State};
+use crate::plugin::txn::Txn;
 
 pub type Progress = (Row<Pool>, Rollout);
 
@@ -250,7 +250,11 @@ pub fn end(txn: &mut Txn, (pool, mut rollout): Progress) -> Result<Progress> {
 }
 
 impl Plugin {
-    pub(super) fn rollout_view(&self, state: &State, (pool, rollout): Progress) -> RolloutView {
+    pub(in crate::plugin) fn rollout_view(
+        &self,
+        state: &State,
+        (pool, rollout): Progress,
+    ) -> RolloutView {
         let scene = self.scene(state, &pool);
         let is_http = state
             .listeners_of(&pool)

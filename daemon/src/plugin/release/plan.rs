@@ -1,5 +1,7 @@
 //! Says what a transaction does, record by record, and what its proxies will have to do.
 
+use std::collections::BTreeSet;
+
 use lbctl_api::Result;
 use lbctl_api::link::Effect;
 use lbctl_api::manifest::stated;
@@ -9,9 +11,10 @@ use lbctl_api::text::plain;
 use serde_json::json;
 use uuid::Uuid;
 
-use super::events::changes::changed_fields;
-use super::state::{Row, State, Stored, for_kind};
-use super::txn::Txn;
+use crate::plugin::Providers;
+use crate::plugin::events::changes::changed_fields;
+use crate::plugin::state::{Row, State, Stored, for_kind};
+use crate::plugin::txn::Txn;
 
 fn living<S: Stored>(state: &State, id: Id<S>) -> Option<&Row<S>> {
     state.get(id).filter(|_| !state.is_deleting(id.uuid().into()))
@@ -88,9 +91,28 @@ fn step<S: Stored>(before: &State, after: &State, id: Id<S>) -> Result<Option<St
     Ok(Some(Step { action, resource_type: S::KIND, name, fields }))
 }
 
-impl Txn<'_> {
-    pub fn plan(&self) -> Result<Plan> {
-        let (before, after) = (self.before, self.state());
+/// What a plan is made from. It is quick to take, so that the making need not hold up a commit.
+pub struct Draft {
+    before: State,
+    after: State,
+    touched: Vec<(Kind, Uuid)>,
+    concerned: BTreeSet<LbId>,
+    changed: BTreeSet<LbId>,
+}
+
+impl Draft {
+    pub fn of(txn: &Txn) -> Self {
+        Self {
+            before: txn.before.clone(),
+            after: txn.state().clone(),
+            touched: txn.touched.iter().copied().collect(),
+            concerned: txn.concerned.clone(),
+            changed: txn.changed.clone(),
+        }
+    }
+
+    pub fn plan(&self, providers: &Providers) -> Result<Plan> {
+        let Self { before, after, .. } = self;
         let steps = self
             .touched
             .iter()
@@ -100,10 +122,7 @@ impl Txn<'_> {
             name: after.get(*id).map_or_else(|| before.label(*id), |lb| lb.label()),
             from_revision: before.revision(*id),
             effect: match after.get(*id).is_none() || self.changed.contains(id) {
-                true => self
-                    .context
-                    .providers
-                    .forecast(before.tree(*id).as_ref(), after.tree(*id).as_ref()),
+                true => providers.forecast(before.tree(*id).as_ref(), after.tree(*id).as_ref()),
                 false => Effect::Nothing,
             },
         };

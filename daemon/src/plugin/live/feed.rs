@@ -17,12 +17,11 @@ use tokio::sync::watch;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until, timeout_at};
 use uuid::Uuid;
 
-use super::Plugin;
-use super::events::Scope;
 use super::known::Known;
-use super::state::State;
-use super::status::Scene;
-use crate::plugin::Caller;
+use crate::plugin::events::Scope;
+use crate::plugin::state::State;
+use crate::plugin::status::Scene;
+use crate::plugin::{Caller, Plugin};
 
 /// The longest and the shortest time between two updates.
 const TICK: Duration = Duration::from_secs(1);
@@ -122,7 +121,7 @@ pub struct Subscription {
 
 impl Subscription {
     /// Also gives the first update, which holds everything.
-    pub(super) fn open(
+    pub(in crate::plugin) fn open(
         plugin: Arc<Plugin>,
         caller: Caller,
         topics: Vec<Topic>,
@@ -259,7 +258,7 @@ impl Drop for Subscription {
 
 impl Plugin {
     /// While anyone watches, one sample a second serves them all.
-    pub(super) async fn keep_sampling(&self) {
+    pub(in crate::plugin) async fn keep_sampling(&self) {
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {

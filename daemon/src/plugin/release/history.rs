@@ -14,10 +14,10 @@ use uuid::Uuid;
 
 use super::apply::known_as;
 use super::conform::{conform, put_monitor};
-use super::live::Live;
-use super::records::prefix;
-use super::state::{Row, State, Stored};
-use super::txn::Txn;
+use crate::plugin::live::Live;
+use crate::plugin::records::prefix;
+use crate::plugin::state::{Row, State, Stored};
+use crate::plugin::txn::Txn;
 
 const REVISIONS_KEPT: usize = 50;
 /// While a change is stuck, so that the drains made meanwhile do not push out the last good one.
@@ -123,7 +123,7 @@ impl State {
 
 impl Txn<'_> {
     /// Call it once the revisions are raised.
-    pub(super) fn record_history(
+    pub(in crate::plugin) fn record_history(
         &mut self,
         touched: &[(Kind, Uuid)],
         events: &[Event],
@@ -182,7 +182,7 @@ impl Txn<'_> {
         Ok(())
     }
 
-    pub(super) fn forget_history(&mut self, lb: LbId) {
+    pub(in crate::plugin) fn forget_history(&mut self, lb: LbId) {
         self.trim_history(lb, 0);
     }
 

@@ -13,9 +13,9 @@ use lbctl_api::model::*;
 use lbctl_api::rules::Check;
 use serde_json::Value;
 
-use super::resources::{Resource, monitor};
-use super::state::{Row, Stored};
-use super::txn::Txn;
+use crate::plugin::resources::{Resource, monitor};
+use crate::plugin::state::{Row, Stored};
+use crate::plugin::txn::Txn;
 
 /// Pairs wanted records with stored ones, by one key after another.
 struct Pairing<'a, S> {

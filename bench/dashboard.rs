@@ -13,9 +13,7 @@ mod common;
 
 use std::time::Duration;
 
-use common::harness::{
-    Lbd, PATIENCE, {self},
-};
+use common::harness::{self, Lbd, PATIENCE};
 use common::{cpu_seconds, millis, quantile};
 use lbctl_api::client::Client;
 use lbctl_api::rpc::{Reading, Update};

@@ -2,9 +2,7 @@
 
 use serde::Serialize;
 use serde::de::value::MapDeserializer;
-use serde::de::{
-    DeserializeOwned, Visitor, {self},
-};
+use serde::de::{self, DeserializeOwned, Visitor};
 use serde_json::{Map, Value};
 
 use crate::model::Spec;

@@ -9,9 +9,7 @@ use crate::baseline::{rpc, until};
 use crate::common::{millis, quantile};
 use crate::harness::*;
 use crate::report::Report;
-use crate::simulated::{
-    LOADBALANCERS_EACH, {self},
-};
+use crate::simulated::{self, LOADBALANCERS_EACH};
 
 const CREATORS: usize = 16;
 const CHANGES_A_ROUND: usize = 400;

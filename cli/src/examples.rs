@@ -161,7 +161,7 @@ pub fn attach(command: Command, path: &str) -> Command {
         })
         .mut_subcommands(|sub| {
             let path = format!("{path}{} ", sub.get_name());
-            if sub.get_name() == "help" { sub } else { attach(sub, &path) }
+            attach(sub, &path)
         })
 }
 
@@ -190,6 +190,6 @@ mod tests {
             );
             command.get_subcommands().for_each(check);
         }
-        check(&crate::manual());
+        check(&definition());
     }
 }

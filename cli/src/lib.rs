@@ -10,7 +10,7 @@ mod session;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, FromArgMatches, Parser};
+use clap::{Args, CommandFactory, FromArgMatches, Parser};
 use session::{Globals, Session};
 
 const FOUND_SOMETHING: u8 = 9;
@@ -28,24 +28,21 @@ struct Cli {
     globals: Globals,
 }
 
-/// Every command in full, with its examples. It takes longer to make than a change does.
-fn in_full(mut command: clap::Command) -> clap::Command {
-    command.build();
-    examples::attach(command, "")
-}
-
 fn definition() -> clap::Command {
-    in_full(Cli::command())
+    examples::attach(Cli::command(), "")
 }
 
-fn manual() -> clap::Command {
-    in_full(Cli::command().disable_help_subcommand(true))
+/// Defining every command takes longer than a change does, so this defines only the one that was
+/// typed. None for help and errors, which need them all.
+fn parse_quickly() -> Option<Cli> {
+    let command = commands::define_alone(std::env::args_os().nth(1)?.to_str()?)?;
+    let lbctl = Globals::augment_args(clap::Command::new("lbctl")).subcommand(command);
+    Cli::from_arg_matches(&lbctl.try_get_matches().ok()?).ok()
 }
 
 pub fn main() -> ExitCode {
     completion::answer_the_shell();
-    // Only help and errors need the whole definition.
-    let Cli { command, globals } = Cli::try_parse().unwrap_or_else(|_| {
+    let Cli { command, globals } = parse_quickly().unwrap_or_else(|| {
         Cli::from_arg_matches(&definition().get_matches()).unwrap_or_else(|error| error.exit())
     });
     let mut session = Session::new(globals);

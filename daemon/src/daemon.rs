@@ -11,9 +11,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::block_in_place;
 use uuid::Uuid;
 
-use crate::agent::{
-    Agent, Memory, {self},
-};
+use crate::agent::{self, Agent, Memory};
 use crate::config::Settings;
 use crate::enrolment;
 use crate::network::Networks;

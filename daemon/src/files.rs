@@ -1,11 +1,7 @@
 //! Small file operations that several parts share.
 
-use std::fs::{
-    DirBuilder, File, OpenOptions, {self},
-};
-use std::io::{
-    Write, {self},
-};
+use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 

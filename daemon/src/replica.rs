@@ -13,9 +13,7 @@ use tokio::sync::watch;
 use tokio::task::block_in_place;
 
 use crate::plugin::AuthorityRecord;
-use crate::server::relay::{
-    Errand, Relay, {self},
-};
+use crate::server::relay::{self, Errand, Relay};
 use crate::server::{connection, http, https};
 use crate::service::Service;
 use crate::store::etcd::{EtcdStore, Fence, Gateway, Role, Standing};

@@ -1,8 +1,6 @@
 //! `lbd restore`: builds a new store from a backup, and only then puts it in the old one's place.
 
-use std::fs::{
-    File, {self},
-};
+use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
 use std::time::Duration;

@@ -12,9 +12,7 @@ use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 
 use crate::config::Settings;
-use crate::plugin::{
-    Methods, Plugin, {self},
-};
+use crate::plugin::{self, Methods, Plugin};
 use crate::server::relay::Hatch;
 use crate::server::{Socket, http, https, metrics};
 use crate::store::Store;

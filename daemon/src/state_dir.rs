@@ -1,8 +1,6 @@
 //! The state directory: the lock that makes it one daemon's, and the name that its agent keeps.
 
-use std::fs::{
-    DirBuilder, File, OpenOptions, {self},
-};
+use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};

@@ -20,7 +20,8 @@ fn the_readme_works_as_written() {
         .replace("127.0.0.1:8080", &lbd.front().to_string())
         .replace("127.0.0.1:9001", &a.address.to_string())
         .replace("127.0.0.1:9002", &b.address.to_string());
-    let own_state = r#"lbd() { command lbd --state-dir "$STATE" "$@" &>>lbd.log; }"#;
+    let own_state =
+        r#"lbd() { command lbd --state-dir "$STATE" "$@" &>>lbd.log; }; trap "lbd stop" ERR"#;
     let ran = lbd
         .program("bash")
         .env("STATE", &lbd.state)

@@ -1,8 +1,6 @@
 //! One table of keys drives dispatch, the key bar and the help.
 
-use ratatui::crossterm::event::KeyCode::{
-    *, {self},
-};
+use ratatui::crossterm::event::KeyCode::{self, *};
 use ratatui::crossterm::event::{KeyEvent, KeyModifiers};
 
 use crate::item::Item;

@@ -1,25 +1,19 @@
 //! Takes over the terminal, runs the loop, and gives the terminal back however that ends.
 
-use std::io::{
-    IsTerminal, stdout, {self},
-};
+use std::io::{self, IsTerminal, stdout};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread;
 use std::time::Duration;
 
 use lbctl_api::client::Destination;
 use lbctl_api::{Error, ErrorKind, Result};
-use ratatui::crossterm::event::{
-    DisableBracketedPaste, EnableBracketedPaste, {self},
-};
+use ratatui::crossterm::event::{self, DisableBracketedPaste, EnableBracketedPaste};
 use ratatui::crossterm::style::Print;
 use ratatui::crossterm::{cursor, execute};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use crate::link::{
-    Link, {self},
-};
+use crate::link::{self, Link};
 use crate::{Effect, Model, Msg, Options, update, view};
 
 /// Buttons and the wheel. Crossterm's own capture also reports every move of the mouse.

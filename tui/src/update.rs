@@ -14,13 +14,9 @@ use ratatui::layout::Size;
 use uuid::Uuid;
 
 use crate::actions::{Request, last_online, one_key};
-use crate::columns::{
-    Column, {self},
-};
+use crate::columns::{self, Column};
 use crate::item::Tone;
-use crate::keys::{
-    Act, Change, {self},
-};
+use crate::keys::{self, Act, Change};
 use crate::model::{Model, Notice, Overlay};
 use crate::page::{Page, Screen, TABS};
 use crate::{forms, view};

@@ -6,9 +6,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::str::FromStr;
 
-use serde::de::{
-    Visitor, {self},
-};
+use serde::de::{self, Visitor};
 
 use crate::text::quoted;
 use crate::{Error, ErrorKind};

@@ -13,7 +13,6 @@ use crate::output::{agent_table, provider_table, typed};
 use crate::session::Session;
 
 #[derive(Subcommand)]
-#[command(defer = true)]
 pub enum Verb {
     /// List agents, with their liveness and load
     #[command(visible_alias = "ls")]
@@ -69,7 +68,6 @@ pub struct Target {
 }
 
 #[derive(Subcommand)]
-#[command(defer = true)]
 pub enum ProviderVerb {
     /// List providers, and what each supports
     #[command(visible_alias = "ls")]

@@ -7,14 +7,11 @@ use lbctl_api::model::{Certificate, CertificateKind};
 use serde_json::{Value, json};
 
 use super::flags::{IfNew, given};
-use super::shared::{
-    Doomed, Filter, Target, {self},
-};
+use super::shared::{self, Doomed, Filter, Target};
 use crate::input::read_pem;
 use crate::session::Session;
 
 #[derive(Subcommand)]
-#[command(defer = true)]
 pub enum Verb {
     /// Store a certificate with its chain and key, or an authority, or a revocation list
     #[command(visible_alias = "add")]

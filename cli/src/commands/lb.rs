@@ -10,14 +10,11 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::flags::{CommonFlags, IfNew, given};
-use super::shared::{
-    Doomed, SharedVerb, Target, {self},
-};
+use super::shared::{self, Doomed, SharedVerb, Target};
 use crate::output::typed;
 use crate::session::Session;
 
 #[derive(Subcommand)]
-#[command(defer = true)]
 pub enum Verb {
     /// Create a load balancer; it runs once it has a listener
     #[command(visible_alias = "add")]

@@ -8,13 +8,10 @@ use lbctl_api::value::ListenerProtocol;
 use serde::{Serialize, Serializer};
 
 use super::flags::{CommonFlags, IfNew, given};
-use super::shared::{
-    Doomed, SharedVerb, Target, {self},
-};
+use super::shared::{self, Doomed, SharedVerb};
 use crate::session::Session;
 
 #[derive(Subcommand)]
-#[command(defer = true)]
 pub enum Verb {
     /// Open a port on a load balancer
     #[command(visible_alias = "add")]

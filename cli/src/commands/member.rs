@@ -13,17 +13,12 @@ use serde_json::{Value, json};
 use super::apply::DryRun;
 use super::drain::{Drain, Force};
 use super::flags::{CommonFlags, IfNew, given};
-use super::shared::{
-    Filter, {self},
-};
-use crate::input::{
-    Source, {self},
-};
+use super::shared::{self, Filter};
+use crate::input::{self, Source};
 use crate::output::typed;
 use crate::session::Session;
 
 #[derive(Subcommand)]
-#[command(defer = true)]
 pub enum Verb {
     /// Add a member; in a monitored pool that is serving, it gets traffic once its checks pass
     #[command(visible_alias = "add")]
@@ -45,19 +40,7 @@ pub enum Verb {
     Update(shared::Update<Flags, Target>),
     /// Remove a member; its open connections run to their end
     #[command(visible_alias = "rm")]
-    #[command(mut_arg("force_after", |argument| argument.requires("drain")))]
-    Delete {
-        #[command(flatten)]
-        target: Target,
-        /// First drain it, and wait until it holds no connection
-        #[arg(long)]
-        drain: bool,
-        #[command(flatten)]
-        force: Force,
-        /// Succeed if there is nothing to delete
-        #[arg(long)]
-        if_exists: bool,
-    },
+    Delete(Delete),
     /// Set a pool's whole membership from a list, all or nothing
     Sync {
         pool: String,
@@ -139,6 +122,21 @@ pub struct Flags {
     common: CommonFlags,
 }
 
+#[derive(Args)]
+#[command(mut_arg("force_after", |argument| argument.requires("drain")))]
+pub struct Delete {
+    #[command(flatten)]
+    target: Target,
+    /// First drain it, and wait until it holds no connection
+    #[arg(long)]
+    drain: bool,
+    #[command(flatten)]
+    force: Force,
+    /// Succeed if there is nothing to delete
+    #[arg(long)]
+    if_exists: bool,
+}
+
 impl Verb {
     pub fn run(self, session: &mut Session) -> Result<()> {
         match self {
@@ -150,7 +148,7 @@ impl Verb {
                 shared::change::<Member>(session, "create", fields, "created")
             }
             Self::Update(update) => update.run::<Member>(session, given),
-            Self::Delete { target, drain, force, if_exists } => {
+            Self::Delete(Delete { target, drain, force, if_exists }) => {
                 if drain {
                     drain_and_delete(session, &target, &force, if_exists)?;
                 }

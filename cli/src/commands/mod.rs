@@ -25,7 +25,7 @@ mod watch;
 
 use std::path::PathBuf;
 
-use clap::Subcommand;
+use clap::{Args, Subcommand};
 pub use flags::flag_for;
 use lbctl_api::{Error, Result, manifest};
 use serde_json::json;
@@ -35,7 +35,6 @@ use crate::output::{history_table, typed};
 use crate::session::Session;
 
 #[derive(Subcommand)]
-#[command(defer = true)]
 pub enum Command {
     /// Pools: members, and how traffic is shared among them
     #[command(subcommand)]
@@ -147,6 +146,24 @@ pub enum Command {
     Man { dir: PathBuf },
 }
 
+type Define = fn(clap::Command) -> clap::Command;
+
+/// The commands that scripts run again and again.
+const FREQUENT: [(&str, Define); 7] = [
+    ("pool", pool::Verb::augment_subcommands),
+    ("member", member::Verb::augment_subcommands),
+    ("monitor", monitor::Verb::augment_subcommands),
+    ("listener", listener::Verb::augment_subcommands),
+    ("lb", lb::Verb::augment_subcommands),
+    ("wait", wait::Subject::augment_subcommands),
+    ("apply", |command| apply::DryRun::augment_args(apply::Wanted::augment_args(command))),
+];
+
+pub fn define_alone(word: &str) -> Option<clap::Command> {
+    let (name, define) = FREQUENT.into_iter().find(|(name, _)| *name == word)?;
+    Some(define(clap::Command::new(name)))
+}
+
 impl Command {
     pub fn run(self, session: &mut Session) -> Result<()> {
         match self {
@@ -187,10 +204,27 @@ impl Command {
             Self::Doctor => upkeep::doctor(session),
             Self::Completions { shell } => session.out.write(shell.script()),
             Self::Man { dir } => std::fs::create_dir_all(&dir)
-                .and_then(|()| clap_mangen::generate_to(crate::manual(), &dir))
+                .and_then(|()| clap_mangen::generate_to(crate::definition(), &dir))
                 .map_err(|error| {
                     Error::internal(format!("cannot write to {}: {error}", dir.display()))
                 }),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_command_defined_alone_takes_what_it_takes_among_all() {
+        let words = |command: &clap::Command| -> Vec<String> {
+            let arguments = command.get_arguments().map(|argument| argument.get_id().to_string());
+            arguments.chain(command.get_subcommands().map(|verb| verb.get_name().into())).collect()
+        };
+        for (name, _) in FREQUENT {
+            let among_all = words(crate::definition().find_subcommand(name).unwrap());
+            assert_eq!(words(&define_alone(name).unwrap()), among_all);
         }
     }
 }

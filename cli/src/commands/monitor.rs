@@ -4,13 +4,10 @@ use lbctl_api::model::Monitor;
 use serde::Serialize;
 
 use super::flags::{CommonFlags, IfNew, given};
-use super::shared::{
-    Doomed, SharedVerb, Target, {self},
-};
+use super::shared::{self, Doomed, SharedVerb};
 use crate::session::Session;
 
 #[derive(Subcommand)]
-#[command(defer = true)]
 pub enum Verb {
     /// Create a health check that any number of pools can use
     #[command(visible_alias = "add")]

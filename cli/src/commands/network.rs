@@ -9,7 +9,6 @@ use crate::output::network_table;
 use crate::session::Session;
 
 #[derive(Subcommand)]
-#[command(defer = true)]
 pub enum Verb {
     /// Create a network; an agent offers it with `lbd --network NAME=BRIDGE`
     #[command(visible_alias = "add")]

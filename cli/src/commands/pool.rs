@@ -7,13 +7,10 @@ use serde::Serialize;
 use super::flags::{CommonFlags, IfNew, given};
 use super::monitor;
 use super::rollout::Rollout;
-use super::shared::{
-    Doomed, SharedVerb, Target, {self},
-};
+use super::shared::{self, Doomed, SharedVerb};
 use crate::session::Session;
 
 #[derive(Subcommand)]
-#[command(defer = true)]
 pub enum Verb {
     /// Create a pool, and with --listen all that it needs to serve
     #[command(visible_alias = "add")]

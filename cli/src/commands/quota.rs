@@ -9,7 +9,6 @@ use crate::output::{quota_table, typed};
 use crate::session::Session;
 
 #[derive(Subcommand)]
-#[command(defer = true)]
 pub enum Verb {
     /// Set the limits that are named; -1 lifts one
     #[command(alias = "update")]

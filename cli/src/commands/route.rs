@@ -7,14 +7,11 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::flags::{CommonFlags, IfNew, given};
-use super::shared::{
-    Doomed, Filter, Target, {self},
-};
+use super::shared::{self, Doomed, Filter, Target};
 use crate::output::{trace_text, typed};
 use crate::session::Session;
 
 #[derive(Subcommand)]
-#[command(defer = true)]
 pub enum Verb {
     /// Add a route; it takes the requests that meet all of its conditions
     #[command(visible_alias = "add")]

@@ -5,13 +5,10 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::flags::{CommonFlags, IfNew, given};
-use super::shared::{
-    Doomed, Target, {self},
-};
+use super::shared::{self, Doomed, Target};
 use crate::session::Session;
 
 #[derive(Subcommand)]
-#[command(defer = true)]
 pub enum Verb {
     /// Add a condition to a route
     #[command(visible_alias = "add")]

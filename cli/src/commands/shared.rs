@@ -64,7 +64,6 @@ impl<Flags: Args, Which: Args + Serialize> Update<Flags, Which> {
 }
 
 #[derive(Subcommand)]
-#[command(defer = true)]
 pub enum SharedVerb {
     /// List them
     #[command(visible_alias = "ls")]

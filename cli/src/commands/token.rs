@@ -10,7 +10,6 @@ use crate::output::{token_table, typed};
 use crate::session::Session;
 
 #[derive(Subcommand)]
-#[command(defer = true)]
 pub enum Verb {
     /// Print a new token; it cannot be shown again
     #[command(visible_alias = "add")]

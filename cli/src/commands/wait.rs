@@ -12,7 +12,6 @@ use crate::output::{Listed, typed};
 use crate::session::Session;
 
 #[derive(Subcommand)]
-#[command(defer = true)]
 pub enum Subject {
     /// Until its changes are live and each listener's pool is online
     #[command(alias = "loadbalancer")]

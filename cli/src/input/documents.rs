@@ -5,9 +5,7 @@ use std::fmt;
 use std::path::Path;
 
 use lbctl_api::error::Place;
-use lbctl_api::manifest::{
-    Manifest, {self},
-};
+use lbctl_api::manifest::{self, Manifest};
 use lbctl_api::rpc::{MAX_REQUEST_BYTES, MAX_VALUES};
 use lbctl_api::shorthand::field_name;
 use lbctl_api::text::plain;

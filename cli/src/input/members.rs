@@ -5,9 +5,7 @@ use std::collections::HashMap;
 use lbctl_api::fields::{Fields, names_of, unknown_field};
 use lbctl_api::model::{Member, PoolId};
 use lbctl_api::rules::Check;
-use lbctl_api::shorthand::{
-    field_name, switch, {self},
-};
+use lbctl_api::shorthand::{self, field_name, switch};
 use lbctl_api::text::quoted;
 use lbctl_api::value::{Endpoint, Port};
 use lbctl_api::{Error, ErrorKind, Result};

@@ -8,9 +8,7 @@ mod style;
 mod table;
 mod trees;
 
-use std::io::{
-    IsTerminal, Write, {self},
-};
+use std::io::{self, IsTerminal, Write};
 
 use clap::{ColorChoice, ValueEnum};
 pub use cluster::{agent_table, network_table, provider_table, quota_table, token_table};

@@ -16,9 +16,7 @@ use tokio::task::AbortHandle;
 use tokio::time::sleep;
 
 use super::probes;
-use crate::driver::{
-    Resolved, {self},
-};
+use crate::driver::{self, Resolved};
 use crate::sync::lock;
 
 /// For the first results, when a running proxy is adopted whose members may be down.

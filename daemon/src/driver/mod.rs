@@ -23,9 +23,7 @@ use lbctl_api::rules::check_no_loop;
 use lbctl_api::value::{Address, Ip, Span};
 use lbctl_api::{Error, Result};
 
-use crate::process::{
-    Account, Marker, STOP_GRACE, {self},
-};
+use crate::process::{self, Account, Marker, STOP_GRACE};
 
 /// For each host name among the members: its usable addresses, best first, or why it has none.
 pub type Resolved = BTreeMap<String, Result<Vec<Ip>, String>>;

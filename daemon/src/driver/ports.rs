@@ -1,8 +1,6 @@
 //! Tries addresses before a proxy does: a reload that cannot bind one pauses all the others.
 
-use std::io::{
-    ErrorKind, {self},
-};
+use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 

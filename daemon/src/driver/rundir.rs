@@ -1,11 +1,7 @@
 //! One load balancer's files. Nothing here is synced: after a power cut the store rebuilds it.
 
-use std::fs::{
-    File, OpenOptions, Permissions, {self},
-};
-use std::io::{
-    Read, Seek, SeekFrom, Write, {self},
-};
+use std::fs::{self, File, OpenOptions, Permissions};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, fchown, lchown};
 use std::path::{Path, PathBuf};
 

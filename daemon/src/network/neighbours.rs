@@ -11,9 +11,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{RecvFlags, SendFlags};
 use tokio::task::spawn_blocking;
 
-use super::frames::{
-    Mac, {self},
-};
+use super::frames::{self, Mac};
 use super::{LINK, Namespace};
 
 /// How long to wait after each of three probes.

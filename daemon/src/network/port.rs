@@ -10,12 +10,8 @@ use lbctl_api::value::Ip;
 use twox_hash::XxHash64;
 
 use super::frames::Mac;
-use super::neighbours::{
-    BRIEF, THOROUGH, {self},
-};
-use super::vrrp::{
-    Keepalived, {self},
-};
+use super::neighbours::{self, BRIEF, THOROUGH};
+use super::vrrp::{self, Keepalived};
 use super::{Namespace, Networks};
 
 /// For keepalived to settle which half has the VIP.

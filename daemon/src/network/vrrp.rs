@@ -13,9 +13,7 @@ use rustix::thread::CapabilitySet;
 
 use super::{LINK, Namespace};
 use crate::files::missing_is_fine;
-use crate::process::{
-    Found, Marker, Privileges, Process, {self},
-};
+use crate::process::{self, Found, Marker, Privileges, Process};
 
 const NAME: &str = "keepalived";
 const CONFIG: &str = "keepalived.conf";

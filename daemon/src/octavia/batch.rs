@@ -6,7 +6,7 @@ use lbctl_api::value::Address;
 use serde_json::{Value, json};
 
 use super::collection::Collection::{
-    Listeners, LoadBalancers, Members, Monitors, Policies, Pools, Rules, {self},
+    self, Listeners, LoadBalancers, Members, Monitors, Policies, Pools, Rules,
 };
 use super::{Answer, Exchange, Result, items, neutron, text};
 

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::collection::Collection::{
-    Listeners, LoadBalancers, Members, Monitors, Policies, Pools, Rules, {self},
+    self, Listeners, LoadBalancers, Members, Monitors, Policies, Pools, Rules,
 };
 use super::{Answer, Exchange, Fault, Result, batch, found, items, text};
 

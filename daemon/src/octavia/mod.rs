@@ -24,9 +24,7 @@ use uuid::Uuid;
 use self::fault::Fault;
 use self::query::Query;
 use crate::plugin::{Methods, Peer};
-use crate::server::http::{
-    Reply, {self},
-};
+use crate::server::http::{self, Reply};
 use crate::server::intake::Share;
 
 const MAX_CONNECTIONS: usize = 1024;

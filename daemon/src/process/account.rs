@@ -1,8 +1,6 @@
 //! The user that HAProxy runs as when `lbd` is root.
 
-use std::fs::{
-    Permissions, {self},
-};
+use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;

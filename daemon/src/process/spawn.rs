@@ -7,9 +7,7 @@ use std::process::Stdio;
 use std::sync::Arc;
 
 use rustix::process::{Gid, Uid};
-use rustix::thread::{
-    CapabilitySet, CapabilitySets, LinkNameSpaceType, {self},
-};
+use rustix::thread::{self, CapabilitySet, CapabilitySets, LinkNameSpaceType};
 use tokio::process::Command;
 
 use super::{Account, Privileges, Process};

@@ -1,8 +1,6 @@
 //! One client of the socket: its lines in, in order, and their replies out.
 
-use std::io::{
-    Write, {self},
-};
+use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,9 +13,7 @@ use tokio::net::UnixStream;
 use tokio::net::unix::{ReadHalf, WriteHalf};
 use tokio::time::timeout;
 
-use super::exchange::{
-    TRANSFER_PATIENCE, {self},
-};
+use super::exchange::{self, TRANSFER_PATIENCE};
 use super::intake::Share;
 use crate::plugin::{Caller, Methods, Peer, Subscription};
 use crate::sync::lock;

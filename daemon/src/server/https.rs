@@ -16,9 +16,7 @@ use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 
 use super::exchange;
-use super::http::{
-    Reply, reply, {self},
-};
+use super::http::{self, Reply, reply};
 use super::intake::Share;
 use crate::plugin::{Methods, Peer};
 use crate::sync::lock;

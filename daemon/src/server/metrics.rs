@@ -8,9 +8,7 @@ use tokio::sync::Mutex;
 use tokio::task::block_in_place;
 
 use super::exposition;
-use super::http::{
-    Reply, reply, {self},
-};
+use super::http::{self, Reply, reply};
 use crate::plugin::Plugin;
 
 const MAX_CONNECTIONS: usize = 64;

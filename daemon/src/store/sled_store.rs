@@ -2,9 +2,7 @@
 
 use std::collections::HashSet;
 use std::ffi::OsString;
-use std::fs::{
-    DirBuilder, File, {self},
-};
+use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
@@ -13,9 +11,7 @@ use serde::{Deserialize, Serialize};
 use twox_hash::XxHash64;
 use uuid::Uuid;
 
-use super::marker::{
-    Marker, {self},
-};
+use super::marker::{self, Marker};
 use super::{Records, Store, StoreError, Writes};
 
 const HEAD_KEY: &str = "~head";

@@ -1,9 +1,7 @@
 //! An `lbd` of a test's own, and `lbctl` pointed at it.
 
 use std::ffi::OsStr;
-use std::fs::{
-    File, Permissions, {self},
-};
+use std::fs::{self, File, Permissions};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;

@@ -4,9 +4,7 @@ use ratatui::layout::{Margin, Rect};
 
 use super::canvas::*;
 use crate::chart;
-use crate::columns::{
-    Column, {self},
-};
+use crate::columns::{self, Column};
 use crate::item::Item;
 use crate::model::Model;
 use crate::page::Screen;

@@ -15,9 +15,7 @@ use uuid::Uuid;
 use super::device::{Condition, Deployed, HaproxyDevice, Journal};
 use super::files::{CANDIDATE, CONFIG, JOURNAL, MASTER_SOCKET, STATE};
 use super::model::Proxy;
-use super::plan::{
-    Healths, Plan, {self},
-};
+use super::plan::{self, Healths, Plan};
 use super::runtime::{Family, ask_master};
 use super::{MARKER, render, sticky};
 use crate::driver::haproxy::files::LOG_SOCKET;

@@ -21,15 +21,11 @@ use super::ledger::Ledger;
 use super::model::{Proxy, Shape};
 use super::runtime::Session;
 use super::{Host, MARKER};
-use crate::driver::access_log::{
-    AccessLog, {self},
-};
+use crate::driver::access_log::{self, AccessLog};
 use crate::driver::haproxy::files::LOG_SOCKET;
 use crate::driver::rundir::RunDir;
 use crate::driver::{Applied, Device, Resolved, Signal, ports};
-use crate::process::{
-    Found, Identity, Process, STOP_GRACE, {self},
-};
+use crate::process::{self, Found, Identity, Process, STOP_GRACE};
 
 /// How often to look while there are old workers or removed servers to clear away.
 const CHORE_INTERVAL: Duration = Duration::from_millis(500);

@@ -14,9 +14,7 @@ use super::files::{ADMIN_SOCKET, LEDGER, MASTER_SOCKET};
 use super::ledger::WHOLE;
 use super::model::Check;
 use super::runtime::{Family, Session, ask_master};
-use super::stats::{
-    Row, Subject, {self},
-};
+use super::stats::{self, Row, Subject};
 use crate::driver::rundir::RunDir;
 use crate::process::Identity;
 

@@ -14,9 +14,7 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::model::{Proxy, Shape, Tuning};
-use super::plan::{
-    Plan, {self},
-};
+use super::plan::{self, Plan};
 use super::render;
 use crate::driver::Resolved;
 

@@ -20,19 +20,13 @@ use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 use uuid::Uuid;
 
-use super::config::{
-    Host, Places, Proxy, {self},
-};
+use super::config::{self, Host, Places, Proxy};
 use super::traffic::Tally;
 use super::{Installation, MARKER};
-use crate::driver::access_log::{
-    AccessLog, {self},
-};
+use crate::driver::access_log::{self, AccessLog};
 use crate::driver::rundir::RunDir;
 use crate::driver::{Applied, Device, Resolved, Signal, ports};
-use crate::process::{
-    Found, Identity, Privileges, Process, STOP_GRACE, {self},
-};
+use crate::process::{self, Found, Identity, Privileges, Process, STOP_GRACE};
 use crate::sync::lock;
 
 const CONFIG: &str = "nginx.conf";

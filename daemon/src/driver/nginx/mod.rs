@@ -22,9 +22,7 @@ use tokio::time::timeout;
 
 use super::rundir::RunDir;
 use super::{Device, Driver, Entry, Options};
-use crate::process::{
-    Account, Marker, Privileges, {self},
-};
+use crate::process::{self, Account, Marker, Privileges};
 
 const NAME: &str = "nginx";
 const MARKER: Marker = Marker { program: NAME, flag: None, lead: "", soft_stop: Signal::QUIT };

@@ -8,9 +8,7 @@ use lbctl_api::{ErrorKind, Result};
 use super::registry::{Call, Methods, Params, optional_params, params};
 use crate::plugin::live::wait::Awaited;
 use crate::plugin::lookup::{Findable, find};
-use crate::plugin::resources::{
-    Resource, locate, monitor, {self},
-};
+use crate::plugin::resources::{self, Resource, locate, monitor};
 use crate::plugin::state::{Row, State};
 use crate::plugin::txn::Txn;
 

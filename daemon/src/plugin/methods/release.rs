@@ -10,9 +10,7 @@ use tokio::task::block_in_place;
 use super::crud::{target, targeted};
 use super::registry::{Call, Methods, params};
 use crate::plugin::Backup;
-use crate::plugin::release::rollout::{
-    Progress, {self},
-};
+use crate::plugin::release::rollout::{self, Progress};
 use crate::plugin::release::{apply, history, membership};
 use crate::plugin::txn::Txn;
 

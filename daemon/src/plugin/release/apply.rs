@@ -4,9 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use lbctl_api::fields::Fields;
-use lbctl_api::manifest::{
-    Manifest, {self},
-};
+use lbctl_api::manifest::{self, Manifest};
 use lbctl_api::model::*;
 use lbctl_api::rpc::{Apply, ListFilter, NewCertificate};
 use lbctl_api::rules::check_tree;
@@ -19,9 +17,7 @@ use uuid::Uuid;
 use super::conform::{conform, mean_the_same, put_monitor};
 use crate::plugin::cluster::{Placement, networks, placement};
 use crate::plugin::lookup::find;
-use crate::plugin::resources::{
-    Resource, {self},
-};
+use crate::plugin::resources::{self, Resource};
 use crate::plugin::state::{Row, State, Stored};
 use crate::plugin::txn::Txn;
 

@@ -5,9 +5,7 @@ use std::collections::BTreeSet;
 use lbctl_api::link::{Health, ListenerState};
 use lbctl_api::model::*;
 use lbctl_api::text::count;
-use lbctl_api::value::OperatingStatus::{
-    *, {self},
-};
+use lbctl_api::value::OperatingStatus::{self, *};
 
 use super::{Scene, Verdict};
 use crate::plugin::live::known::Site;

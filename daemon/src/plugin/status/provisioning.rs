@@ -3,9 +3,7 @@
 use std::time::Duration;
 
 use lbctl_api::model::*;
-use lbctl_api::value::ProvisioningStatus::{
-    *, {self},
-};
+use lbctl_api::value::ProvisioningStatus::{self, *};
 
 use super::{Scene, Verdict};
 use crate::plugin::state::Stored;

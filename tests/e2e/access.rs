@@ -221,9 +221,9 @@ fn an_agent_that_has_just_joined_has_a_whole_dead_period_for_its_first_heartbeat
             json!({"host": host, "run": uuid::Uuid::nil(), "body": body}),
         );
         let time_of = |what: &str| {
-            let events = lbd.json("events");
-            let message = format!("agent {host} {what}");
-            let event = events.as_array()?.iter().find(|event| event["message"] == message)?;
+            let (events, message) = (lbd.ok("events -o json").out, format!("agent {host} {what}"));
+            let event: Value =
+                events.lines().find(|line| line.contains(&message))?.parse().unwrap();
             serde_json::from_value::<lbctl_api::value::Timestamp>(event["time"].clone()).ok()
         };
         eventually(true, || time_of("has stopped reporting").is_some());

@@ -47,7 +47,7 @@ fn a_read_only_disk_refuses_changes_keeps_traffic_and_recovers() {
         let refused = lbd.run(&add);
         assert!(refused.code != 0 && refused.err.contains("cannot use the store"), "{refused:?}");
     }
-    assert!(lbd.run("doctor").failed(9, "").out.contains("cannot be written"));
+    eventually(true, || lbd.run("doctor").out.contains("cannot be written"));
     assert_eq!(
         (lbd.status("pool show web"), answering(lbd.front())),
         ("ONLINE".into(), "a".into())

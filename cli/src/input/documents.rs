@@ -132,11 +132,12 @@ fn convert(text: &str, line: u64, node: Spanned<Node>) -> (Value, Lines) {
 
 fn explain_syntax(error: &serde_saphyr::Error) -> Error {
     use serde_saphyr::Error::*;
-    use serde_saphyr::budget::BudgetBreach::{Depth, Events, Nodes, ScalarBytes};
+    use serde_saphyr::budget::BudgetBreach::*;
     let past_limit = match error {
         AliasError { error, .. } => return explain_syntax(error),
         Budget { breach: Depth { .. }, .. } => Some(format!("it is nested past {DEEPEST} levels")),
         Budget { breach: Events { .. } | Nodes { .. } | ScalarBytes { .. }, .. }
+        | Budget { breach: RecordedAnchorEvents { .. } | RecordedAnchorBytes { .. }, .. }
         | AliasReplayLimitExceeded { .. } => {
             Some(format!("it is past 8 MiB or {MAX_VALUES} values once its aliases are expanded"))
         }

@@ -9,7 +9,7 @@ mod hush;
 mod spawn;
 
 use std::collections::HashMap;
-use std::fs::{self};
+use std::fs;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};

@@ -20,7 +20,7 @@ use super::runtime::{Family, ask_master};
 use super::{MARKER, render, sticky};
 use crate::driver::haproxy::files::LOG_SOCKET;
 use crate::driver::ports;
-use crate::process::{self};
+use crate::process;
 
 /// For HAProxy to check a config, start or reload.
 const PATIENCE: Duration = Duration::from_secs(20);

@@ -10,7 +10,7 @@ pub struct Report {
 
 pub fn summary(samples: &[f64], unit: &str) -> String {
     let [median, low, high] = [0.5, 0.25, 0.75].map(|share| quantile(samples, share));
-    let digits = usize::from(median < 100.0);
+    let digits = usize::from(median < 100.0 && median != 0.0);
     let spread = if samples.len() > 1 {
         format!(" ({low:.digits$}–{high:.digits$})")
     } else {

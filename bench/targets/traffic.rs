@@ -9,7 +9,7 @@ use crate::report::Report;
 /// Microseconds for each request, which is the inverse of their rate, and the p99 in ms.
 fn wrk(lbd: &Lbd, front: SocketAddr) -> [f64; 2] {
     lbd.write("done.lua", "done = function(all, latency) io.stderr:write(all.duration / all.requests, ' ', latency:percentile(99) / 1000) end");
-    let said = lbd.bash(&format!("wrk -t1 -c32 -d2s -s done.lua http://{front}/")).succeeded().err;
+    let said = lbd.bash(&format!("wrk -t1 -c32 -d1s -s done.lua http://{front}/")).succeeded().err;
     let (cost, p99) = said.split_once(' ').unwrap();
     [cost, p99].map(|figure| figure.parse().unwrap())
 }
@@ -23,9 +23,15 @@ pub fn run(report: &mut Report) {
     let proxy = ByHand::start(&tuned(lbd.port(2), &[lbd.port(1)]));
     lbd.ok(&format!("pool create web --listen {} --member {}", lbd.front(), lbd.port(1)));
     until(|| who(lbd.port(2)) == "a");
-    let runs: Vec<_> = (0..report.many(7))
-        .map(|_| [lbd.front(), lbd.port(2)].map(|front| wrk(&lbd, front)))
-        .collect();
+    // Whichever goes second finds the machine warmer, so they take that in turn.
+    let turn = |turn: usize| {
+        let (fronts, mut figures) = ([lbd.front(), lbd.port(2)], [[0.0; 2]; 2]);
+        [turn % 2, 1 - turn % 2]
+            .into_iter()
+            .for_each(|side| figures[side] = wrk(&lbd, fronts[side]));
+        figures
+    };
+    let runs: Vec<_> = (0..report.many(30)).map(turn).collect();
     for (figure, name, unit, most) in [
         (0, "Time per request, against hand-tuned", "µs", 1.0 / 0.97),
         (1, "p99 latency, against hand-tuned", "ms", 1.1),

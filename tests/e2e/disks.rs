@@ -28,32 +28,30 @@ fn a_full_disk_refuses_changes_keeps_traffic_and_recovers() {
 #[test]
 fn a_read_only_disk_refuses_changes_keeps_traffic_and_recovers() {
     let ([a, b], mut lbd) = (backends(), Lbd::prepare());
-    lbd.bash("truncate -s 32M disk; mkfs.ext4 -q disk").succeeded();
-    let mount = format!("-o loop {}/disk", lbd.dir.path().display());
-    let state = lbd.start_on(&mount, &lbd.state.clone());
-    // A file system with a file open for writing cannot be remounted read-only. This fails the
-    // same writes, and can be undone.
-    let chattr = |flag| {
-        let mut find = lbd.program("find");
-        find.arg(state.join(".")).args(["-type", "d,f", "-exec", "chattr", flag, "{}", "+"]);
-        Ran::from(find.output().unwrap())
-    };
+    let state = lbd.state.clone();
+    lbd.start_on(r#"--bind "$0""#, &state);
     lbd.create_web(&[&a], "");
     let (load, proxies) = (Load::on(lbd.front()), lbd.proxies());
-    eventually(0, || chattr("+i").code);
+    // A file system with a file open for writing cannot be remounted read-only. So a read-only
+    // view covers it, and a size limit fails the writes to the files that are already open.
+    let (pid, state) = (lbd.pid(), state.display());
+    let change_disk = |mount: &str, size_limit: &str| {
+        let inside = format!("nsenter --mount --target {pid}");
+        lbd.bash(&format!("{inside} {mount} {state}; prlimit --pid {pid} --fsize={size_limit}:"))
+            .succeeded();
+    };
+    change_disk(&format!("mount --bind --read-only {state}"), "0");
 
     let add = format!("member create web {} --if-not-exists", b.address);
-    for _ in 0..2 {
-        let refused = lbd.run(&add);
-        assert!(refused.code != 0 && refused.err.contains("cannot use the store"), "{refused:?}");
-    }
+    lbd.run(&add).failed(6, "cannot use the store");
+    eventually(true, || lbd.run(&add).failed(1, "cannot use the store").err.contains("Read-only"));
     eventually(true, || lbd.run("doctor").out.contains("cannot be written"));
     assert_eq!(
         (lbd.status("pool show web"), answering(lbd.front())),
         ("ONLINE".into(), "a".into())
     );
 
-    chattr("-i").succeeded();
+    change_disk("umount --lazy", "unlimited");
     eventually(0, || lbd.run(&add).code);
     load.finish();
     assert_eq!((answering(lbd.front()), lbd.proxies()), ("a b".into(), proxies));

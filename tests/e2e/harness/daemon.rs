@@ -134,8 +134,9 @@ impl Lbd {
     /// Gives the path that leads there from outside.
     pub fn start_on(&mut self, mount_arguments: &str, dir: &Path) -> PathBuf {
         fs::create_dir_all(dir).unwrap();
-        let (dir, script) =
-            (dir.to_str().unwrap(), format!(r#"mount {mount_arguments} "$0" && exec "$@""#));
+        // A write past a size limit is to fail, not to kill.
+        let script = format!(r#"trap '' XFSZ; mount {mount_arguments} "$0" && exec "$@""#);
+        let dir = dir.to_str().unwrap();
         self.wrapper = ["unshare", "--mount", "sh", "-c", &script, dir].map(String::from).into();
         self.start(&[]);
         self.wrapper.clear();

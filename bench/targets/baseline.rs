@@ -29,7 +29,7 @@ pub fn rpc(client: &mut Client, method: &str, params: Value) -> Value {
     client.call(method, params, 3 * PATIENCE).unwrap()
 }
 
-/// The limit and threads are those that lbd would choose.
+/// The limit and threads are those that lbd would choose, and like lbd it loads no CAs.
 pub fn tuned(front: SocketAddr, members: &[SocketAddr]) -> String {
     let servers: String = members
         .iter()
@@ -37,7 +37,7 @@ pub fn tuned(front: SocketAddr, members: &[SocketAddr]) -> String {
         .map(|(index, member)| format!(" server s{index} {member}\n"))
         .collect();
     format!(
-        "global\n maxconn 52000\n no strict-limits\n stats socket unix@admin.sock level admin\ndefaults\n mode http\n timeout client 50s\n timeout server 50s\n timeout connect 5s\n\
+        "global\n maxconn 52000\n no strict-limits\n httpclient.ssl.verify none\n stats socket unix@admin.sock level admin\ndefaults\n mode http\n timeout client 50s\n timeout server 50s\n timeout connect 5s\n\
         frontend web\n bind {front}\n maxconn 50000\n default_backend web\nbackend web\n balance roundrobin\n{servers}"
     )
 }
@@ -80,6 +80,18 @@ impl ByHand {
                 .unwrap()
                 .status
                 .success()
+        );
+    }
+
+    pub fn socat(&self, commands: &str) {
+        let mut socat = Command::new("socat");
+        socat.args(["-", "UNIX:admin.sock"]).current_dir(&self.dir);
+        let mut socat = socat.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        socat.stdin.take().unwrap().write_all(format!("{commands}\n").as_bytes()).unwrap();
+        let said = Ran::from(socat.wait_with_output().unwrap()).succeeded().out;
+        assert!(
+            said.contains("New server registered") || said.contains("Server deleted"),
+            "{said}"
         );
     }
 

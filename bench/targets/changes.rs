@@ -1,7 +1,7 @@
 //! How long a change takes.
 
 use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::TcpStream;
 use std::process::Stdio;
 
 use lbctl_api::client::Client;
@@ -53,9 +53,8 @@ fn start(report: &mut Report, name: &str, count: u16, most: f64) {
     report.compare(name, [&ours, &theirs], "ms", most);
 }
 
-fn admin(caddy: SocketAddr, verb: &str, path: &str, body: &Value) {
-    let (mut stream, mut reply, body) =
-        (TcpStream::connect(caddy).unwrap(), String::new(), body.to_string());
+fn admin(mut stream: TcpStream, verb: &str, path: &str, body: &Value) {
+    let (caddy, mut reply, body) = (stream.peer_addr().unwrap(), String::new(), body.to_string());
     let request = format!(
         "{verb} /config/apps/http/servers/s/routes/0/handle/0/upstreams{path} HTTP/1.0\r\nHost: {caddy}\r\nContent-Type: application/json\r\nContent-Length: {}\r\n\r\n{body}",
         body.len()
@@ -99,9 +98,10 @@ pub fn run(report: &mut Report) {
                     .0
             },
             &mut || {
-                millis(|| {
-                    proxy.shell(&format!("echo 'add server web/new {added}; enable server web/new' | socat - UNIX:admin.sock"))
-                })
+                let add = format!("add server web/new {added}; enable server web/new");
+                let took = millis(|| proxy.socat(&add));
+                proxy.socat("disable server web/new; del server web/new");
+                took
             },
             &mut || {
                 millis(|| {
@@ -142,11 +142,13 @@ pub fn run(report: &mut Report) {
     let [ours, theirs] = interleave(
         report.many(50),
         [&mut || until_reached(&lbd, &b), &mut || {
+            let connect = || TcpStream::connect(lbd.port(3)).unwrap();
+            let connected = connect();
             let took = millis(|| {
-                admin(lbd.port(3), "POST", "", &json!({"dial": added}));
+                admin(connected, "POST", "", &json!({"dial": added}));
                 until(|| who(lbd.port(2)) == "b")
             });
-            admin(lbd.port(3), "DELETE", "/1", &json!({}));
+            admin(connect(), "DELETE", "/1", &json!({}));
             took
         }],
     );

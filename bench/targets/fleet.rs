@@ -84,7 +84,11 @@ fn trial(agents: usize, rounds: usize) -> (Vec<f64>, f64) {
 
 pub fn run(report: &mut Report) {
     let (agents, rounds) = (report.many(500), report.many(7));
-    let ((whole, deaths), (tenth, _)) = (trial(agents, rounds), trial(agents / 10, rounds));
+    // Two fleets at once would share the cores, so the small one runs before and after.
+    let small = (agents / 10, rounds.div_ceil(2));
+    let [before, (whole, deaths), after] =
+        [small, (agents, rounds), small].map(|(agents, rounds)| trial(agents, rounds));
+    let (tenth, deaths) = ([before.0, after.0].concat(), before.1 + deaths + after.1);
     let name = format!("p99 of a change, {agents} agents against a tenth");
     report.compare(&name, [&whole, &tenth], "ms", 2.0);
     report.bound("False deaths among them", &[deaths], "agents", 0.0, "");

@@ -34,16 +34,23 @@ fn a_read_only_disk_refuses_changes_keeps_traffic_and_recovers() {
     let (load, proxies) = (Load::on(lbd.front()), lbd.proxies());
     // A file system with a file open for writing cannot be remounted read-only. So a read-only
     // view covers it, and a size limit fails the writes to the files that are already open.
-    let (pid, state) = (lbd.pid(), state.display());
+    let pid = lbd.pid();
     let change_disk = |mount: &str, size_limit: &str| {
-        let inside = format!("nsenter --mount --target {pid}");
-        lbd.bash(&format!("{inside} {mount} {state}; prlimit --pid {pid} --fsize={size_limit}:"))
+        let script = format!(
+            r#"nsenter --mount --target {pid} {mount} "$0" && prlimit --pid {pid} --fsize={size_limit}:"#
+        );
+        Ran::from(lbd.program("sh").args(["-c", &script]).arg(&state).output().unwrap())
             .succeeded();
     };
-    change_disk(&format!("mount --bind --read-only {state}"), "0");
+    change_disk(r#"mount --bind --read-only "$0""#, "0");
 
     let add = format!("member create web {} --if-not-exists", b.address);
-    lbd.run(&add).failed(6, "cannot use the store");
+    // Exit 6, unless the traffic totals were the first to meet the fault.
+    let first = lbd.run(&add);
+    assert!(
+        [1, 6].contains(&first.code) && first.err.contains("cannot use the store"),
+        "{first:?}"
+    );
     eventually(true, || lbd.run(&add).failed(1, "cannot use the store").err.contains("Read-only"));
     eventually(true, || lbd.run("doctor").out.contains("cannot be written"));
     assert_eq!(

@@ -79,10 +79,28 @@ pub struct Probe {
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(from = "SentAssignment")]
 pub struct Assignment {
     pub loadbalancer: LbId,
     /// Given if the orders are just to serve it, so that an agent which has them need not ask again.
     pub revision: Option<u64>,
+}
+
+/// An older plugin sends the id alone.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum SentAssignment {
+    Whole { loadbalancer: LbId, revision: Option<u64> },
+    Id(LbId),
+}
+
+impl From<SentAssignment> for Assignment {
+    fn from(sent: SentAssignment) -> Self {
+        match sent {
+            SentAssignment::Whole { loadbalancer, revision } => Self { loadbalancer, revision },
+            SentAssignment::Id(loadbalancer) => Self { loadbalancer, revision: None },
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

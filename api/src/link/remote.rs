@@ -167,7 +167,7 @@ impl PluginLink for RemoteLink {
     }
 
     async fn assignments(&self, host: &HostName) -> Result<Vec<Assignment>> {
-        self.queue("assignments", host, ()).await
+        self.queue("assignments", host, serde_json::json!({"with_revisions": true})).await
     }
 
     async fn orders(&self, host: &HostName, id: LbId) -> Result<Orders> {

@@ -68,6 +68,7 @@ impl Plugin {
     pub async fn tend(&self) {
         tokio::join!(
             self.keep_saving_checkpoints(),
+            self.keep_settling_doubt(),
             self.keep_watching_agents(),
             self.keep_watching_certificates(),
             self.keep_sampling()

@@ -1,6 +1,7 @@
 //! The one path of every write: a thread that runs changes in turn and syncs them in groups.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use lbctl_api::link::Ticket;
 use lbctl_api::value::RequestId;
@@ -17,6 +18,7 @@ use crate::store::{Store, Writes};
 
 const QUEUE: usize = 1024;
 const LARGEST_GROUP: usize = 64;
+const DOUBT_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Identifies a request that must apply once, however often it is sent.
 pub struct Once {
@@ -102,6 +104,16 @@ impl Plugin {
             .await
             .map_err(|_| stopped())?;
         replied.await.map_err(|_| stopped())?
+    }
+
+    /// A commit that failed may have taken. Any job makes the writer read the store to find out,
+    /// and a daemon with nothing else to do must not leave that for hours.
+    pub(super) async fn keep_settling_doubt(&self) {
+        loop {
+            tokio::time::sleep(DOUBT_INTERVAL).await;
+            // The writer logs a failure.
+            let _ = self.commit(Caller::Daemon, None, |_| Ok(())).await;
+        }
     }
 }
 
@@ -191,5 +203,44 @@ impl WriterThread {
         writes.extend(written);
         *state = after;
         Ok(receipt)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::{Records, StoreError};
+
+    /// Keeps every write, and says that it failed.
+    struct Doubtful(Records);
+
+    impl Store for Doubtful {
+        fn load(&mut self) -> Result<Records, StoreError> {
+            Ok(self.0.clone())
+        }
+
+        fn commit(&mut self, writes: &Writes) -> Result<(), StoreError> {
+            self.0
+                .extend(writes.clone().into_iter().filter_map(|(key, value)| Some((key, value?))));
+            Err(std::io::Error::other("the sync failed").into())
+        }
+    }
+
+    #[tokio::test]
+    async fn a_change_in_doubt_shows_without_waiting_for_the_next() {
+        let options = crate::config::Settings::default().plugin().unwrap();
+        let plugin = Plugin::open(Box::new(Doubtful(Records::new())), options).unwrap();
+        let id = "once".parse::<RequestId>().unwrap();
+        let once = Some(Once { id: id.clone(), fingerprint: 0 });
+        let failure = plugin.commit(Caller::Daemon, once, |_| Ok(())).await.err().unwrap();
+        assert_eq!(failure.kind, ErrorKind::Timeout);
+        assert!(!plugin.state().requests.contains_key(&id));
+
+        let mut states = plugin.writer.watch();
+        let shown = states.wait_for(|state| state.requests.contains_key(&id));
+        tokio::select! {
+            () = plugin.tend() => unreachable!(),
+            shown = tokio::time::timeout(12 * DOUBT_INTERVAL, shown) => assert!(shown.is_ok()),
+        }
     }
 }

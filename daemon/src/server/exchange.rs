@@ -55,7 +55,8 @@ pub async fn answer(
             // Sent one by one, so that a batch holds no more memory than its largest reply.
             let mut separator = "[";
             for request in batch {
-                if let Some((reply, _room)) = reply_to(methods, peer, request).await {
+                if let Some(response) = carry_out(methods, peer, request).await {
+                    let (reply, _room) = make_room(peer, response);
                     send(out, separator).await?;
                     send(out, &reply).await?;
                     separator = ",";
@@ -64,35 +65,43 @@ pub async fn answer(
             send(out, if separator == "," { "]\n" } else { "" }).await
         }
         Ok(request) => {
-            let Some((reply, _room)) = reply_to(methods, peer, request).await else {
-                return Ok(());
-            };
+            let Some(response) = carry_out(methods, peer, request).await else { return Ok(()) };
+            // First, or its own request would count against the reply.
             drop(share);
+            let (reply, _room) = make_room(peer, response);
             send(out, &(reply + "\n")).await
         }
     }
 }
 
-async fn reply_to(methods: &Methods, peer: &Arc<Peer>, request: Value) -> Option<(String, Share)> {
-    let (id, result) = match Request::parse(request) {
-        Err(refusal) => (refusal.0, Err(refusal.1)),
+/// Gives the id and the result. None for a notification.
+async fn carry_out(
+    methods: &Methods,
+    peer: &Arc<Peer>,
+    request: Value,
+) -> Option<(Value, Result<Value, Error>)> {
+    match Request::parse(request) {
+        Err(refusal) => Some((refusal.0, Err(refusal.1))),
         Ok(mut request) => {
             let result = match request.take_params() {
                 Ok(params) => methods.call(peer, &request.method, params).await,
                 Err(error) => Err(error),
             };
-            (request.id?, result)
+            Some((request.id?, result))
         }
-    };
+    }
+}
+
+fn make_room(peer: &Peer, (id, result): (Value, Result<Value, Error>)) -> (String, Share) {
     let (reply, mut share) = (text_of(&response(id.clone(), result)), Share::new(peer.is_agent()));
-    Some(match share.for_reply(&reply) {
+    match share.for_reply(&reply) {
         Ok(()) => (reply, share),
         Err(error) => {
             // With no first update, the later ones would mislead.
             lock(&peer.opened).take();
             (text_of(&response(id, Err(error))), Share::default())
         }
-    })
+    }
 }
 
 /// Much quicker than `to_string`, which goes through a formatter.

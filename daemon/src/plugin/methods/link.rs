@@ -49,7 +49,15 @@ pub async fn call(plugin: &Plugin, peer: &Peer, verb: &str, params: Fields) -> R
         .field("run"));
     }
     Ok(match verb {
-        "assignments" => json!(plugin.assignments(&host).await?),
+        "assignments" => {
+            let assignments = plugin.assignments(&host).await?;
+            // An agent that does not ask for revisions can read only ids.
+            if body["with_revisions"] == true {
+                json!(assignments)
+            } else {
+                assignments.iter().map(|it| json!(it.loadbalancer)).collect()
+            }
+        }
         "orders" => json!(plugin.orders(&host, read(body)?).await?),
         "notices" => json!(plugin.notices(&host).await?),
         "report" => json!(plugin.report(&host, read(body)?).await?),

@@ -7,6 +7,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use lbctl_api::client::Client;
+use rustix::process::{Resource, getrlimit};
 use serde_json::Value;
 
 use crate::harness::*;
@@ -36,8 +37,10 @@ pub fn tuned(front: SocketAddr, members: &[SocketAddr]) -> String {
         .enumerate()
         .map(|(index, member)| format!(" server s{index} {member}\n"))
         .collect();
+    let descriptors = getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX);
+    let most = ((descriptors - 201 - members.len() as u64) / 2).min(52_000);
     format!(
-        "global\n maxconn 52000\n no strict-limits\n httpclient.ssl.verify none\n stats socket unix@admin.sock level admin\ndefaults\n mode http\n timeout client 50s\n timeout server 50s\n timeout connect 5s\n\
+        "global\n maxconn {most}\n no strict-limits\n httpclient.ssl.verify none\n stats socket unix@admin.sock level admin\ndefaults\n mode http\n timeout client 50s\n timeout server 50s\n timeout connect 5s\n\
         frontend web\n bind {front}\n maxconn 50000\n default_backend web\nbackend web\n balance roundrobin\n{servers}"
     )
 }
@@ -59,9 +62,19 @@ pub fn memory(pids: &[u32], kind: &str) -> f64 {
 
 impl ByHand {
     pub fn start(config: &str) -> Self {
+        Self::run(&mut Command::new("haproxy"), config)
+    }
+
+    /// In a session of its own, as a daemon is. Linux shares the cores among sessions first, which
+    /// changes the rate of requests by a tenth when the client and the member want them too.
+    pub fn detached(config: &str) -> Self {
+        Self::run(Command::new("setsid").arg("haproxy"), config)
+    }
+
+    fn run(haproxy: &mut Command, config: &str) -> Self {
         let dir = tempfile::tempdir().unwrap();
         std::fs::write(dir.path().join("haproxy.cfg"), config).unwrap();
-        let master = Command::new("haproxy")
+        let master = haproxy
             .args(["-W", "-f", "haproxy.cfg"])
             .current_dir(&dir)
             .stdout(Stdio::null())

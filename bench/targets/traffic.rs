@@ -20,7 +20,7 @@ pub fn run(report: &mut Report) {
         "global\n nbthread 1\nfrontend a\n mode http\n bind {}\n http-request return status 200 content-type text/plain string a\n",
         lbd.port(1)
     ));
-    let proxy = ByHand::start(&tuned(lbd.port(2), &[lbd.port(1)]));
+    let proxy = ByHand::detached(&tuned(lbd.port(2), &[lbd.port(1)]));
     lbd.ok(&format!("pool create web --listen {} --member {}", lbd.front(), lbd.port(1)));
     until(|| who(lbd.port(2)) == "a");
     // Whichever goes second finds the machine warmer, so they take that in turn.

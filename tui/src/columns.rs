@@ -45,14 +45,6 @@ pub enum Column {
     UsedBy,
 }
 
-/// Numbers sort from the largest, which is what one looks for.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub enum Key {
-    Urgency(Tone),
-    Number(Reverse<Option<u64>>),
-    Text(String),
-}
-
 /// A column, its least width, how much of the spare width it takes, and how soon it is dropped.
 type Slot = (Column, u16, u16, u8);
 
@@ -327,13 +319,14 @@ impl Column {
         text.unwrap_or_default()
     }
 
-    pub fn key(self, item: &Item, model: &Model) -> Key {
+    /// Numbers go from the largest, which is what one looks for.
+    pub fn sort(self, rows: &mut [Item], model: &Model) {
         match self {
-            Self::Status => Key::Urgency(item.status(model).urgency()),
-            _ if self.is_numeric() => Key::Number(Reverse(
-                self.number(item, model).map(|number| (number * 1000.0) as u64),
-            )),
-            _ => Key::Text(self.text(item, model).to_lowercase()),
+            Self::Status => rows.sort_by_cached_key(|item| item.status(model).urgency()),
+            _ if self.is_numeric() => rows.sort_by_cached_key(|item| {
+                Reverse(self.number(item, model).map_or(-1, |number| (number * 1000.0) as i64))
+            }),
+            _ => rows.sort_by_cached_key(|item| self.text(item, model).to_lowercase()),
         }
     }
 

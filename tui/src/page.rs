@@ -3,7 +3,7 @@
 use lbctl_api::model::*;
 use lbctl_api::value::HostName;
 
-use crate::columns::{Column, Key};
+use crate::columns::Column;
 use crate::item::Item;
 use crate::model::Model;
 
@@ -122,9 +122,7 @@ impl Page {
         let mut rows: Vec<_> = items.filter(|item| self.admits(item, model, &needle)).collect();
         match self.sort {
             None if self.screen == Screen::Events => {}
-            sort => rows.sort_by_cached_key::<Key, _>(|item| {
-                sort.unwrap_or(Column::Status).key(item, model)
-            }),
+            sort => sort.unwrap_or(Column::Status).sort(&mut rows, model),
         }
         if self.reversed {
             rows.reverse();
@@ -164,7 +162,7 @@ impl Page {
                     );
                 }
                 let mut pools: Vec<_> = mirror.pools_of(*lb).map(|pool| pool.id).collect();
-                pools.sort_by_cached_key(|pool| Column::Status.key(&Item::Pool(*pool), model));
+                pools.sort_by_cached_key(|pool| Item::Pool(*pool).status(model).urgency());
                 for pool in pools {
                     let members = members(pool);
                     if !members.is_empty()

@@ -1,8 +1,10 @@
 //! Reads YAML or JSON, and remembers the line of every key and item.
 
+use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::fmt;
 use std::path::Path;
+use std::rc::Rc;
 
 use lbctl_api::error::Place;
 use lbctl_api::manifest::{self, Manifest};
@@ -79,6 +81,19 @@ struct Lines {
 }
 
 impl Lines {
+    fn of(own: u64, node: &Node) -> Self {
+        let item = |item: &Spanned<Node>| Self::of(item.referenced.line(), &item.value);
+        let entry = |(key, node): &(Spanned<String>, Spanned<Node>)| {
+            (field_name(&key.value), Self::of(key.referenced.line(), &node.value))
+        };
+        let alone = Self { own, ..Self::default() };
+        match node {
+            Node::Scalar(_) => alone,
+            Node::List(items) => Self { items: items.iter().map(item).collect(), ..alone },
+            Node::Map(entries) => Self { keys: entries.iter().map(entry).collect(), ..alone },
+        }
+    }
+
     /// The line of a path such as `.pools[1].name`, or of the nearest thing around it.
     fn find(&self, path: &str) -> u64 {
         let inner = match path.strip_prefix('.') {
@@ -100,34 +115,24 @@ fn split_index(path: &str) -> Option<(usize, &str)> {
     Some((index.parse().ok()?, rest))
 }
 
-fn convert(text: &str, line: u64, node: Spanned<Node>) -> (Value, Lines) {
-    let mut lines = Lines { own: line, ..Lines::default() };
-    let value = match node.value {
+fn value_of(text: &str, node: &Spanned<Node>) -> Value {
+    match &node.value {
         // Every field reads from text, and as a number a tag such as 1.10 would lose its zero.
         Node::Scalar(Value::Number(number)) => {
             let span = node.defined.span();
             let range = span.byte_offset().zip(span.byte_len()).and_then(|(start, length)| {
                 Some(usize::try_from(start).ok()?..usize::try_from(start + length).ok()?)
             });
-            range.and_then(|range| text.get(range)).map_or_else(|| number.into(), Value::from)
+            range
+                .and_then(|range| text.get(range))
+                .map_or_else(|| number.clone().into(), Value::from)
         }
-        Node::Scalar(value) => value,
-        Node::List(items) => {
-            let item = |item: Spanned<Node>| convert(text, item.referenced.line(), item);
-            let values: Vec<_>;
-            (values, lines.items) = items.into_iter().map(item).unzip();
-            values.into()
-        }
+        Node::Scalar(value) => value.clone(),
+        Node::List(items) => items.iter().map(|item| value_of(text, item)).collect(),
         Node::Map(entries) => {
-            let entry = |(key, node): (Spanned<String>, _)| {
-                let (value, inner) = convert(text, key.referenced.line(), node);
-                lines.keys.insert(field_name(&key.value), inner);
-                (key.value, value)
-            };
-            entries.into_iter().map(entry).collect()
+            entries.iter().map(|(key, node)| (key.value.clone(), value_of(text, node))).collect()
         }
-    };
-    (value, lines)
+    }
 }
 
 fn explain_syntax(error: &serde_saphyr::Error) -> Error {
@@ -152,8 +157,11 @@ fn explain_syntax(error: &serde_saphyr::Error) -> Error {
 
 struct Document {
     file: String,
-    value: Value,
-    lines: Lines,
+    /// The whole file's.
+    text: Rc<str>,
+    root: Spanned<Node>,
+    /// Only a fault needs them.
+    lines: OnceCell<Lines>,
 }
 
 /// Every document of some files, as one list.
@@ -181,12 +189,12 @@ impl Documents {
             let place = error.location().map_or(1, |place| place.line());
             explain_syntax(&error).at(&source.name, place)
         })?;
-        let before = self.0.len();
-        for node in
-            parsed.into_iter().filter(|node| !matches!(node.value, Node::Scalar(Value::Null)))
+        let (before, text) = (self.0.len(), Rc::<str>::from(source.text.as_str()));
+        for root in
+            parsed.into_iter().filter(|root| !matches!(root.value, Node::Scalar(Value::Null)))
         {
-            let (value, lines) = convert(&source.text, node.referenced.line(), node);
-            self.0.push(Document { file: source.name.clone(), value, lines });
+            let (file, text) = (source.name.clone(), text.clone());
+            self.0.push(Document { file, text, root, lines: OnceCell::new() });
         }
         if self.0.len() == before {
             return Err(Error::new(ErrorKind::Invalid, format!("{} is empty", source.name))
@@ -226,13 +234,14 @@ impl Documents {
     }
 
     fn all(&self) -> Value {
-        self.0.iter().map(|document| document.value.clone()).collect()
+        self.0.iter().map(|document| value_of(&document.text, &document.root)).collect()
     }
 
     /// The place of a path such as `[0].pools[1].name`.
     fn locate(&self, path: &str) -> Option<Place> {
         let (index, rest) = split_index(path)?;
-        let Document { file, lines, .. } = self.0.get(index)?;
+        let Document { file, root, lines, .. } = self.0.get(index)?;
+        let lines = lines.get_or_init(|| Lines::of(root.referenced.line(), &root.value));
         Some(Place { file: file.clone(), line: lines.find(rest) })
     }
 

@@ -117,7 +117,9 @@ impl Output {
     }
 
     pub fn write(&self, text: &str) -> Result<()> {
-        let mut stdout = anstream::stdout().lock();
+        // A stream that strips colour would make a system call for each line.
+        let plain = (!self.has_colour()).then(|| anstream::adapter::strip_str(text).to_string());
+        let (mut stdout, text) = (io::stdout().lock(), plain.as_deref().unwrap_or(text));
         match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
                 Err(Error::internal(format!("cannot write the output: {error}")))

@@ -12,7 +12,7 @@ use crate::common::millis;
 use crate::harness::*;
 use crate::report::{Report, interleave};
 
-/// From nothing to the first response, with `count` members.
+/// From nothing to the first response, with `count` members. An apply must also have exited.
 fn start(report: &mut Report, name: &str, count: u16, most: f64) {
     let ([a], lbd) = (backends(), Lbd::new());
     let idle =
@@ -30,12 +30,17 @@ fn start(report: &mut Report, name: &str, count: u16, most: f64) {
     let (answers, config) =
         (|| until(|| who(lbd.front()) == "a"), std::cell::RefCell::new(String::new()));
     let [ours, theirs] = interleave(
-        report.many(20),
+        report.many(50),
         [
             &mut || {
-                let took = millis(|| {
-                    lbd.ok(&line);
-                    answers()
+                let took = std::thread::scope(|scope| {
+                    millis(|| {
+                        let lbctl = scope.spawn(|| lbd.ok(&line));
+                        if count > 1 {
+                            lbctl.join().unwrap();
+                        }
+                        answers()
+                    })
                 });
                 config.replace(lbd.ok("lb config web").out);
                 lbd.ok("lb delete web --cascade");
@@ -88,7 +93,7 @@ pub fn run(report: &mut Report) {
     let (proxy, added) = (ByHand::start(&tuned(lbd.port(1), &[a.address])), b.address);
     until(|| who(lbd.port(1)) == "a");
     let [ours, raw, reloaded] = interleave(
-        report.many(50),
+        report.many(200),
         [
             &mut || {
                 (
@@ -140,7 +145,7 @@ pub fn run(report: &mut Report) {
     );
     until(|| who(lbd.port(2)) == "a");
     let [ours, theirs] = interleave(
-        report.many(50),
+        report.many(200),
         [&mut || until_reached(&lbd, &b), &mut || {
             let connect = || TcpStream::connect(lbd.port(3)).unwrap();
             let connected = connect();

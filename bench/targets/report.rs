@@ -1,6 +1,11 @@
 //! Samples in, and a table and a chart out.
 
+use std::time::Duration;
+
 use crate::common::quantile;
+
+/// For what a sample leaves behind, such as a worker that exits, to end before the next begins.
+const AFTERMATH: Duration = Duration::from_millis(20);
 
 pub struct Report {
     is_quick: bool,
@@ -26,7 +31,10 @@ pub fn interleave<const N: usize>(
 ) -> [Vec<f64>; N] {
     let mut samples = [const { Vec::new() }; N];
     for _ in 0..rounds {
-        samplers.iter_mut().zip(&mut samples).for_each(|(sampler, own)| own.push(sampler()));
+        for (sampler, own) in samplers.iter_mut().zip(&mut samples) {
+            std::thread::sleep(AFTERMATH);
+            own.push(sampler());
+        }
     }
     samples
 }

@@ -30,7 +30,7 @@ pub fn run(report: &mut Report) {
         drop(large.ok(&format!("pool create p{index} --listen {}{flags}", large.port(index))))
     });
     let [ours, theirs] = interleave(
-        report.many(50),
+        report.many(200),
         [&mut || until_reached(&large, &b), &mut || until_reached(&small, &b)],
     );
     report.compare("The same among 200, against one", [&ours, &theirs], "ms", 1.5);

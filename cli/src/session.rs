@@ -11,6 +11,7 @@ use lbctl_api::rpc::Update;
 use lbctl_api::value::{RequestId, Span};
 use lbctl_api::{Error, Result};
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::output::{Format, Output};
@@ -149,12 +150,12 @@ impl Session {
         self.client()?.next_update(timeout)
     }
 
-    pub fn call_within(
+    pub fn call_within<T: DeserializeOwned>(
         &mut self,
         method: &str,
         params: impl Serialize,
         timeout: Span,
-    ) -> Result<Value> {
+    ) -> Result<T> {
         let (destination, timeout) = (self.destination()?, timeout.get() + REPLY_GRACE);
         match method {
             // Its secret is in the reply alone, so a second try would make a second token.
@@ -172,12 +173,12 @@ impl Session {
         self.change_within(method, params, self.timeout())
     }
 
-    pub fn change_within(
+    pub fn change_within<T: DeserializeOwned>(
         &mut self,
         method: &str,
         params: impl Serialize,
         timeout: Span,
-    ) -> Result<Value> {
+    ) -> Result<T> {
         let mut params = Fields::of(&params)?;
         params.set("wait", self.waits().then_some(timeout))?;
         params.set("retry_id", uuid::Uuid::new_v4())?;

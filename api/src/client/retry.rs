@@ -3,7 +3,8 @@
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde::de::DeserializeOwned;
+use serde_json::json;
 
 use super::{Client, Destination};
 use crate::rpc::PluginInfo;
@@ -23,13 +24,13 @@ pub fn leaderless(problem: impl std::fmt::Display) -> Error {
 impl Client {
     /// As [`Self::call`], for a read or for a change with a `retry_id` or `request_id`. It is sent
     /// again only to replicated plugins, which remember both.
-    pub fn call_until_led(
+    pub fn call_until_led<T: DeserializeOwned>(
         &mut self,
         destination: &Destination,
         method: &str,
         params: &impl Serialize,
         timeout: Duration,
-    ) -> Result<Value> {
+    ) -> Result<T> {
         let deadline = Instant::now() + timeout;
         let has_choice =
             matches!(destination, Destination::Server(remote) if remote.servers.len() > 1);

@@ -1,5 +1,6 @@
 //! The commands that take or give an apply file.
 
+use std::mem::ManuallyDrop;
 use std::path::PathBuf;
 
 use clap::Args;
@@ -41,8 +42,13 @@ impl DryRun {
     /// Calls a method that replies with a plan, prints that, and says whether it changes anything.
     pub fn run(&self, session: &mut Session, method: &str, mut params: Value) -> Result<bool> {
         params["dry_run"] = self.dry_run.into();
-        let reply = session.change(method, params)?;
-        let plan: Changed<Plan> = typed(&reply)?;
+        // Only JSON and YAML need the reply as it came, and a large one takes long to build.
+        let (plan, reply): (Changed<Plan>, _) = if session.out.is_for_people() {
+            (session.change_within(method, params, session.timeout())?, Value::Null)
+        } else {
+            let reply = session.change(method, params)?;
+            (typed(&reply)?, reply)
+        };
         session.out.plan(&reply, &plan, self.dry_run).map(|()| plan.changed)
     }
 }
@@ -71,7 +77,8 @@ impl Files {
 
 impl Wanted {
     pub fn apply(&self, session: &mut Session, dry_run: &DryRun) -> Result<bool> {
-        let documents = self.files.read()?;
+        // The process ends next, and freeing a large file node by node takes milliseconds.
+        let documents = ManuallyDrop::new(self.files.read()?);
         let applied = documents.with_certificates().and_then(|manifest| {
             let mut params = json!({"prune": self.prune});
             params["manifest"] = manifest;

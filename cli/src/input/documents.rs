@@ -174,6 +174,7 @@ impl Documents {
             strict_booleans: true,
             leading_zero_numbers_as_strings: true,
             with_snippet: false,
+            emit_comments: false,
             budget: serde_saphyr::budget! {
                 max_depth: DEEPEST,
                 max_nodes: 2 * MAX_VALUES,

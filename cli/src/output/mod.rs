@@ -60,6 +60,10 @@ impl Output {
         Self { format, quiet }
     }
 
+    pub fn is_for_people(&self) -> bool {
+        self.format == Format::Table && !self.quiet
+    }
+
     pub fn is_terminal(&self) -> bool {
         io::stdout().is_terminal()
     }
@@ -88,8 +92,7 @@ impl Output {
                 .map_err(Error::internal),
             _ => Ok(format!("{}\n", json!(item))),
         };
-        let is_for_people = self.format == Format::Table && !self.quiet;
-        self.write(&if is_for_people {
+        self.write(&if self.is_for_people() {
             for_people()
         } else {
             items.iter().map(item).collect::<Result<String>>()?
@@ -185,7 +188,7 @@ impl Output {
 
     /// A remark for people. Scripts that ask for JSON, YAML or ids get none.
     pub fn note(&self, text: &str) {
-        if self.format == Format::Table && !self.quiet {
+        if self.is_for_people() {
             let _ = writeln!(anstream::stderr(), "{}", printable(text));
         }
     }

@@ -12,7 +12,7 @@ use lbctl_api::text::{count, printable};
 use serde_json::Value;
 
 use super::table::{Cell, Table};
-use super::{Format, Output, style, what_it_took};
+use super::{Output, style, what_it_took};
 
 fn step_line(Step { action, resource_type, name, fields }: &Step) -> String {
     let (sign, tone) = match action {
@@ -71,17 +71,16 @@ impl Output {
 
     /// A bar in a terminal; elsewhere a line when it begins and one when it ends.
     pub fn progress(&self, title: String, length: u64) -> Progress {
-        let is_wanted = self.format == Format::Table && !self.quiet;
         let look = ProgressStyle::with_template("{prefix:26} {bar:20} {wide_msg}")
             .ok()
-            .filter(|_| is_wanted && std::io::stderr().is_terminal());
+            .filter(|_| self.is_for_people() && std::io::stderr().is_terminal());
         let bar = look.map(|look| {
             ProgressBar::new(length.max(1)).with_style(look).with_prefix(title.clone())
         });
         if bar.is_none() {
             self.note(&title);
         }
-        Progress { last: (is_wanted && bar.is_none()).then(RefCell::default), bar }
+        Progress { last: (self.is_for_people() && bar.is_none()).then(RefCell::default), bar }
     }
 }
 

@@ -99,13 +99,6 @@ impl HaproxyDevice {
             .unwrap_or_default()
     }
 
-    async fn announce(&mut self, next: &Deployed) -> io::Result<()> {
-        let journal = Journal { good: self.journal.good.clone(), next: Some(next.clone()) };
-        self.dir.save(JOURNAL, &journal).await?;
-        self.journal = journal;
-        Ok(())
-    }
-
     async fn write_config(&mut self, deployed: Deployed) -> io::Result<()> {
         self.dir.write(CONFIG, deployed.config()).await?;
         self.on_disk = Some(deployed);
@@ -167,6 +160,7 @@ impl HaproxyDevice {
         }
     }
 
+    /// To the worker that `connect` has just found.
     async fn send(
         &mut self,
         from: &Proxy,
@@ -175,7 +169,7 @@ impl HaproxyDevice {
         is_replay: bool,
     ) -> io::Result<()> {
         let renewals = self.renewals(from, to);
-        let session = self.connect().await?;
+        let session = self.session().ok_or(io::ErrorKind::NotConnected)?;
         for command in renewals.into_iter().chain(plan::commands(from, to, seen, starting)) {
             session.run(&command, is_replay).await?;
         }
@@ -188,10 +182,11 @@ impl HaproxyDevice {
         }
         let (seen, starting) = (self.healths(), self.starting_health(&wanted));
         let next = Deployed::new(wanted, good.generation, &starting);
+        self.journal.next = Some(next.clone());
+        let (dir, journal) = (self.dir.clone(), self.journal.clone());
         // A full disk must not block a drain; the cost is a reload if the daemon dies just now.
-        if self.announce(&next).await.is_err() {
-            self.journal.next = Some(next.clone());
-        }
+        let (_, connected) = tokio::join!(dir.save(JOURNAL, &journal), self.connect());
+        connected?;
         self.send(&good.proxy, &next.proxy, (&seen, &starting), false).await?;
         // Only now, so that a certificate which HAProxy refuses cannot spoil a restart.
         if next.proxy.certificates != good.proxy.certificates {
@@ -224,7 +219,9 @@ impl HaproxyDevice {
         let starting = self.starting_health(&wanted);
         self.dir.write(STATE, render::server_state(&wanted, &starting)).await?;
         let next = Deployed::new(wanted, generation, &starting);
-        self.announce(&next).await?;
+        let journal = Journal { good: self.journal.good.clone(), next: Some(next.clone()) };
+        self.dir.save(JOURNAL, &journal).await?;
+        self.journal = journal;
         self.write_config(next.clone()).await?;
         Ok((next, starting))
     }

@@ -56,7 +56,7 @@ impl DryRun {
 impl Files {
     fn read(&self) -> Result<Documents> {
         let mut documents = Documents::default();
-        self.file.iter().try_for_each(|path| documents.add(&Source::read(path)?))?;
+        self.file.iter().try_for_each(|path| documents.add(Source::read(path)?))?;
         Ok(documents)
     }
 

@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::fmt;
+use std::marker::PhantomData;
 use std::path::Path;
 use std::rc::Rc;
 
@@ -12,7 +13,7 @@ use lbctl_api::rpc::{MAX_REQUEST_BYTES, MAX_VALUES};
 use lbctl_api::shorthand::field_name;
 use lbctl_api::text::plain;
 use lbctl_api::{Error, ErrorKind, Result};
-use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::de::{Deserialize, DeserializeOwned, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 use serde_saphyr::{Spanned, UserMessageFormatter};
 
@@ -20,24 +21,27 @@ use super::Source;
 
 const DEEPEST: usize = 64;
 
-enum Node {
+/// Keys that know their place are slow to read, so only a fault asks for them.
+enum Node<Key = String> {
     Scalar(Value),
-    List(Vec<Spanned<Node>>),
-    Map(Vec<(Spanned<String>, Spanned<Node>)>),
+    List(Vec<Spanned<Self>>),
+    Map(Vec<(Key, Spanned<Self>)>),
 }
 
-struct NodeVisitor;
+type PlacedNode = Node<Spanned<String>>;
+
+struct NodeVisitor<Key>(PhantomData<Key>);
 
 macro_rules! visit_scalars {
     ($($method:ident: $kind:ty),+) => {
-        $(fn $method<E>(self, value: $kind) -> Result<Node, E> {
+        $(fn $method<E>(self, value: $kind) -> Result<Self::Value, E> {
             Ok(Node::Scalar(value.into()))
         })+
     };
 }
 
-impl<'de> Visitor<'de> for NodeVisitor {
-    type Value = Node;
+impl<'de, Key: Deserialize<'de>> Visitor<'de> for NodeVisitor<Key> {
+    type Value = Node<Key>;
 
     fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str("text, a number, a list or a set of keys")
@@ -45,30 +49,30 @@ impl<'de> Visitor<'de> for NodeVisitor {
 
     visit_scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
 
-    fn visit_unit<E>(self) -> Result<Node, E> {
+    fn visit_unit<E>(self) -> Result<Self::Value, E> {
         Ok(Node::Scalar(Value::Null))
     }
 
-    fn visit_none<E>(self) -> Result<Node, E> {
+    fn visit_none<E>(self) -> Result<Self::Value, E> {
         Ok(Node::Scalar(Value::Null))
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Node, A::Error> {
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self::Value, A::Error> {
         std::iter::from_fn(|| items.next_element().transpose())
             .collect::<Result<_, _>>()
             .map(Node::List)
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Node, A::Error> {
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Self::Value, A::Error> {
         std::iter::from_fn(|| entries.next_entry().transpose())
             .collect::<Result<_, _>>()
             .map(Node::Map)
     }
 }
 
-impl<'de> Deserialize<'de> for Node {
+impl<'de, Key: Deserialize<'de>> Deserialize<'de> for Node<Key> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_any(NodeVisitor)
+        from.deserialize_any(NodeVisitor(PhantomData))
     }
 }
 
@@ -81,9 +85,9 @@ struct Lines {
 }
 
 impl Lines {
-    fn of(own: u64, node: &Node) -> Self {
-        let item = |item: &Spanned<Node>| Self::of(item.referenced.line(), &item.value);
-        let entry = |(key, node): &(Spanned<String>, Spanned<Node>)| {
+    fn of(own: u64, node: &PlacedNode) -> Self {
+        let item = |item: &Spanned<PlacedNode>| Self::of(item.referenced.line(), &item.value);
+        let entry = |(key, node): &(Spanned<String>, Spanned<PlacedNode>)| {
             (field_name(&key.value), Self::of(key.referenced.line(), &node.value))
         };
         let alone = Self { own, ..Self::default() };
@@ -130,7 +134,7 @@ fn value_of(text: &str, node: &Spanned<Node>) -> Value {
         Node::Scalar(value) => value.clone(),
         Node::List(items) => items.iter().map(|item| value_of(text, item)).collect(),
         Node::Map(entries) => {
-            entries.iter().map(|(key, node)| (key.value.clone(), value_of(text, node))).collect()
+            entries.iter().map(|(key, node)| (key.clone(), value_of(text, node))).collect()
         }
     }
 }
@@ -155,13 +159,39 @@ fn explain_syntax(error: &serde_saphyr::Error) -> Error {
     Error::new(ErrorKind::Invalid, words).hint("mend the file's syntax; it must be YAML or JSON")
 }
 
+/// The documents of a file, less the empty ones.
+fn parse<Key: DeserializeOwned>(source: &Source) -> Result<Vec<Spanned<Node<Key>>>> {
+    let options = serde_saphyr::options! {
+        strict_booleans: true,
+        leading_zero_numbers_as_strings: true,
+        with_snippet: false,
+        emit_comments: false,
+        budget: serde_saphyr::budget! {
+            max_depth: DEEPEST,
+            max_nodes: 2 * MAX_VALUES,
+            max_events: 4 * MAX_VALUES,
+            max_total_scalar_bytes: MAX_REQUEST_BYTES,
+            enforce_alias_anchor_ratio: false },
+    };
+    let mut roots: Vec<Spanned<Node<Key>>> =
+        serde_saphyr::from_str_multiple_with_options(&source.text, options).map_err(|error| {
+            let place = error.location().map_or(1, |place| place.line());
+            explain_syntax(&error).at(&source.name, place)
+        })?;
+    roots.retain(|root| !matches!(root.value, Node::Scalar(Value::Null)));
+    Ok(roots)
+}
+
+struct File {
+    source: Source,
+    /// Of each document.
+    lines: OnceCell<Vec<Lines>>,
+}
+
 struct Document {
-    file: String,
-    /// The whole file's.
-    text: Rc<str>,
+    file: Rc<File>,
+    index_in_file: usize,
     root: Spanned<Node>,
-    /// Only a fault needs them.
-    lines: OnceCell<Lines>,
 }
 
 /// Every document of some files, as one list.
@@ -169,38 +199,15 @@ struct Document {
 pub struct Documents(Vec<Document>);
 
 impl Documents {
-    pub fn add(&mut self, source: &Source) -> Result<()> {
-        let options = serde_saphyr::options! {
-            strict_booleans: true,
-            leading_zero_numbers_as_strings: true,
-            with_snippet: false,
-            emit_comments: false,
-            budget: serde_saphyr::budget! {
-                max_depth: DEEPEST,
-                max_nodes: 2 * MAX_VALUES,
-                max_events: 4 * MAX_VALUES,
-                max_total_scalar_bytes: MAX_REQUEST_BYTES,
-                enforce_alias_anchor_ratio: false },
-        };
-        let parsed = serde_saphyr::from_str_multiple_with_options::<Spanned<Node>, Vec<_>>(
-            &source.text,
-            options,
-        )
-        .map_err(|error| {
-            let place = error.location().map_or(1, |place| place.line());
-            explain_syntax(&error).at(&source.name, place)
-        })?;
-        let (before, text) = (self.0.len(), Rc::<str>::from(source.text.as_str()));
-        for root in
-            parsed.into_iter().filter(|root| !matches!(root.value, Node::Scalar(Value::Null)))
-        {
-            let (file, text) = (source.name.clone(), text.clone());
-            self.0.push(Document { file, text, root, lines: OnceCell::new() });
-        }
-        if self.0.len() == before {
+    pub fn add(&mut self, source: Source) -> Result<()> {
+        let roots = parse(&source)?;
+        if roots.is_empty() {
             return Err(Error::new(ErrorKind::Invalid, format!("{} is empty", source.name))
                 .hint("`lbctl export` prints a file to start from"));
         }
+        let file = Rc::new(File { source, lines: OnceCell::new() });
+        let document = |(index_in_file, root)| Document { file: file.clone(), index_in_file, root };
+        self.0.extend(roots.into_iter().enumerate().map(document));
         Ok(())
     }
 
@@ -215,7 +222,7 @@ impl Documents {
         for (document, Document { file, .. }) in
             all.as_array_mut().into_iter().flatten().zip(&self.0)
         {
-            let base = Path::new(file).parent().unwrap_or(Path::new(""));
+            let base = Path::new(&file.source.name).parent().unwrap_or(Path::new(""));
             let listed = document
                 .get_mut("certificates")
                 .and_then(Value::as_array_mut)
@@ -235,15 +242,18 @@ impl Documents {
     }
 
     fn all(&self) -> Value {
-        self.0.iter().map(|document| value_of(&document.text, &document.root)).collect()
+        self.0.iter().map(|document| value_of(&document.file.source.text, &document.root)).collect()
     }
 
     /// The place of a path such as `[0].pools[1].name`.
     fn locate(&self, path: &str) -> Option<Place> {
         let (index, rest) = split_index(path)?;
-        let Document { file, root, lines, .. } = self.0.get(index)?;
-        let lines = lines.get_or_init(|| Lines::of(root.referenced.line(), &root.value));
-        Some(Place { file: file.clone(), line: lines.find(rest) })
+        let Document { file, index_in_file, .. } = self.0.get(index)?;
+        let lines = file.lines.get_or_init(|| {
+            let roots = parse(&file.source).unwrap_or_default();
+            roots.iter().map(|root| Lines::of(root.referenced.line(), &root.value)).collect()
+        });
+        Some(Place { file: file.source.name.clone(), line: lines.get(*index_in_file)?.find(rest) })
     }
 
     /// Gives each fault its place, and drops the number of its document from its path.
@@ -269,7 +279,7 @@ mod tests {
 
     fn read(text: &str) -> Result<Documents> {
         let mut documents = Documents::default();
-        documents.add(&Source { name: "f".into(), text: text.into() }).map(|()| documents)
+        documents.add(Source { name: "f".into(), text: text.into() }).map(|()| documents)
     }
 
     #[test]

@@ -20,7 +20,15 @@ pub fn register(methods: &mut Methods) {
         "apply",
         "Make load balancers match a file, in one transaction.",
         &[params::<Apply>(), rehearsal, options],
-        |call| call.planned(|txn, fields| apply::apply(txn, fields.parse()?)),
+        |call| {
+            call.planned(|txn, mut fields| {
+                // Set aside, because parsing would copy all of it.
+                let stated = fields.0.get_mut("manifest").filter(|it| !it.is_null());
+                let manifest =
+                    stated.map(|it| std::mem::replace(it, json!([]))).unwrap_or_default();
+                apply::apply(txn, Apply { manifest, ..fields.parse()? })
+            })
+        },
     );
     methods.add(
         "export",

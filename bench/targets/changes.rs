@@ -109,12 +109,14 @@ pub fn run(report: &mut Report) {
                 took
             },
             &mut || {
-                millis(|| {
+                let took = millis(|| {
                     proxy.shell(&format!(
-                        "echo \" server s$$ {added}\" >>haproxy.cfg; haproxy -c -f haproxy.cfg"
+                        "echo ' server added {added}' >>haproxy.cfg; haproxy -c -f haproxy.cfg"
                     ));
                     proxy.reload()
-                })
+                });
+                proxy.shell("sed -i '$d' haproxy.cfg");
+                took
             },
         ],
     );

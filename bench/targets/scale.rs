@@ -29,6 +29,10 @@ pub fn run(report: &mut Report) {
     (1..=OTHERS).for_each(|index| {
         drop(large.ok(&format!("pool create p{index} --listen {}{flags}", large.port(index))))
     });
+    // The one that is measured has a single member, so another makes up the 10,000.
+    for index in 1..MEMBERS {
+        large.ok(&format!("member create p1 {}", large.port(2000 + index)));
+    }
     let [ours, theirs] = interleave(
         report.many(200),
         [&mut || until_reached(&large, &b), &mut || until_reached(&small, &b)],

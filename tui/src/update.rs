@@ -60,9 +60,9 @@ pub fn update(model: &mut Model, msg: Msg) -> Vec<Effect> {
             effects.extend(model.reshape());
         }
         Msg::Updated(update) => {
-            // Figures move rows only if they are sorted by them.
-            let is_resorted = !update.stats.is_empty() && model.page.sort.is_some();
-            if model.absorb(*update) || is_resorted || model.page.screen == Screen::Agents {
+            // In any order of rows, because a rate of errors changes a status too.
+            let has_new_figures = !update.stats.is_empty();
+            if model.absorb(*update) || has_new_figures || model.page.screen == Screen::Agents {
                 effects.extend(model.reshape());
             }
         }

@@ -263,6 +263,18 @@ fn trouble_sorts_first_and_the_selection_follows_its_resource() {
 }
 
 #[test]
+fn a_member_that_starts_to_fail_requests_joins_the_problems() {
+    let mut dashboard = Dashboard::new();
+    dashboard.press("2!");
+    assert_eq!(dashboard.names(), ["s2"]);
+    let mut reading = dashboard.0.mirror.reading(id(23));
+    reading.rate.rate.errors = reading.rate.rate.requests;
+    let stats = [(id(23), reading)].into_iter().collect();
+    update(&mut dashboard.0, Msg::Updated(Update { stats, ..Update::default() }.into()));
+    assert_eq!(dashboard.names(), ["s2", "s1"]);
+}
+
+#[test]
 fn rows_can_be_filtered_sorted_and_scrolled() {
     let mut dashboard = Dashboard::new();
     assert!(

@@ -53,6 +53,7 @@ fn a_read_only_disk_refuses_changes_keeps_traffic_and_recovers() {
     );
     eventually(true, || lbd.run(&add).failed(1, "cannot use the store").err.contains("Read-only"));
     eventually(true, || lbd.run("doctor").out.contains("cannot be written"));
+    lbd.run("doctor").failed(9, "");
     assert_eq!(
         (lbd.status("pool show web"), answering(lbd.front())),
         ("ONLINE".into(), "a".into())

@@ -231,35 +231,3 @@ fn an_agent_that_has_just_joined_has_a_whole_dead_period_for_its_first_heartbeat
     });
     assert!(silence.as_millis() > 900, "{silence:?}");
 }
-
-#[test]
-fn an_agent_that_knows_nothing_of_revisions_is_given_its_assignments_as_ids() {
-    use lbctl_api::link::Assignment;
-    use lbctl_api::model::AgentState;
-    let mut lbd = Lbd::prepare();
-    lbd.start(&["--no-agent"]);
-    let (mut client, run) =
-        (lbctl_api::client::Client::connect(Some(&lbd.socket)).unwrap(), uuid::Uuid::new_v4());
-    let mut call = |method: &str, body: Value| -> Value {
-        client.call(method, json!({"host": "old", "run": run, "body": body}), PATIENCE).unwrap()
-    };
-    let state = AgentState { device_drivers: vec!["haproxy".into()], ..AgentState::default() };
-    let beat = json!({
-        "host": "old",
-        "start_flag": true,
-        "state": state,
-        "protocols": [1, 1],
-        "instance": run,
-        "run": run,
-        "probed": [],
-    });
-    call("link.heartbeat", beat);
-    lbd.ok(&format!("pool create web --listen {} --agent old --no-wait", lbd.front()));
-
-    let ids = call("link.assignments", Value::Null);
-    assert_eq!(ids, json!([lbd.json("lb show web")["id"]]));
-    let whole = call("link.assignments", json!({"with_revisions": true}));
-    let [old, new] =
-        [ids, whole].map(|it| serde_json::from_value::<[Assignment; 1]>(it).unwrap()[0]);
-    assert_eq!((old.loadbalancer, old.revision, new.revision), (new.loadbalancer, None, Some(1)));
-}

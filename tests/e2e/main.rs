@@ -23,6 +23,7 @@ mod health;
 mod hosts;
 mod lifecycle;
 mod limits;
+mod link;
 mod manual;
 mod octavia;
 mod release;

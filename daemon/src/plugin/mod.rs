@@ -69,6 +69,7 @@ impl Plugin {
         tokio::join!(
             self.keep_saving_checkpoints(),
             self.keep_settling_doubt(),
+            self.live().roll.keep_time(),
             self.keep_watching_agents(),
             self.keep_watching_certificates(),
             self.keep_sampling()

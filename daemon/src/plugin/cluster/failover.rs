@@ -11,6 +11,7 @@ use lbctl_api::value::{HostName, Span, Timestamp};
 use lbctl_api::{Error, Result};
 use tokio::time::sleep;
 
+use crate::plugin::cluster::clock::TICK;
 use crate::plugin::cluster::{agents, placement};
 use crate::plugin::events::about;
 use crate::plugin::records::AgentRecord;
@@ -18,7 +19,6 @@ use crate::plugin::state::{Row, State};
 use crate::plugin::txn::Txn;
 use crate::plugin::{Caller, Plugin};
 
-const TICK: Duration = Duration::from_millis(100);
 /// How many agents look for one address, in case one of them is cut off from the network itself.
 const WITNESSES: usize = 3;
 
@@ -129,7 +129,12 @@ impl Plugin {
                     .get(&host)
                     .is_some_and(|agent| agent.lost_at.is_some() != lost_at.is_some())
                 {
-                    txn.log(Event::new(kind, format!("agent {host} {news}")))?;
+                    let message = format!("agent {host} {news}");
+                    match lost_at {
+                        Some(last_heard) => tracing::warn!(%last_heard, "{message}"),
+                        None => tracing::info!("{message}"),
+                    }
+                    txn.log(Event::new(kind, message))?;
                     agents::amend(txn, &host, |agent| agent.lost_at = lost_at)?;
                 }
                 Ok(())

@@ -1,6 +1,7 @@
 //! Agents, and which of them runs what.
 
 pub mod agents;
+mod clock;
 mod deployment;
 mod failover;
 mod handover;

@@ -9,13 +9,16 @@ use lbctl_api::model::{AgentState, LbId};
 use lbctl_api::value::{HostName, Timestamp};
 use lbctl_api::{Error, Result};
 use tokio::sync::Notify;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
+use super::clock::{Clock, TICK};
 use crate::sync::lock;
+
 #[derive(Clone, Debug)]
 pub struct Pulse {
-    at: Instant,
+    /// By the roll's clock.
+    at: Duration,
     pub timestamp: Timestamp,
     pub state: Arc<AgentState>,
     instance: Uuid,
@@ -41,6 +44,7 @@ pub struct Roll {
     pub started: Instant,
     /// The last that is known of the plugin before this start, and so of an agent not heard since.
     pub last_awake: Timestamp,
+    clock: Mutex<Clock>,
     hosts: Mutex<HashMap<HostName, Host>>,
 }
 
@@ -52,7 +56,27 @@ pub fn name_is_held(host: &HostName) -> Error {
 
 impl Roll {
     pub fn new(down_time: Duration, last_awake: Timestamp) -> Self {
-        Self { down_time, started: Instant::now(), last_awake, hosts: Mutex::default() }
+        let started = Instant::now();
+        let clock = Clock::new(started).into();
+        Self { down_time, started, last_awake, clock, hosts: Mutex::default() }
+    }
+
+    /// Never returns.
+    pub async fn keep_time(&self) {
+        loop {
+            sleep(TICK).await;
+            // A timer is punctual even when tasks, heartbeats among them, wait long for their turn.
+            let _ = tokio::spawn(async {}).await;
+            lock(&self.clock).tick(Instant::now());
+        }
+    }
+
+    fn now(&self) -> Duration {
+        lock(&self.clock).read(Instant::now())
+    }
+
+    fn silence(&self, pulse: &Pulse) -> Duration {
+        self.now().saturating_sub(pulse.at)
     }
 
     fn with_host<T>(&self, host: &HostName, action: impl FnOnce(&mut Host) -> T) -> T {
@@ -63,7 +87,7 @@ impl Roll {
     pub fn beat(&self, beat: Heartbeat) -> Result<(Uuid, Vec<Probe>)> {
         let Heartbeat { host: name, start_flag, state, instance, run, probed, .. } = beat;
         self.with_host(&name, |host| {
-            let living = host.pulse.as_ref().filter(|pulse| pulse.at.elapsed() <= self.down_time);
+            let living = host.pulse.as_ref().filter(|pulse| self.silence(pulse) <= self.down_time);
             // Only a restart, from the same state directory, takes a living agent's place.
             if living.is_some_and(|pulse| {
                 pulse.run != run && !(start_flag && pulse.instance == instance)
@@ -73,7 +97,7 @@ impl Roll {
             let session = living.map_or_else(Uuid::new_v4, |pulse| pulse.session);
             host.pruned.retain(|id| state.orphans.contains(id));
             host.pulse = Some(Pulse {
-                at: Instant::now(),
+                at: self.now(),
                 timestamp: Timestamp::now(),
                 state: state.into(),
                 instance,
@@ -103,7 +127,7 @@ impl Roll {
     /// What a living agent last said of itself.
     pub fn living(&self, host: &HostName) -> Option<Arc<AgentState>> {
         self.pulse(host)
-            .filter(|pulse| pulse.at.elapsed() <= self.down_time)
+            .filter(|pulse| self.silence(pulse) <= self.down_time)
             .map(|pulse| pulse.state)
     }
 
@@ -113,7 +137,7 @@ impl Roll {
 
     /// Whether it has been silent for most of the time that makes it dead.
     pub fn is_suspect(&self, host: &HostName) -> bool {
-        self.pulse(host).is_none_or(|pulse| pulse.at.elapsed() > self.down_time * 3 / 5)
+        self.pulse(host).is_none_or(|pulse| self.silence(&pulse) > self.down_time * 3 / 5)
     }
 
     pub fn post(&self, host: &HostName, id: LbId, ask: Ask) {

@@ -26,6 +26,7 @@ use crate::rpc::{MAX_REPLY_BYTES, read_reply, request_line};
 use crate::value::HostName;
 use crate::{Error, Result};
 
+const HEARTBEAT: &str = "heartbeat";
 const HEARTBEAT_PATIENCE: Duration = Duration::from_millis(2500);
 const PATIENCE: Duration = Duration::from_secs(15);
 /// Calls at once, beside the heartbeat and the wait for notices, which nothing may hold up.
@@ -46,8 +47,17 @@ pub struct Joining {
 }
 
 enum Wire {
-    Socket { path: PathBuf, idle: Mutex<Vec<BufReader<UnixStream>>> },
-    Https { remote: Remote, client: reqwest::Client, failures: AtomicUsize },
+    Socket {
+        path: PathBuf,
+        idle: Mutex<Vec<BufReader<UnixStream>>>,
+    },
+    Https {
+        remote: Remote,
+        client: reqwest::Client,
+        /// Keeps its own connection, or a busy agent's heartbeat would wait for a handshake.
+        heartbeat_client: reqwest::Client,
+        failures: AtomicUsize,
+    },
 }
 
 pub struct RemoteLink {
@@ -57,7 +67,7 @@ pub struct RemoteLink {
 }
 
 impl Wire {
-    async fn exchange(&self, request: String, patience: Duration) -> Result<Vec<u8>> {
+    async fn exchange(&self, verb: &str, request: String, patience: Duration) -> Result<Vec<u8>> {
         match self {
             Self::Socket { path, idle } => {
                 let exchange = async {
@@ -82,7 +92,8 @@ impl Wire {
                 idle.push(stream);
                 Ok(line)
             }
-            Self::Https { remote, client, failures } => {
+            Self::Https { remote, client, heartbeat_client, failures } => {
+                let client = if verb == HEARTBEAT { heartbeat_client } else { client };
                 let turn = failures.load(Relaxed);
                 let server = remote
                     .servers
@@ -118,6 +129,7 @@ impl RemoteLink {
             }
             Destination::Server(remote) => Wire::Https {
                 client: remote.http()?.build().map_err(Error::internal)?,
+                heartbeat_client: remote.http()?.build().map_err(Error::internal)?,
                 remote,
                 failures: AtomicUsize::default(),
             },
@@ -137,7 +149,7 @@ impl RemoteLink {
             &format!("link.{verb}"),
             Envelope { host: host.clone(), run: self.run, body },
         )?;
-        let line = self.wire.exchange(request, patience).await?;
+        let line = self.wire.exchange(verb, request, patience).await?;
         read_reply(1, &line)
             .unwrap_or_else(|| Err(no_reply("the plugin answered something else".into())))
     }
@@ -163,7 +175,7 @@ impl RemoteLink {
 #[async_trait]
 impl PluginLink for RemoteLink {
     async fn heartbeat(&self, heartbeat: Heartbeat) -> Result<HeartbeatReply> {
-        self.call("heartbeat", &heartbeat.host, &heartbeat, HEARTBEAT_PATIENCE).await
+        self.call(HEARTBEAT, &heartbeat.host, &heartbeat, HEARTBEAT_PATIENCE).await
     }
 
     async fn assignments(&self, host: &HostName) -> Result<Vec<Assignment>> {

@@ -8,7 +8,7 @@ use lbctl_api::value::RequestId;
 use lbctl_api::{Error, ErrorKind, Result};
 use serde::Serialize;
 use serde_json::Value;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{Notify, mpsc, oneshot, watch};
 
 use super::records::Receipt;
 use super::state::State;
@@ -45,18 +45,21 @@ type Queued = (Job, oneshot::Sender<Result<Committed>>);
 pub struct Writer {
     jobs: mpsc::Sender<Queued>,
     published: watch::Receiver<Arc<State>>,
+    failed: Arc<Notify>,
 }
 
 impl Writer {
     pub fn spawn(store: Box<dyn Store>, state: State, context: Arc<Context>) -> Result<Self> {
         let (jobs, queue) = mpsc::channel(QUEUE);
         let (publish, published) = watch::channel(Arc::new(state));
-        let thread = WriterThread { store, publish, context, in_doubt: false };
+        let failed = Arc::<Notify>::default();
+        let thread =
+            WriterThread { store, publish, context, failed: failed.clone(), in_doubt: false };
         std::thread::Builder::new()
             .name("store".into())
             .spawn(move || thread.run(queue))
             .map_err(Error::internal)?;
-        Ok(Self { jobs, published })
+        Ok(Self { jobs, published, failed })
     }
 
     pub fn watch(&self) -> watch::Receiver<Arc<State>> {
@@ -110,6 +113,7 @@ impl Plugin {
     /// and a daemon with nothing else to do must not leave that for hours.
     pub(super) async fn keep_settling_doubt(&self) {
         loop {
+            self.writer.failed.notified().await;
             tokio::time::sleep(DOUBT_INTERVAL).await;
             // The writer logs a failure.
             let _ = self.commit(Caller::Daemon, None, |_| Ok(())).await;
@@ -121,6 +125,7 @@ struct WriterThread {
     store: Box<dyn Store>,
     publish: watch::Sender<Arc<State>>,
     context: Arc<Context>,
+    failed: Arc<Notify>,
     /// A commit failed, so only the disk can say whether it took.
     in_doubt: bool,
 }
@@ -133,6 +138,7 @@ impl WriterThread {
             let count = jobs.len();
             let results = self.commit_group(jobs).unwrap_or_else(|error| {
                 tracing::error!(%error, "a write to the store failed");
+                self.failed.notify_one();
                 std::iter::repeat_with(|| Err(error.clone())).take(count).collect()
             });
             for (reply, result) in replies.into_iter().zip(results) {

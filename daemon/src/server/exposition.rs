@@ -1,6 +1,7 @@
 //! Turns statuses and totals into Prometheus metrics.
 
 use std::fmt;
+use std::sync::Arc;
 
 use lbctl_api::mirror::Mirror;
 use lbctl_api::model::*;
@@ -13,7 +14,8 @@ use prometheus_client::registry::Registry;
 
 use crate::telemetry::Telemetry;
 
-type Labels = Vec<(&'static str, String)>;
+/// Shared, because each resource has a score of samples.
+type Labels = Arc<[(&'static str, String)]>;
 
 pub fn render(mirror: &Mirror, telemetry: Telemetry) -> Result<String> {
     let mut registry = Registry::default();
@@ -24,12 +26,27 @@ pub fn render(mirror: &Mirror, telemetry: Telemetry) -> Result<String> {
     Ok(text)
 }
 
+fn labels(pairs: &[(&'static str, &str)]) -> Labels {
+    pairs.iter().map(|(name, value)| (*name, (*value).to_owned())).collect()
+}
+
 /// `owners`, then the resource's own name and its id, which keeps namesakes apart.
-fn labels<S: Spec>(view: &View<S>, owners: &[(&'static str, &str)]) -> Labels {
-    let mut labels: Labels =
-        owners.iter().map(|(name, value)| (*name, (*value).to_owned())).collect();
-    labels.extend([(S::KIND.noun(), view.label()), ("id", view.id.to_string())]);
-    labels
+fn labels_of<S: Spec>(view: &View<S>, owners: &[(&'static str, &str)]) -> Labels {
+    labels(&[owners, &[(S::KIND.noun(), &view.label()), ("id", &view.id.to_string())]].concat())
+}
+
+#[derive(Debug)]
+struct Sample {
+    labels: Labels,
+    /// Tells apart the samples that one resource has in one metric.
+    variant: Option<(&'static str, &'static str)>,
+    value: f64,
+}
+
+impl Sample {
+    fn new(labels: &Labels, variant: Option<(&'static str, &'static str)>, value: f64) -> Self {
+        Self { labels: labels.clone(), variant, value }
+    }
 }
 
 #[derive(Debug)]
@@ -37,7 +54,7 @@ struct Metric {
     name: String,
     help: &'static str,
     is_counter: bool,
-    samples: Vec<(Labels, f64)>,
+    samples: Vec<Sample>,
 }
 
 #[derive(Debug, Default)]
@@ -48,8 +65,9 @@ impl Collector for Sheet {
         for Metric { name, help, is_counter, samples } in &self.0 {
             let kind = if *is_counter { MetricType::Counter } else { MetricType::Gauge };
             let mut metric = out.encode_descriptor(name, help, None, kind)?;
-            for (labels, value) in samples {
-                match (labels.is_empty(), is_counter) {
+            for Sample { labels, variant, value } in samples {
+                let labels = &(&**labels, variant.as_slice());
+                match (labels.0.is_empty(), is_counter) {
                     (true, _) => metric.encode_gauge(value)?,
                     (_, false) => metric.encode_family(labels)?.encode_gauge(value)?,
                     (_, true) => metric
@@ -75,7 +93,7 @@ impl<T> Group<'_, T> {
         name: &str,
         help: &'static str,
         is_counter: bool,
-        samples: Vec<(Labels, f64)>,
+        samples: Vec<Sample>,
     ) -> &mut Self {
         self.sheet.0.push(Metric {
             name: format!("{}_{name}", self.prefix),
@@ -86,17 +104,13 @@ impl<T> Group<'_, T> {
         self
     }
 
-    fn values(&self, value: impl Fn(&T) -> f64) -> Vec<(Labels, f64)> {
-        self.rows.iter().map(|(labels, row)| (labels.clone(), value(row))).collect()
+    fn values(&self, value: impl Fn(&T) -> f64) -> Vec<Sample> {
+        self.rows.iter().map(|(labels, row)| Sample::new(labels, None, value(row))).collect()
     }
 
     fn gauge(&mut self, name: &str, help: &'static str, value: impl Fn(&T) -> f64) -> &mut Self {
         self.add(name, help, false, self.values(value))
     }
-}
-
-fn with(labels: &Labels, name: &'static str, value: &str) -> Labels {
-    labels.iter().cloned().chain([(name, value.to_owned())]).collect()
 }
 
 impl<S: Spec> Group<'_, (&View<S>, Traffic)> {
@@ -111,7 +125,7 @@ impl<S: Spec> Group<'_, (&View<S>, Traffic)> {
 
     fn with_status_and_traffic(&mut self) -> &mut Self {
         let statuses = self.rows.iter().map(|(labels, (view, _))| {
-            (with(labels, "status", view.operating_status.as_str()), 1.0)
+            Sample::new(labels, Some(("status", view.operating_status.as_str())), 1.0)
         });
         let statuses = statuses.collect();
         let classes =
@@ -122,7 +136,7 @@ impl<S: Spec> Group<'_, (&View<S>, Traffic)> {
                     ("4xx", total.responses_4xx),
                     ("5xx", total.responses_5xx),
                 ];
-                counts.map(|(code, count)| (with(labels, "code", code), count as f64))
+                counts.map(|(code, count)| Sample::new(labels, Some(("code", code)), count as f64))
             });
         let classes = classes.collect();
         self.add("status", "1, with the operating status as a label.", false, statuses)
@@ -158,7 +172,7 @@ impl Sheet {
         let lbs = mirror
             .loadbalancers
             .values()
-            .map(|lb| (lb, labels(lb, &[("project", lb.project_id.as_str())])));
+            .map(|lb| (lb, labels_of(lb, &[("project", lb.project_id.as_str())])));
         sheet
             .resources("lbctl_loadbalancer", mirror, lbs)
             .gauge("deploy_failed", "1 while a change cannot be deployed.", |(lb, _)| {
@@ -174,17 +188,16 @@ impl Sheet {
         let listeners = mirror
             .listeners
             .values()
-            .map(|it| (it, labels(it, &[("loadbalancer", &it.detail.loadbalancer_name)])));
+            .map(|it| (it, labels_of(it, &[("loadbalancer", &it.detail.loadbalancer_name)])));
         sheet.resources("lbctl_listener", mirror, listeners).gauge(
             "connection_limit",
             "The most connections at once.",
             |(it, _)| it.spec.connection_limit.connections().into(),
         );
 
-        let pools = mirror
-            .pools
-            .values()
-            .map(|pool| (pool, labels(pool, &[("loadbalancer", &pool.detail.loadbalancer_name)])));
+        let pools = mirror.pools.values().map(|pool| {
+            (pool, labels_of(pool, &[("loadbalancer", &pool.detail.loadbalancer_name)]))
+        });
         sheet
             .resources("lbctl_pool", mirror, pools)
             .gauge("members", "Members.", |(pool, _)| pool.detail.member_count as f64)
@@ -201,8 +214,9 @@ impl Sheet {
                 .get(&member.spec.pool_id)
                 .map_or("", |pool| &pool.detail.loadbalancer_name);
             let owners =
-                labels(member, &[("loadbalancer", lb), ("pool", &member.detail.pool_name)]);
-            (member, with(&owners, "address", &member.spec.endpoint().to_string()))
+                labels_of(member, &[("loadbalancer", lb), ("pool", &member.detail.pool_name)]);
+            let address = ("address", member.spec.endpoint().to_string());
+            (member, owners.iter().cloned().chain([address]).collect())
         });
         sheet
             .resources("lbctl_member", mirror, members)
@@ -221,7 +235,7 @@ impl Sheet {
             .counter("failed_checks", "Failed health checks.", |total| total.failed_checks);
 
         let dated = mirror.certificates.values().filter_map(|it| {
-            Some((labels(it, &[("project", it.project_id.as_str())]), it.spec.expires_at?))
+            Some((labels_of(it, &[("project", it.project_id.as_str())]), it.spec.expires_at?))
         });
         Group { sheet: &mut sheet, prefix: "lbctl_certificate", rows: dated.collect() }.gauge(
             "expiry_timestamp_seconds",
@@ -232,7 +246,7 @@ impl Sheet {
         let agents = mirror
             .agents
             .iter()
-            .map(|agent| (vec![("host", agent.host.to_string())], agent))
+            .map(|agent| (labels(&[("host", agent.host.as_str())]), agent))
             .collect();
         Group { sheet: &mut sheet, prefix: "lbctl_agent", rows: agents }
             .gauge("alive", "1 while it sends heartbeats.", |agent| agent.alive.into())
@@ -249,13 +263,13 @@ impl Sheet {
                 agent.state.orphans.len() as f64
             });
 
-        let build = vec![(vec![("version", env!("CARGO_PKG_VERSION").to_owned())], ())];
+        let build = vec![(labels(&[("version", env!("CARGO_PKG_VERSION"))]), ())];
         Group { sheet: &mut sheet, prefix: "lbd", rows: build }.gauge(
             "build",
             "1, with the version as a label.",
             |()| 1.0,
         );
-        let own = resident_bytes().map(|bytes| (Labels::new(), bytes)).into_iter().collect();
+        let own = resident_bytes().map(|bytes| (labels(&[]), bytes)).into_iter().collect();
         Group { sheet: &mut sheet, prefix: "process", rows: own }.gauge(
             "resident_memory_bytes",
             "The daemon's memory.",

@@ -279,14 +279,14 @@ impl Plugin {
             .into_iter()
             .filter(|(_, known)| known.observed_at.is_none_or(|at| at.elapsed() > TICK));
         join_all(old.map(|(id, _)| self.refresh(id))).await;
-        let (_, everything) = Subscription::open(
-            self.clone(),
-            Caller::Daemon,
-            vec![Topic::Status, Topic::Stats],
-            EventFilter::default(),
-        )?;
-        let mut mirror = Mirror::default();
-        mirror.apply(everything);
-        Ok(mirror)
+        // On a large store, even dropping the subscription takes too long for an async thread.
+        tokio::task::block_in_place(|| {
+            let topics = vec![Topic::Status, Topic::Stats];
+            let (_, everything) =
+                Subscription::open(self.clone(), Caller::Daemon, topics, EventFilter::default())?;
+            let mut mirror = Mirror::default();
+            mirror.apply(everything);
+            Ok(mirror)
+        })
     }
 }

@@ -43,13 +43,13 @@ impl DryRun {
     pub fn run(&self, session: &mut Session, method: &str, mut params: Value) -> Result<bool> {
         params["dry_run"] = self.dry_run.into();
         // Only JSON and YAML need the reply as it came, and a large one takes long to build.
-        let (plan, reply): (Changed<Plan>, _) = if session.out.is_for_people() {
-            (session.change_within(method, params, session.timeout())?, Value::Null)
+        if session.out.is_for_people() {
+            let plan: Changed<Plan> = session.change_within(method, params, session.timeout())?;
+            session.out.plan(&plan, self.dry_run).map(|()| plan.changed)
         } else {
             let reply = session.change(method, params)?;
-            (typed(&reply)?, reply)
-        };
-        session.out.plan(&reply, &plan, self.dry_run).map(|()| plan.changed)
+            session.out.plan_for_scripts(&reply).and_then(|()| typed(&reply["changed"]))
+        }
     }
 }
 

@@ -40,26 +40,24 @@ fn prospect_line(Prospect { name, effect, .. }: &Prospect) -> String {
 }
 
 impl Output {
+    pub fn plan_for_scripts(&self, reply: &Value) -> Result<()> {
+        self.data(if self.quiet { &reply["loadbalancers"] } else { reply }, || Ok(String::new()))
+    }
+
     pub fn plan(
         &self,
-        reply: &Value,
         Changed { resource: plan, changed, effect }: &Changed<Plan>,
         is_dry: bool,
     ) -> Result<()> {
-        let reply = if self.quiet { &reply["loadbalancers"] } else { reply };
-        self.data(reply, || {
-            if !changed {
-                return Ok("no change\n".into());
-            }
-            let prospects: String = plan.loadbalancers.iter().map(prospect_line).collect();
-            let prospects = if prospects.is_empty() { "no reload\n".into() } else { prospects };
-            let networks = plan.networks.iter().map(|name| format!("~ network {name}\n"));
-            Ok(networks
-                .chain(plan.steps.iter().map(step_line))
-                .chain(is_dry.then_some(prospects))
-                .collect())
-        })?;
-        if *changed && !is_dry {
+        if !changed {
+            return self.write("no change\n");
+        }
+        let prospects: String = plan.loadbalancers.iter().map(prospect_line).collect();
+        let prospects = if prospects.is_empty() { "no reload\n".into() } else { prospects };
+        let networks = plan.networks.iter().map(|name| format!("~ network {name}\n"));
+        let lines = networks.chain(plan.steps.iter().map(step_line));
+        self.write(&lines.chain(is_dry.then_some(prospects)).collect::<String>())?;
+        if !is_dry {
             self.note(&format!(
                 "{} made ({})",
                 count(plan.steps.len() + plan.networks.len(), "change"),

@@ -7,7 +7,6 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use lbctl_api::client::Client;
-use rustix::process::{Resource, getrlimit};
 use serde_json::Value;
 
 use crate::harness::*;
@@ -30,17 +29,16 @@ pub fn rpc(client: &mut Client, method: &str, params: Value) -> Value {
     client.call(method, params, 3 * PATIENCE).unwrap()
 }
 
-/// The limit and threads are those that lbd would choose, and like lbd it loads no CAs.
-pub fn tuned(front: SocketAddr, members: &[SocketAddr]) -> String {
+/// With the connection limit of `ours`, a config that lbd wrote. Like lbd's, it loads no CAs.
+pub fn tuned(ours: &str, front: SocketAddr, members: &[SocketAddr]) -> String {
     let servers: String = members
         .iter()
         .enumerate()
         .map(|(index, member)| format!(" server s{index} {member}\n"))
         .collect();
-    let descriptors = getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX);
-    let most = ((descriptors - 201 - members.len() as u64) / 2).min(52_000);
+    let limit = ours.lines().map(str::trim).find(|line| line.starts_with("maxconn ")).unwrap();
     format!(
-        "global\n maxconn {most}\n no strict-limits\n httpclient.ssl.verify none\n stats socket unix@admin.sock level admin\ndefaults\n mode http\n timeout client 50s\n timeout server 50s\n timeout connect 5s\n\
+        "global\n {limit}\n no strict-limits\n httpclient.ssl.verify none\n stats socket unix@admin.sock level admin\ndefaults\n mode http\n timeout client 50s\n timeout server 50s\n timeout connect 5s\n\
         frontend web\n bind {front}\n maxconn 50000\n default_backend web\nbackend web\n balance roundrobin\n{servers}"
     )
 }

@@ -90,7 +90,8 @@ pub fn run(report: &mut Report) {
 
     let [a, b] = backends();
     let lbd = Lbd::serving(&[&a], "");
-    let (proxy, added) = (ByHand::start(&tuned(lbd.port(1), &[a.address])), b.address);
+    let config = lbd.ok("lb config web").out;
+    let (proxy, added) = (ByHand::start(&tuned(&config, lbd.port(1), &[a.address])), b.address);
     until(|| who(lbd.port(1)) == "a");
     let [ours, raw, reloaded] = interleave(
         report.many(200),

@@ -5,11 +5,11 @@ use std::time::Duration;
 use lbctl_api::client::Client;
 use serde_json::{Value, json};
 
-use crate::baseline::{rpc, until};
+use crate::baseline::rpc;
 use crate::common::{millis, quantile};
 use crate::harness::*;
 use crate::report::Report;
-use crate::simulated::{self, LOADBALANCERS_EACH};
+use crate::simulated::{Fleet, LOADBALANCERS_EACH};
 
 const CREATORS: usize = 16;
 const CHANGES_A_ROUND: usize = 400;
@@ -43,23 +43,21 @@ fn create_pools(lbd: &Lbd, agents: usize) -> Vec<Value> {
     })
 }
 
-/// The p99 of a change in each round, and how many agents were taken for dead.
-fn trial(agents: usize, rounds: usize) -> (Vec<f64>, f64) {
-    let (mut lbd, runtime) = (Lbd::prepare(), tokio::runtime::Runtime::new().unwrap());
+struct Trial {
+    /// Of a change, in each round.
+    p99s: Vec<f64>,
+    /// How many agents were taken for dead.
+    deaths: f64,
+    longest_silence: Duration,
+}
+
+fn trial(agents: usize, rounds: usize) -> Trial {
+    let mut lbd = Lbd::prepare();
     let (metrics, server) = (lbd.port(8), lbd.port(9).to_string());
     lbd.start(&["--no-agent", "--metrics", &metrics.to_string(), "--listen", &server]);
-    let (mut client, join) = (connect(&lbd), lbd.ok(&format!("agent token --uses {agents}")).out);
-    for host in (0..agents).map(|index| format!("h{index}")) {
-        runtime.spawn(simulated::run(
-            server.clone(),
-            join.trim().to_owned().into(),
-            host.parse().unwrap(),
-        ));
-        until(|| {
-            let agent = client.call::<Value>("agent.get", json!({"host": host}), PATIENCE);
-            agent.is_ok_and(|agent| agent["alive"] == true)
-        });
-    }
+    let (mut client, fleet) = (connect(&lbd), Fleet::new(server));
+    let join = lbd.ok(&format!("agent token --uses {agents}")).out.trim().to_owned().into();
+    (0..agents).for_each(|index| fleet.add(format!("h{index}").parse().unwrap(), &join));
     let pools = create_pools(&lbd, agents);
     let change = |step: usize| {
         let pool = &pools[step * 37 % pools.len()];
@@ -74,22 +72,27 @@ fn trial(agents: usize, rounds: usize) -> (Vec<f64>, f64) {
     };
     let times: Vec<_> = (0..rounds * CHANGES_A_ROUND).map(change).collect();
 
-    // Their events would have been pushed out of the log by now, but the count of them stays.
-    let counts = get(metrics, "/metrics", "").body;
-    let deaths = counts.lines().find(|line| line.contains("agent_lost"));
-    let deaths = deaths.map_or(0.0, |line| line.rsplit(' ').next().unwrap().parse().unwrap());
-    runtime.shutdown_background();
-    (times.chunks(CHANGES_A_ROUND).map(|round| quantile(round, 0.99)).collect(), deaths)
+    // A scrape has every agent report on everything at once, which is the hardest moment.
+    assert_eq!(get(metrics, "/metrics", "").status, 200);
+    let log = lbd.log();
+    let deaths = log.lines().filter(|line| line.contains("has stopped reporting"));
+    Trial {
+        p99s: times.chunks(CHANGES_A_ROUND).map(|round| quantile(round, 0.99)).collect(),
+        deaths: deaths.inspect(|line| eprintln!("{line}")).count() as f64,
+        longest_silence: fleet.longest_silence(),
+    }
 }
 
 pub fn run(report: &mut Report) {
     let (agents, rounds) = (report.many(500), report.many(7));
     // Two fleets at once would share the cores, so the small one runs before and after.
     let small = (agents / 10, rounds.div_ceil(2));
-    let [before, (whole, deaths), after] =
-        [small, (agents, rounds), small].map(|(agents, rounds)| trial(agents, rounds));
-    let (tenth, deaths) = ([before.0, after.0].concat(), before.1 + deaths + after.1);
+    let trials = [small, (agents, rounds), small].map(|(agents, rounds)| trial(agents, rounds));
+    let [before, whole, after] = trials.each_ref().map(|trial| trial.p99s.as_slice());
     let name = format!("p99 of a change, {agents} agents against a tenth");
-    report.compare(&name, [&whole, &tenth], "ms", 2.0);
+    report.compare(&name, [whole, &[before, after].concat()], "ms", 2.0);
+    let deaths = trials.iter().map(|trial| trial.deaths).sum();
     report.bound("False deaths among them", &[deaths], "agents", 0.0, "");
+    let silence = trials.iter().map(|trial| trial.longest_silence).max().unwrap();
+    report.bound("Their longest time between heartbeats", &[silence.as_secs_f64()], "s", 5.0, "");
 }

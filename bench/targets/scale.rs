@@ -78,11 +78,12 @@ pub fn run(report: &mut Report) {
 
     // One after the other, because each shares the program's pages with its own kind.
     let ours = memory(&proxies, "Pss:") / f64::from(OTHERS + 1);
+    let config = large.ok("lb config p2").out;
     drop(large);
     let by_hand: Vec<_> = (1..=OTHERS)
         .map(|index| {
             (
-                ByHand::start(&tuned(small.port(index), &members)),
+                ByHand::start(&tuned(&config, small.port(index), &members)),
                 until(|| std::net::TcpStream::connect(small.port(index)).is_ok()),
             )
                 .0

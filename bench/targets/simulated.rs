@@ -1,19 +1,22 @@
-//! An agent that speaks the real protocol over TLS, as often as a real one, but runs no proxy.
+//! Agents that speak the real protocol over TLS, as often as real ones, but run no proxy.
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use lbctl_api::client::Destination;
 use lbctl_api::link::*;
 use lbctl_api::model::{AgentState, LbId};
 use lbctl_api::remote::{Remote, token};
 use lbctl_api::value::{HostName, Secret};
+use tokio::runtime::{Builder, Runtime};
 use tokio::time::sleep;
 use uuid::Uuid;
 
 pub const LOADBALANCERS_EACH: usize = 20;
 const RESYNC: Duration = Duration::from_secs(10);
+const BEAT: Duration = Duration::from_secs(1);
+const RETRY: Duration = Duration::from_millis(200);
 
 struct Agent {
     link: RemoteLink,
@@ -43,6 +46,13 @@ impl Agent {
     }
 
     async fn obey(&self, Notice { loadbalancer, ask }: Notice) {
+        if ask.reconcile {
+            self.reconcile(loadbalancer).await;
+        }
+        self.report(loadbalancer, ask.ticket).await;
+    }
+
+    async fn reconcile(&self, loadbalancer: LbId) {
         let orders = self.link.orders(&self.host, loadbalancer).await;
         let Ok(Orders::Run(desired)) = orders else { return };
         let Desired { ticket, revision, duty, .. } = *desired;
@@ -60,7 +70,6 @@ impl Agent {
             .entry(loadbalancer)
             .and_modify(|it| it.0 = outcome.clone())
             .or_insert((outcome, 0));
-        self.report(loadbalancer, ask.ticket).await;
     }
 
     /// Always with new totals, which the plugin has to store.
@@ -83,44 +92,85 @@ impl Agent {
         };
         let _ = self.link.report(&self.host, Report::State(Box::new(report))).await;
     }
+
+    async fn keep_beating(&self, longest_silence: &Mutex<Duration>) {
+        let (mut last_heard, mut pause) = (Instant::now(), BEAT);
+        loop {
+            sleep(pause).await;
+            let was_heard = self.beat(false).await;
+            let mut longest = longest_silence.lock().unwrap();
+            *longest = last_heard.elapsed().max(*longest);
+            (last_heard, pause) =
+                if was_heard { (Instant::now(), BEAT) } else { (last_heard, RETRY) };
+        }
+    }
+
+    async fn keep_listening(&self) {
+        loop {
+            let Ok(notices) = self.link.notices(&self.host).await else {
+                sleep(RETRY).await;
+                continue;
+            };
+            for notice in notices {
+                self.obey(notice).await;
+            }
+        }
+    }
+
+    async fn keep_reporting(&self) {
+        for turn in (0..LOADBALANCERS_EACH).cycle() {
+            sleep(RESYNC / LOADBALANCERS_EACH as u32).await;
+            if turn == 0 {
+                let _ = self.link.assignments(&self.host).await;
+            }
+            let due = self.tended.lock().unwrap().keys().nth(turn).copied();
+            if let Some(id) = due {
+                self.report(id, Ticket::default()).await;
+            }
+        }
+    }
 }
 
-/// Never returns.
-pub async fn run(server: String, join: Secret, host: HostName) {
-    let run = Uuid::new_v4();
-    let open = |secret: &Secret| {
-        let remote = Remote::new(vec![server.parse().unwrap()], Some(secret.clone()), None);
-        RemoteLink::new(Destination::Server(remote.unwrap()), run).unwrap()
-    };
-    let own = token::generate(token::pin(&join).unwrap()).unwrap();
-    open(&join).join(&host, Joining { credential: token::hash(&own) }).await.unwrap();
-    let agent = Agent { link: open(&own), host, run, tended: Mutex::default() };
-    assert!(agent.beat(true).await);
-    tokio::join!(
-        async {
-            loop {
-                sleep(Duration::from_secs(1)).await;
-                agent.beat(false).await;
-            }
-        },
-        async {
-            loop {
-                for notice in agent.link.notices(&agent.host).await.unwrap_or_default() {
-                    agent.obey(notice).await;
-                }
-            }
-        },
-        async {
-            for turn in (0..LOADBALANCERS_EACH).cycle() {
-                sleep(RESYNC / LOADBALANCERS_EACH as u32).await;
-                if turn == 0 {
-                    let _ = agent.link.assignments(&agent.host).await;
-                }
-                let due = agent.tended.lock().unwrap().keys().nth(turn).copied();
-                if let Some(id) = due {
-                    agent.report(id, Ticket::default()).await;
-                }
-            }
-        },
-    );
+pub struct Fleet {
+    server: String,
+    work: Runtime,
+    /// A real agent has a host to itself. In one queue with the work of 499 others, its heartbeat
+    /// would be late by no fault of the plugin's.
+    heartbeats: Runtime,
+    longest_silence: Arc<Mutex<Duration>>,
+}
+
+impl Fleet {
+    pub fn new(server: String) -> Self {
+        Self {
+            server,
+            work: Runtime::new().unwrap(),
+            heartbeats: Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap(),
+            longest_silence: Arc::default(),
+        }
+    }
+
+    /// Returns once the agent has registered.
+    pub fn add(&self, host: HostName, join: &Secret) {
+        let run = Uuid::new_v4();
+        let open = |secret: &Secret| {
+            let servers = vec![self.server.parse().unwrap()];
+            let remote = Remote::new(servers, Some(secret.clone()), None).unwrap();
+            RemoteLink::new(Destination::Server(remote), run).unwrap()
+        };
+        let own = token::generate(token::pin(join).unwrap()).unwrap();
+        let joining = Joining { credential: token::hash(&own) };
+        self.work.block_on(open(join).join(&host, joining)).unwrap();
+        let agent = Arc::new(Agent { link: open(&own), host, run, tended: Mutex::default() });
+        assert!(self.heartbeats.block_on(agent.beat(true)));
+        let (heart, silence) = (agent.clone(), self.longest_silence.clone());
+        self.heartbeats.spawn(async move { heart.keep_beating(&silence).await });
+        self.work
+            .spawn(async move { tokio::join!(agent.keep_listening(), agent.keep_reporting()) });
+    }
+
+    /// The longest that any agent has gone from one answered heartbeat to the next.
+    pub fn longest_silence(&self) -> Duration {
+        *self.longest_silence.lock().unwrap()
+    }
 }

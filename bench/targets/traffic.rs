@@ -20,8 +20,9 @@ pub fn run(report: &mut Report) {
         "global\n nbthread 1\nfrontend a\n mode http\n bind {}\n http-request return status 200 content-type text/plain string a\n",
         lbd.port(1)
     ));
-    let proxy = ByHand::detached(&tuned(lbd.port(2), &[lbd.port(1)]));
     lbd.ok(&format!("pool create web --listen {} --member {}", lbd.front(), lbd.port(1)));
+    let config = lbd.ok("lb config web").out;
+    let proxy = ByHand::detached(&tuned(&config, lbd.port(2), &[lbd.port(1)]));
     until(|| who(lbd.port(2)) == "a");
     // Whichever goes second finds the machine warmer, so they take that in turn.
     let turn = |turn: usize| {

@@ -16,7 +16,7 @@ use crate::plugin::AuthorityRecord;
 use crate::server::relay::{self, Errand, Relay};
 use crate::server::{connection, http, https};
 use crate::service::Service;
-use crate::store::etcd::{EtcdStore, Fence, Gateway, Role, Standing};
+use crate::store::etcd::{EtcdStore, Fence, Gateway, Role, Standing, Trouble};
 
 /// Clients wait this long past the lease, for etcd to elect a leader of its own.
 const ETCD_ELECTION: Duration = Duration::from_millis(1500);
@@ -41,8 +41,10 @@ enum Duty {
 }
 
 fn duty(Standing { role, until, trouble }: &Standing, now: Instant) -> Duty {
+    // After a pause the lease is long over, and the call that was under way fails for that alone.
+    let has_lasted = |trouble: &Trouble| now > trouble.since.max(*until) + ETCD_ELECTION;
     match role {
-        _ if trouble.is_some() && now > *until + ETCD_ELECTION => Duty::Refuse,
+        _ if trouble.as_ref().is_some_and(has_lasted) => Duty::Refuse,
         Role::Leader(fence) if now <= *until => Duty::Lead(fence.clone()),
         Role::Follower(notice) if now <= *until => {
             serde_json::from_slice(notice).map_or(Duty::Wait, Duty::Follow)
@@ -113,7 +115,8 @@ impl Replica {
             Duty::Lead(fence) => self.lead(fence).await,
             Duty::Follow(leader) => self.follow(leader).await,
             Duty::Refuse => {
-                let trouble = self.standing.borrow().trouble.clone().unwrap_or_default();
+                let trouble = self.standing.borrow().trouble.clone();
+                let trouble = trouble.map(|trouble| trouble.latest).unwrap_or_default();
                 self.refuse(
                     format!("etcd has no quorum or is out of reach ({trouble})"),
                     "traffic is untouched; see `etcdctl endpoint health`",
@@ -181,5 +184,28 @@ impl Replica {
             })
             .await;
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Times are in seconds from the end of the lease.
+    fn refuses(trouble_since: u64, now: u64) -> bool {
+        let until = Instant::now();
+        let at = |seconds| until + Duration::from_secs(seconds);
+        let trouble = Some(Trouble { since: at(trouble_since), latest: String::new() });
+        duty(&Standing { role: Role::Undecided, until, trouble }, at(now)) == Duty::Refuse
+    }
+
+    #[test]
+    fn clients_are_turned_away_once_trouble_has_outlasted_an_etcd_election() {
+        assert_eq!([refuses(0, 1), refuses(0, 2)], [false, true]);
+    }
+
+    #[test]
+    fn one_failure_on_waking_from_a_pause_is_not_a_lost_quorum() {
+        assert_eq!([refuses(60, 60), refuses(60, 62)], [false, true]);
     }
 }

@@ -63,7 +63,14 @@ pub struct Standing {
     pub role: Role,
     /// Before this, etcd cannot have ended the lease.
     pub until: Instant,
-    pub trouble: Option<String>,
+    pub trouble: Option<Trouble>,
+}
+
+/// An unbroken run of failures to reach etcd.
+#[derive(Clone, Debug)]
+pub struct Trouble {
+    pub since: Instant,
+    pub latest: String,
 }
 
 pub struct Election {
@@ -142,9 +149,10 @@ impl Election {
             while !must_end.load(Relaxed) && !publish.is_closed() {
                 match candidate.step() {
                     Ok(standing) => drop(publish.send_replace(standing)),
-                    Err(error) => {
-                        publish.send_modify(|standing| standing.trouble = Some(error.to_string()))
-                    }
+                    Err(error) => publish.send_modify(|Standing { trouble, .. }| {
+                        let since = trouble.as_ref().map_or_else(Instant::now, |it| it.since);
+                        *trouble = Some(Trouble { since, latest: error.to_string() });
+                    }),
                 }
                 std::thread::sleep(POLL);
             }
@@ -162,7 +170,9 @@ impl Election {
             self.standing.wait_for(|it| it.role != Role::Undecided || it.trouble.is_some()).await;
         match decided.map_err(std::io::Error::other)?.clone() {
             Standing { role: Role::Leader(fence), .. } => Ok(fence),
-            Standing { trouble: Some(trouble), .. } => Err(std::io::Error::other(trouble).into()),
+            Standing { trouble: Some(trouble), .. } => {
+                Err(std::io::Error::other(trouble.latest).into())
+            }
             _ => Err(StoreError::Led),
         }
     }

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use self::batches::Parts;
-pub use self::election::{Election, Fence, Role, Standing};
+pub use self::election::{Election, Fence, Role, Standing, Trouble};
 pub use self::gateway::{Gateway, Location};
 use self::gateway::{decode, encode};
 use super::{FORMAT, Records, Store, StoreError, Writes};

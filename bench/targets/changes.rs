@@ -12,21 +12,40 @@ use crate::common::millis;
 use crate::harness::*;
 use crate::report::{Report, interleave};
 
-/// From nothing to the first response, with `count` members. An apply must also have exited.
-fn start(report: &mut Report, name: &str, count: u16, most: f64) {
-    let ([a], lbd) = (backends(), Lbd::new());
-    let idle =
-        (1..count).map(|port| json!({"address": lbd.ip, "protocol_port": port, "weight": 0}));
-    let pool =
-        json!({"name": "web", "members": idle.chain([json!(a.address)]).collect::<Vec<_>>()});
+#[derive(Clone, Copy, PartialEq)]
+enum Start {
+    Flags,
+    Json,
+    Yaml,
+}
+
+/// The arguments that make `web`. A file has 999 more members, which get no traffic.
+fn arguments(lbd: &Lbd, member: &Backend, way: Start) -> String {
+    let idle = (1..1000).map(|port| json!({"address": lbd.ip, "protocol_port": port, "weight": 0}));
+    let members: Vec<_> = idle.chain([json!(member.address)]).collect();
     let listener =
         json!({"protocol": "http", "protocol_port": lbd.front().port(), "default_pool": "web"});
-    lbd.write("f.json", &json!({"loadbalancers": [{"name": "web", "vip_address": lbd.ip, "listeners": [listener], "pools": [pool]}]}).to_string());
-    let line = if count == 1 {
-        format!("pool create web --listen {} --member {}", lbd.front(), a.address)
-    } else {
-        "apply -f f.json".into()
+    let file = json!({"loadbalancers": [{
+        "name": "web",
+        "vip_address": lbd.ip,
+        "listeners": [listener],
+        "pools": [{"name": "web", "members": members}],
+    }]});
+    let text = match way {
+        Start::Flags => {
+            return format!("pool create web --listen {} --member {}", lbd.front(), member.address);
+        }
+        Start::Json => file.to_string(),
+        Start::Yaml => serde_saphyr::to_string(&file).unwrap(),
     };
+    lbd.write("file", &text);
+    "apply -f file".into()
+}
+
+/// From nothing to the first response. An apply must also have exited.
+fn start(report: &mut Report, name: &str, way: Start, most: f64) {
+    let ([a], lbd) = (backends(), Lbd::new());
+    let line = arguments(&lbd, &a, way);
     let (answers, config) =
         (|| until(|| who(lbd.front()) == "a"), std::cell::RefCell::new(String::new()));
     let [ours, theirs] = interleave(
@@ -36,7 +55,7 @@ fn start(report: &mut Report, name: &str, count: u16, most: f64) {
                 let took = std::thread::scope(|scope| {
                     millis(|| {
                         let lbctl = scope.spawn(|| lbd.ok(&line));
-                        if count > 1 {
+                        if way != Start::Flags {
                             lbctl.join().unwrap();
                         }
                         answers()
@@ -85,8 +104,9 @@ pub fn until_reached(lbd: &Lbd, member: &Backend) -> f64 {
 }
 
 pub fn run(report: &mut Report) {
-    start(report, "Pool create to first response, against haproxy", 1, 1.5);
-    start(report, "Apply 1,000 members, against haproxy", 1000, 3.0);
+    start(report, "Pool create to first response, against haproxy", Start::Flags, 1.5);
+    start(report, "Apply 1,000 members from JSON, against haproxy", Start::Json, 3.0);
+    start(report, "The same from YAML", Start::Yaml, 3.0);
 
     let [a, b] = backends();
     let lbd = Lbd::serving(&[&a], "");

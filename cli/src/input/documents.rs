@@ -17,7 +17,7 @@ use serde::de::{Deserialize, DeserializeOwned, Deserializer, MapAccess, SeqAcces
 use serde_json::Value;
 use serde_saphyr::{Spanned, UserMessageFormatter};
 
-use super::Source;
+use super::{Source, json};
 
 const DEEPEST: usize = 64;
 
@@ -188,10 +188,15 @@ struct File {
     lines: OnceCell<Vec<Lines>>,
 }
 
+enum Root {
+    Yaml(Box<Spanned<Node>>),
+    Json(Value),
+}
+
 struct Document {
     file: Rc<File>,
     index_in_file: usize,
-    root: Spanned<Node>,
+    root: Root,
 }
 
 /// Every document of some files, as one list.
@@ -200,7 +205,10 @@ pub struct Documents(Vec<Document>);
 
 impl Documents {
     pub fn add(&mut self, source: Source) -> Result<()> {
-        let roots = parse(&source)?;
+        let roots = match json::read(&source.text, DEEPEST) {
+            Some(value) => vec![Root::Json(value)],
+            None => parse(&source)?.into_iter().map(|root| Root::Yaml(root.into())).collect(),
+        };
         if roots.is_empty() {
             return Err(Error::new(ErrorKind::Invalid, format!("{} is empty", source.name))
                 .hint("`lbctl export` prints a file to start from"));
@@ -242,7 +250,11 @@ impl Documents {
     }
 
     fn all(&self) -> Value {
-        self.0.iter().map(|document| value_of(&document.file.source.text, &document.root)).collect()
+        let value = |Document { file, root, .. }: &Document| match root {
+            Root::Yaml(node) => value_of(&file.source.text, node),
+            Root::Json(value) => value.clone(),
+        };
+        self.0.iter().map(value).collect()
     }
 
     /// The place of a path such as `[0].pools[1].name`.
@@ -296,6 +308,28 @@ mod tests {
                 .map(|path| documents.locate(path).unwrap().line),
             [3, 6, 8]
         );
+    }
+
+    #[test]
+    fn json_reads_the_same_by_either_reader() {
+        let plain = [
+            r#"{"b": [0, 18446744073709551615, true, null, {}, []], "a": {"<<": {"k": 1}}}"#,
+            r#"{"null": "null", "": "", "1": "~", "x": "0x1f", "e": "\u00e9\n\/ # *a"}"#,
+            "\r\n{\r\n\t\"a\":\t1\r\n}\r\n",
+        ];
+        let left_to_yaml = [
+            r#"{"a": [1.10, 1e3, -0, -1, 18446744073709551616]}"#,
+            r#"{"a": 1, "a": 2}"#,
+            r#"{"a": 1} {"a": 2}"#,
+            "null",
+            &format!(r#"{{"a":{}{}}}"#, "[".repeat(DEEPEST), "]".repeat(DEEPEST)),
+            &format!(r#"{{"a":[{}0]}}"#, "0,".repeat(MAX_VALUES)),
+        ];
+        assert!(left_to_yaml.iter().all(|text| json::read(text, DEEPEST).is_none()));
+        for text in plain {
+            let as_yaml = read(&format!("---\n{text}")).unwrap().all();
+            assert_eq!(json::read(text, DEEPEST).unwrap().to_string(), as_yaml[0].to_string());
+        }
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! The files that users hand to `lbctl`.
 
 mod documents;
+mod json;
 pub mod members;
 
 use std::path::{Path, PathBuf};

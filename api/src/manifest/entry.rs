@@ -239,8 +239,7 @@ impl Reader<'_> {
             self.complain(path, error);
         }
         let record = Record::draft(project.clone(), spec);
-        let unstated = KEPT_UNLESS_STATED.iter().filter(|key| !given.0.contains_key(**key));
-        self.manifest.unstated.0.extend(unstated.map(|key| (record.id.uuid(), *key)));
+        self.manifest.unstated.note(record.id.uuid(), given);
         is_whole.then(|| Arc::new(record))
     }
 }

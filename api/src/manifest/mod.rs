@@ -8,7 +8,7 @@ mod schema;
 mod tests;
 mod write;
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 pub use read::{read, read_in};
@@ -43,15 +43,20 @@ pub struct Manifest {
 
 /// The keys that a file leaves out and that therefore keep their present values.
 #[derive(Debug, Default)]
-pub struct Unstated(HashSet<(Uuid, &'static str)>);
+pub struct Unstated(HashMap<Uuid, [bool; KEPT_UNLESS_STATED.len()]>);
 
 impl Unstated {
     pub fn has(&self, id: Uuid, key: &str) -> bool {
-        KEPT_UNLESS_STATED.iter().any(|kept| *kept == key && self.0.contains(&(id, kept)))
+        let left_out = self.0.get(&id).into_iter().flatten();
+        left_out.zip(KEPT_UNLESS_STATED).any(|(is_left_out, kept)| *is_left_out && kept == key)
+    }
+
+    fn note(&mut self, id: Uuid, given: &Fields) {
+        self.0.insert(id, KEPT_UNLESS_STATED.map(|key| !given.0.contains_key(key)));
     }
 }
 
-const KEPT_UNLESS_STATED: &[&str] = &["admin_state_up", "draining", "members", "owner"];
+const KEPT_UNLESS_STATED: [&str; 4] = ["admin_state_up", "draining", "members", "owner"];
 
 /// Fields that follow from where an entry stands in the file.
 const IMPLIED: &[&str] = &[

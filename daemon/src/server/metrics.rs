@@ -28,19 +28,17 @@ async fn answer(
     plugin: Arc<Plugin>,
     turn: Arc<Mutex<()>>,
 ) -> Reply {
-    let (status, text) =
-        match (request.uri.path(), request.method) {
-            ("/metrics", Method::GET | Method::HEAD) => {
-                let (_turn, telemetry) = (turn.lock().await, plugin.telemetry().clone());
-                match plugin.survey().await.and_then(|mirror| {
-                    block_in_place(move || exposition::render(&mirror, telemetry))
-                }) {
-                    Ok(text) => return reply(StatusCode::OK, OPEN_METRICS, text),
-                    Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n")),
-                }
+    let (status, text) = match (request.uri.path(), request.method) {
+        ("/metrics", Method::GET | Method::HEAD) => {
+            let (_turn, telemetry) = (turn.lock().await, plugin.telemetry().clone());
+            let render = |mirror| block_in_place(move || exposition::render(&mirror, telemetry));
+            match plugin.survey().await.and_then(render) {
+                Ok(text) => return reply(StatusCode::OK, OPEN_METRICS, text),
+                Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n")),
             }
-            ("/metrics", _) => (StatusCode::METHOD_NOT_ALLOWED, "use GET\n".into()),
-            _ => (StatusCode::NOT_FOUND, "the metrics are at /metrics\n".into()),
-        };
+        }
+        ("/metrics", _) => (StatusCode::METHOD_NOT_ALLOWED, "use GET\n".into()),
+        _ => (StatusCode::NOT_FOUND, "the metrics are at /metrics\n".into()),
+    };
     reply(status, "text/plain", text)
 }

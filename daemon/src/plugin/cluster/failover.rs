@@ -22,6 +22,9 @@ use crate::plugin::{Caller, Plugin};
 /// How many agents look for one address, in case one of them is cut off from the network itself.
 const WITNESSES: usize = 3;
 
+/// For each agent with no heartbeat yet: when it joined, and when by the roll's clock that was seen.
+type Unheard = HashMap<HostName, (Timestamp, Duration)>;
+
 /// Whether most agents fell silent along with one that was last heard at `last`. The fault is then
 /// more likely the plugin's own link. `silent` includes that one; those lost long before are left out.
 fn is_mass_loss(last: Timestamp, silent: &[Timestamp], alive: usize, window: Duration) -> bool {
@@ -49,35 +52,31 @@ fn is_awaiting_handover(state: &State, id: LbId, host: &HostName, alive: &[&Agen
 
 impl Plugin {
     pub(in crate::plugin) async fn keep_watching_agents(&self) {
-        let down_time = self.live().roll.down_time;
+        let (roll, down_time) = (&self.live().roll, self.live().roll.down_time);
         // After the plugin's own start or pause, agents get one whole dead period to be heard from.
         // After one returns, so do the others, which may be about to.
         let (mut awake_since, mut last_return, mut dead) =
-            (Instant::now(), Instant::now(), BTreeSet::new());
-        let mut stranded = HashMap::new();
+            (roll.now(), roll.now(), BTreeSet::new());
+        let (mut stranded, mut unheard) = (HashMap::new(), Unheard::new());
+        let is_long_ago = |time: Duration| roll.now().saturating_sub(time) > down_time;
         for turn in 0_u64.. {
             let asleep = Instant::now();
             sleep(TICK).await;
             if asleep.elapsed() > TICK + down_time / 4 {
-                awake_since = Instant::now();
+                awake_since = roll.now();
             }
             let state = self.state();
             state.moving.iter().for_each(|id| self.nudge(&state, *id));
             let were_dead = std::mem::replace(
                 &mut dead,
-                state
-                    .agents
-                    .keys()
-                    .filter(|host| !self.live().roll.is_alive(host))
-                    .cloned()
-                    .collect(),
+                state.agents.keys().filter(|host| !roll.is_alive(host)).cloned().collect(),
             );
-            if were_dead.iter().any(|host| self.live().roll.is_alive(host)) {
-                last_return = Instant::now();
+            if were_dead.iter().any(|host| roll.is_alive(host)) {
+                last_return = roll.now();
             }
-            self.note_liveness(&state, awake_since.elapsed() > down_time);
+            self.note_liveness(&state, is_long_ago(awake_since), &mut unheard);
             let tended = async {
-                self.fail_over(awake_since.max(last_return).elapsed() > down_time).await?;
+                self.fail_over(is_long_ago(awake_since.max(last_return))).await?;
                 if turn % 10 == 0 {
                     self.relieve(&mut stranded).await?;
                     self.fill_vacancies().await?;
@@ -100,16 +99,22 @@ impl Plugin {
     }
 
     /// Whether it has joined so lately that its first heartbeat is not overdue.
-    fn is_newcomer(&self, agent: &AgentRecord) -> bool {
+    fn is_newcomer(&self, agent: &AgentRecord, unheard: &mut Unheard) -> bool {
         let roll = &self.live().roll;
-        roll.pulse(&agent.host).is_none()
-            && Timestamp::now().since(agent.started_at) <= roll.down_time
+        let known = unheard.remove(&agent.host).filter(|(joined, _)| *joined == agent.started_at);
+        if roll.pulse(&agent.host).is_some() {
+            return false;
+        }
+        let since = known.map_or_else(|| roll.now(), |(_, since)| since);
+        unheard.insert(agent.host.clone(), (agent.started_at, since));
+        roll.now().saturating_sub(since) <= roll.down_time
     }
 
-    fn note_liveness(&self, state: &State, may_judge: bool) {
+    fn note_liveness(&self, state: &State, may_judge: bool, unheard: &mut Unheard) {
+        unheard.retain(|host, _| state.agents.contains_key(host));
         for agent in state.agents.values() {
             // Asked first, because its first heartbeat may come between the two questions.
-            let may_judge = may_judge && !self.is_newcomer(agent);
+            let may_judge = !self.is_newcomer(agent, unheard) && may_judge;
             let is_alive = self.live().roll.is_alive(&agent.host);
             let (lost_at, kind, news) = match (agent.lost_at, is_alive) {
                 (Some(_), true) => (None, EventKind::AgentBack, "is back"),

@@ -71,7 +71,8 @@ impl Roll {
         }
     }
 
-    fn now(&self) -> Duration {
+    /// How long the plugin has been able to listen.
+    pub fn now(&self) -> Duration {
         lock(&self.clock).read(Instant::now())
     }
 

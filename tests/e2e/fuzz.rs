@@ -95,6 +95,10 @@ fn files_are_read_or_refused() {
             "validate -f f",
             "loadbalancers:\n- name: &a x\n  vip_address: 10.0.0.1\n  pools: [{name: *a, members: ['10.0.0.2:80'], monitor: 'http:/'}]\n",
         ),
+        (
+            "validate -f f",
+            r#"{"loadbalancers": [{"name": "x", "vip_address": "10.0.0.1", "pools": [{"name": "x", "members": [{"address": "10.0.0.2:80", "weight": 2}]}]}]}"#,
+        ),
     ] {
         lbd.write("f", good);
         lbd.ok(line);

@@ -314,7 +314,7 @@ mod tests {
     fn json_reads_the_same_by_either_reader() {
         let plain = [
             r#"{"b": [0, 18446744073709551615, true, null, {}, []], "a": {"<<": {"k": 1}}}"#,
-            r#"{"null": "null", "": "", "1": "~", "x": "0x1f", "e": "\u00e9\n\/ # *a"}"#,
+            r#"{"null": "null", "": "", "1": "~", "x": "0x1f", "e": "\u00e9\ud83d\ude00\n\/ # *a"}"#,
             "\r\n{\r\n\t\"a\":\t1\r\n}\r\n",
         ];
         let left_to_yaml = [
@@ -322,6 +322,7 @@ mod tests {
             r#"{"a": 1, "a": 2}"#,
             r#"{"a": 1} {"a": 2}"#,
             "null",
+            "{\"a\": \"\u{7f}\"}",
             &format!(r#"{{"a":{}{}}}"#, "[".repeat(DEEPEST), "]".repeat(DEEPEST)),
             &format!(r#"{{"a":[{}0]}}"#, "0,".repeat(MAX_VALUES)),
         ];

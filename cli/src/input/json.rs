@@ -8,6 +8,10 @@ use serde_json::{Map, Value};
 
 /// None for all that the YAML reader must explain or spell: a fault, a fraction, a passed limit.
 pub fn read(text: &str, deepest: usize) -> Option<Value> {
+    // Only the YAML reader knows lines, so a file that it refuses must not get past here.
+    if text.contains(|c| matches!(c, '\u{7f}'..='\u{9f}' | '\u{fffe}' | '\u{ffff}')) {
+        return None;
+    }
     let (mut from, mut values_left) = (serde_json::Deserializer::from_str(text), MAX_VALUES);
     let value = Reader { levels_left: deepest, values_left: &mut values_left }
         .deserialize(&mut from)

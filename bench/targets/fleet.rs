@@ -15,6 +15,8 @@ const CREATORS: usize = 16;
 const CHANGES_A_ROUND: usize = 400;
 /// Makes a round last some seconds, so that the rounds meet every timer of the plugin's.
 const PAUSE: Duration = Duration::from_millis(5);
+/// Longer than a dead period, so that a death that the scrape causes is counted.
+const AFTERMATH: Duration = Duration::from_secs(6);
 
 fn connect(lbd: &Lbd) -> Client {
     Client::connect(Some(&lbd.socket)).unwrap()
@@ -55,7 +57,7 @@ fn trial(agents: usize, rounds: usize) -> Trial {
     let mut lbd = Lbd::prepare();
     let (metrics, server) = (lbd.port(8), lbd.port(9).to_string());
     lbd.start(&["--no-agent", "--metrics", &metrics.to_string(), "--listen", &server]);
-    let (mut client, fleet) = (connect(&lbd), Fleet::new(server));
+    let (mut client, mut fleet) = (connect(&lbd), Fleet::new(server));
     let join = lbd.ok(&format!("agent token --uses {agents}")).out.trim().to_owned().into();
     (0..agents).for_each(|index| fleet.add(format!("h{index}").parse().unwrap(), &join));
     let pools = create_pools(&lbd, agents);
@@ -74,12 +76,13 @@ fn trial(agents: usize, rounds: usize) -> Trial {
 
     // A scrape has every agent report on everything at once, which is the hardest moment.
     assert_eq!(get(metrics, "/metrics", "").status, 200);
-    let log = lbd.log();
+    std::thread::sleep(AFTERMATH);
+    let (longest_silence, log) = (fleet.longest_silence(), lbd.log());
     let deaths = log.lines().filter(|line| line.contains("has stopped reporting"));
     Trial {
         p99s: times.chunks(CHANGES_A_ROUND).map(|round| quantile(round, 0.99)).collect(),
         deaths: deaths.inspect(|line| eprintln!("{line}")).count() as f64,
-        longest_silence: fleet.longest_silence(),
+        longest_silence,
     }
 }
 

@@ -4,14 +4,18 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use futures_util::future::join_all;
 use lbctl_api::client::Destination;
 use lbctl_api::link::*;
 use lbctl_api::model::{AgentState, LbId};
 use lbctl_api::remote::{Remote, token};
 use lbctl_api::value::{HostName, Secret};
 use tokio::runtime::{Builder, Runtime};
+use tokio::sync::Notify;
 use tokio::time::sleep;
 use uuid::Uuid;
+
+use crate::harness::eventually;
 
 pub const LOADBALANCERS_EACH: usize = 20;
 const RESYNC: Duration = Duration::from_secs(10);
@@ -24,6 +28,9 @@ struct Agent {
     run: Uuid,
     /// The last outcome of each load balancer, and how many requests it claims to have served.
     tended: Mutex<BTreeMap<LbId, (Outcome, u64)>>,
+    /// Rung after a failed heartbeat or wait, since notices may then have been lost.
+    lost_touch: Notify,
+    last_heard: Mutex<Instant>,
 }
 
 impl Agent {
@@ -94,26 +101,37 @@ impl Agent {
     }
 
     async fn keep_beating(&self, longest_silence: &Mutex<Duration>) {
-        let (mut last_heard, mut pause) = (Instant::now(), BEAT);
         loop {
-            sleep(pause).await;
-            let was_heard = self.beat(false).await;
+            sleep(BEAT).await;
+            while !self.beat(false).await {
+                self.lost_touch.notify_one();
+                sleep(RETRY).await;
+            }
             let mut longest = longest_silence.lock().unwrap();
-            *longest = last_heard.elapsed().max(*longest);
-            (last_heard, pause) =
-                if was_heard { (Instant::now(), BEAT) } else { (last_heard, RETRY) };
+            let before = std::mem::replace(&mut *self.last_heard.lock().unwrap(), Instant::now());
+            *longest = before.elapsed().max(*longest);
         }
     }
 
     async fn keep_listening(&self) {
         loop {
             let Ok(notices) = self.link.notices(&self.host).await else {
+                self.lost_touch.notify_one();
                 sleep(RETRY).await;
                 continue;
             };
-            for notice in notices {
-                self.obey(notice).await;
-            }
+            join_all(notices.into_iter().map(|notice| self.obey(notice))).await;
+        }
+    }
+
+    async fn keep_catching_up(&self) {
+        loop {
+            self.lost_touch.notified().await;
+            let ids: Vec<_> = self.tended.lock().unwrap().keys().copied().collect();
+            let notice =
+                |loadbalancer| Notice { loadbalancer, ask: Ask::reconcile(Ticket::default()) };
+            join_all(ids.into_iter().map(|id| self.obey(notice(id)))).await;
+            let _ = self.link.assignments(&self.host).await;
         }
     }
 
@@ -137,6 +155,7 @@ pub struct Fleet {
     /// A real agent has a host to itself. In one queue with the work of 499 others, its heartbeat
     /// would be late by no fault of the plugin's.
     heartbeats: Runtime,
+    agents: Vec<Arc<Agent>>,
     longest_silence: Arc<Mutex<Duration>>,
 }
 
@@ -146,12 +165,13 @@ impl Fleet {
             server,
             work: Runtime::new().unwrap(),
             heartbeats: Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap(),
+            agents: Vec::new(),
             longest_silence: Arc::default(),
         }
     }
 
     /// Returns once the agent has registered.
-    pub fn add(&self, host: HostName, join: &Secret) {
+    pub fn add(&mut self, host: HostName, join: &Secret) {
         let run = Uuid::new_v4();
         let open = |secret: &Secret| {
             let servers = vec![self.server.parse().unwrap()];
@@ -161,16 +181,28 @@ impl Fleet {
         let own = token::generate(token::pin(join).unwrap()).unwrap();
         let joining = Joining { credential: token::hash(&own) };
         self.work.block_on(open(join).join(&host, joining)).unwrap();
-        let agent = Arc::new(Agent { link: open(&own), host, run, tended: Mutex::default() });
+        let agent = Arc::new(Agent {
+            link: open(&own),
+            host,
+            run,
+            tended: Mutex::default(),
+            lost_touch: Notify::new(),
+            last_heard: Instant::now().into(),
+        });
+        self.agents.push(agent.clone());
         assert!(self.heartbeats.block_on(agent.beat(true)));
         let (heart, silence) = (agent.clone(), self.longest_silence.clone());
         self.heartbeats.spawn(async move { heart.keep_beating(&silence).await });
-        self.work
-            .spawn(async move { tokio::join!(agent.keep_listening(), agent.keep_reporting()) });
+        self.work.spawn(async move {
+            tokio::join!(agent.keep_listening(), agent.keep_reporting(), agent.keep_catching_up())
+        });
     }
 
-    /// The longest that any agent has gone from one answered heartbeat to the next.
+    /// The longest that any agent has gone from one answered heartbeat to the next. Waits for those
+    /// that are silent now.
     pub fn longest_silence(&self) -> Duration {
+        let asked = Instant::now();
+        eventually(true, || self.agents.iter().all(|it| *it.last_heard.lock().unwrap() > asked));
         *self.longest_silence.lock().unwrap()
     }
 }

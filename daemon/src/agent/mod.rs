@@ -18,7 +18,7 @@ use lbctl_api::{Error, ErrorKind, Result};
 pub use memory::Memory;
 use tender::Tender;
 use tokio::sync::{Notify, mpsc, watch};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tracing::Instrument;
 use uuid::Uuid;
 
@@ -31,6 +31,12 @@ const RESYNC_INTERVAL: Duration = Duration::from_secs(10);
 const FIRST_PASS_PATIENCE: Duration = Duration::from_secs(3);
 const RECONCILE: Ask =
     Ask { ticket: Ticket(0), reconcile: true, config: false, logs: false, cut: BTreeSet::new() };
+
+/// On a whole second since the start, so that tasks share a wake: waking for each alone took half
+/// of an idle daemon's time.
+fn next_resync(started: Instant, now: Instant) -> Instant {
+    started + Duration::from_secs((now - started).as_secs()) + RESYNC_INTERVAL
+}
 
 /// The agent's handle on the task that tends one load balancer.
 #[derive(Default)]
@@ -65,11 +71,18 @@ pub struct Agent {
     slots: Mutex<HashMap<LbId, Slot>>,
     /// The plugin's name for this stretch of contact; none while heartbeats fail.
     session: watch::Sender<Option<Uuid>>,
+    started: Instant,
 }
 
 impl Agent {
     pub fn new(options: Options, link: Arc<dyn PluginLink>) -> Arc<Self> {
-        Arc::new(Self { options, link, slots: Mutex::default(), session: watch::Sender::default() })
+        Arc::new(Self {
+            options,
+            link,
+            slots: Mutex::default(),
+            session: watch::Sender::default(),
+            started: Instant::now(),
+        })
     }
 
     /// Registers, adopts what runs and starts what should, then carries on in the background.
@@ -214,5 +227,18 @@ impl Agent {
                 self.resync().await;
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn resyncs_of_one_second_fall_together_and_are_never_late() {
+        let started = Instant::now();
+        let at = |millis| started + Duration::from_millis(millis);
+        let due = [3000, 3999, 4000].map(|millis| next_resync(started, at(millis)));
+        assert_eq!(due, [3000, 3000, 4000].map(|millis| at(millis) + RESYNC_INTERVAL));
     }
 }

@@ -12,7 +12,7 @@ use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::resolver::Resolver;
-use super::{Agent, RESYNC_INTERVAL};
+use super::{Agent, next_resync};
 use crate::agent::checks::Checks;
 use crate::driver::{Applied, Device, Driver, Signal};
 use crate::network::VipPort;
@@ -108,17 +108,17 @@ impl Tender {
             }
         };
         let signal = tokio::select! {
-                    signal = signal => signal,
-        () = self.checks.turned.notified() => {
-        self.next_reconcile = Instant::now();
-        return sleep(SETTLE / 5).await;
-        }
-                    () = sleep(PAIR_POLL).then(|()| turned), if port.is_pair() => {
+            signal = signal => signal,
+            () = self.checks.turned.notified() => {
+                self.next_reconcile = Instant::now();
+                return sleep(SETTLE / 5).await;
+            }
+            () = sleep(PAIR_POLL).then(|()| turned), if port.is_pair() => {
                 if port.needs_repair() { Signal::Died } else { return }
             }
-                    () = self.wake.notified() => return,
-                    () = sleep_until(self.next_reconcile) => return,
-                };
+            () = self.wake.notified() => return,
+            () = sleep_until(self.next_reconcile) => return,
+        };
         if signal == Signal::Died {
             tracing::warn!("the proxy died");
             self.retry_delay = FIRST_RETRY;
@@ -211,7 +211,7 @@ impl Tender {
     }
 
     async fn reconcile(&mut self, is_asked: bool) -> ControlFlow<(), Option<Outcome>> {
-        self.next_reconcile = Instant::now() + RESYNC_INTERVAL;
+        self.next_reconcile = next_resync(self.agent.started, Instant::now());
         let (desired, is_fresh) = match (
             self.ask_for_orders(is_asked).await,
             self.agent.options.memory.clone(),

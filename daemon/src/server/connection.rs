@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use lbctl_api::rpc::request_too_long;
 use lbctl_api::{Error, ErrorKind};
-use nix::unistd::User;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
@@ -25,17 +24,6 @@ pub fn turn_away(stream: UnixStream, why: Error) {
     let _ = stream
         .into_std()
         .and_then(|mut stream| stream.write_all(exchange::refusal(why).as_bytes()));
-}
-
-pub async fn identify(stream: &UnixStream) -> io::Result<Caller> {
-    let uid = stream.peer_cred()?.uid();
-    // A directory service may be slow or down, and the uid is enough.
-    let user = timeout(
-        Duration::from_millis(200),
-        tokio::task::spawn_blocking(move || User::from_uid(uid.into())),
-    )
-    .await;
-    Ok(Caller::Local { uid, name: user.ok().and_then(|user| Some(user.ok()?.ok()??.name)) })
 }
 
 pub async fn serve(

@@ -9,5 +9,6 @@ pub mod intake;
 pub mod metrics;
 pub mod relay;
 mod socket;
+mod users;
 
 pub use socket::Socket;

@@ -16,6 +16,7 @@ use tokio::sync::Semaphore;
 
 use super::connection;
 use super::intake::too_many_clients;
+use super::users::Users;
 use crate::plugin::Methods;
 
 const MAX_CONNECTIONS: usize = 2048;
@@ -77,7 +78,8 @@ impl Socket {
         &self,
         talk: impl Fn(UnixStream, crate::plugin::Caller) -> Talk + Clone + Send + Sync + 'static,
     ) {
-        let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        let (slots, users) =
+            (Arc::new(Semaphore::new(MAX_CONNECTIONS)), Arc::new(Users::default()));
         loop {
             let stream = match self.listener.accept().await {
                 Ok((stream, _)) => stream,
@@ -91,10 +93,10 @@ impl Socket {
                 connection::turn_away(stream, too_many_clients(MAX_CONNECTIONS));
                 continue;
             };
-            let talk = talk.clone();
+            let (talk, users) = (talk.clone(), users.clone());
             tokio::spawn(async move {
                 if let Err(error) = async {
-                    let caller = connection::identify(&stream).await?;
+                    let caller = users.identify(&stream).await?;
                     talk(stream, caller).await
                 }
                 .await

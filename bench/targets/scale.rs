@@ -1,4 +1,4 @@
-//! 200 load balancers with 10,000 members on one host, and a store that has seen 100,000 changes.
+//! 200 load balancers with 10,000 members on one host, and a store that has seen 300,000 changes.
 
 use std::time::Duration;
 
@@ -96,16 +96,18 @@ pub fn run(report: &mut Report) {
     report.compare("Memory of an idle proxy, against hand-tuned", [&[ours], &[theirs]], "MB", 1.1);
 }
 
+/// sled's file takes about 100,000 changes to fill, and then swings as its log is cleaned.
 pub fn store(report: &mut Report) {
     const WRITERS: usize = 25;
-    let (lbd, half) = (Lbd::new(), report.many(50_000));
+    const SAMPLES: usize = 40;
+    let (lbd, changes) = (Lbd::new(), report.many(300_000));
     (0..WRITERS).for_each(|index| drop(lbd.ok(&format!("lb create l{index} --vip {}", lbd.ip))));
-    let [middle, end] = [0, 1].map(|round| {
+    let sizes: [f64; SAMPLES] = std::array::from_fn(|round| {
         std::thread::scope(|scope| {
             for index in 0..WRITERS {
                 let mut client = Client::connect(Some(&lbd.socket)).unwrap();
                 scope.spawn(move || {
-                    (0..half / WRITERS).for_each(|step| {
+                    (0..changes / SAMPLES / WRITERS).for_each(|step| {
                         drop(rpc(
                             &mut client,
                             "loadbalancer.update",
@@ -123,9 +125,10 @@ pub fn store(report: &mut Report) {
                 .out;
         said.split('\t').next().unwrap().parse::<f64>().unwrap() / 1e6
     });
+    let (early, late) = sizes.split_at(SAMPLES / 2);
     report.compare(
-        &format!("Store after {} changes, against half way", 2 * half),
-        [&[end], &[middle]],
+        &format!("Store over {changes} changes, second half against first"),
+        [late, early],
         "MB",
         1.25,
     );

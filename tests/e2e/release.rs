@@ -142,8 +142,14 @@ fn a_version_that_hangs_or_hangs_up_is_rolled_back_even_behind_persistence() {
         let flags = "--pause 2s --timeout 2s --max-error-rate 1%";
         let rollout = lbd.spawn(&format!("pool rollout web --to {} {flags}", broken.address));
         eventually(false, || lbd.json("member show web a")["admin_state_up"].take());
-        let mut client = Connection::open(lbd.front()).unwrap();
-        client.send("/", "").unwrap();
+        // The store is ahead of HAProxy, so the first request may still reach the old member.
+        let mut clients = Vec::new();
+        eventually(true, || {
+            let mut client = Connection::open(lbd.front()).unwrap();
+            client.send("/", "").unwrap();
+            clients.push(client);
+            broken.requests() > 0
+        });
         assert_eq!(rollout.exit_code(), 10);
     }
 }

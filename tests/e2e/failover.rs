@@ -45,14 +45,46 @@ fn a_partition_heals_to_one_owner_with_or_without_the_plugin() {
     let cluster = Cluster::new(3, QUICK);
     let a = cluster.backend("a");
     let front = cluster.create("web", &a, "");
-    for (host, healed, heir) in [(0, &["lan", "ctl"][..], "h2"), (1, &["lan"], "h1")] {
+    let partition = |host: usize, healed: &[&str], heir: &str| {
         cluster.hosts[host].cut_off();
         reaches(front, "a");
-        assert_eq!(cluster.owners(front), "h1, h2");
+        assert_eq!(
+            (cluster.owners(front), cluster.agents_of("web")),
+            ("h1, h2".into(), heir.into())
+        );
         cluster.hosts[host].set_links(healed, "up");
         eventually(heir, || cluster.owners(front));
         assert_eq!((who(front), cluster.agents_of("web")), ("a".into(), heir.into()));
-    }
+    };
+    partition(0, &["lan", "ctl"], "h2");
+    // Until the plugin's word ends its proxy, h1 would stand in for h2 with no failover.
+    eventually(Vec::<u32>::new(), || cluster.hosts[0].lbd.proxies());
+    partition(1, &["lan"], "h1");
+}
+
+#[test]
+fn an_old_holder_with_no_plugin_serves_only_while_its_successor_is_silent() {
+    let mut cluster = Cluster::new(3, QUICK);
+    let a = cluster.backend("a");
+    let front = cluster.create("web", &a, "--agent h1");
+    cluster.hosts[0].cut_off();
+    reaches(front, "a");
+    cluster.plugin.kill();
+    let [old, successor, _] = &cluster.hosts[..] else { panic!("there are three hosts") };
+    old.set_links(&["lan"], "up");
+    eventually("h2", || cluster.owners(front));
+
+    successor.set_links(&["lan"], "down");
+    eventually("h1, h2", || cluster.owners(front));
+    // Like a router, the client now remembers h1 for hours, unless it is told otherwise.
+    sh(
+        "ip ntable change name arp_cache dev lan base_reachable 14400000; ip neighbour flush dev lan",
+    );
+    reaches(front, "a");
+
+    successor.set_links(&["lan"], "up");
+    eventually("h2", || cluster.owners(front));
+    reaches(front, "a");
 }
 
 #[test]

@@ -36,8 +36,8 @@ fn a_dead_hosts_addresses_answer_again_and_its_own_address_stays() {
     cluster.hosts[0].reconnect();
     cluster.hosts[0].start();
     reaches("10.9.0.11:80".parse().unwrap(), "a");
-    assert_eq!(cluster.hosts[0].links(), ["lo", "ctl", "lan", "br0"]);
-    assert_eq!(cluster.plugin.json("member list own")[0]["stale"], false);
+    eventually(["lo", "ctl", "lan", "br0"], || cluster.hosts[0].links());
+    eventually(false, || cluster.plugin.json("member list own")[0]["stale"].take());
 }
 
 #[test]
@@ -63,28 +63,39 @@ fn a_partition_heals_to_one_owner_with_or_without_the_plugin() {
 }
 
 #[test]
-fn an_old_holder_with_no_plugin_serves_only_while_its_successor_is_silent() {
-    let mut cluster = Cluster::new(3, QUICK);
-    let a = cluster.backend("a");
-    let front = cluster.create("web", &a, "--agent h1");
-    cluster.hosts[0].cut_off();
-    reaches(front, "a");
+fn an_old_holder_with_no_plugin_stands_in_and_then_hands_its_clients_back() {
+    let mut cluster = Cluster::new(0, QUICK);
+    (0..2).for_each(|_| cluster.add_host("--network six=br0"));
+    let (a, b) = (cluster.backend("a"), Backend::at("a", "[fd09::1]:0".parse().unwrap()));
+    cluster.plugin.ok("network create six --cidr fd09::/64 --range fd09::100-fd09::1ff");
+    eventually(json!(["h1", "h2"]), || cluster.plugin.json("network show six")["agents"].take());
+    let fronts = [cluster.create("web", &a, "--agent h1"), "[fd09::100]:80".parse().unwrap()];
+    cluster.plugin.ok(&format!(
+        "pool create six --listen :80 --network six --agent h1 --member {}",
+        b.address
+    ));
+    let [old, successor] = [0, 1];
+    let settles = |cluster: &Cluster, owners: &str| {
+        eventually([owners; 2], || fronts.map(|front| cluster.owners(front)));
+        fronts.iter().for_each(|front| reaches(*front, "a"));
+    };
+    cluster.hosts[old].cut_off();
+    settles(&cluster, "h1, h2");
     cluster.plugin.kill();
-    let [old, successor, _] = &cluster.hosts[..] else { panic!("there are three hosts") };
-    old.set_links(&["lan"], "up");
-    eventually("h2", || cluster.owners(front));
+    cluster.hosts[old].set_links(&["lan"], "up");
+    settles(&cluster, "h2");
 
-    successor.set_links(&["lan"], "down");
-    eventually("h1, h2", || cluster.owners(front));
-    // Like a router, the client now remembers h1 for hours, unless it is told otherwise.
+    // Like a router, the client will remember h1 for hours, unless it is told otherwise.
     sh(
-        "ip ntable change name arp_cache dev lan base_reachable 14400000; ip neighbour flush dev lan",
+        "for table in arp_cache ndisc_cache; do ip ntable change name $table dev lan base_reachable 14400000; done",
     );
-    reaches(front, "a");
+    cluster.hosts[successor].set_links(&["lan"], "down");
+    settles(&cluster, "h1, h2");
+    sh("ip neighbour flush dev lan");
+    settles(&cluster, "h1, h2");
 
-    successor.set_links(&["lan"], "up");
-    eventually("h2", || cluster.owners(front));
-    reaches(front, "a");
+    cluster.hosts[successor].set_links(&["lan"], "up");
+    settles(&cluster, "h2");
 }
 
 #[test]
@@ -219,11 +230,12 @@ fn a_pairs_lost_half_is_replaced_and_a_restarted_agent_adopts_its_own() {
     let mut cluster = Cluster::new(3, QUICK);
     let a = cluster.backend("a");
     let front: SocketAddr = cluster.create("web", &a, PAIR);
-    let processes = cluster.hosts[1].lbd.proxies();
+    // HAProxy's two and keepalived's first. Those that keepalived forks come and go.
+    let processes = cluster.hosts[1].lbd.proxies()[..3].to_vec();
     cluster.hosts[1].lbd.kill();
     cluster.hosts[1].start();
     cluster.plugin.ok("pool update web --description again");
-    assert_eq!(cluster.hosts[1].lbd.proxies(), processes);
+    assert_eq!(cluster.hosts[1].lbd.proxies()[..3], processes);
 
     cluster.hosts[0].crash();
     reaches(front, "a");

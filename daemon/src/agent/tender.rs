@@ -315,7 +315,7 @@ impl Tender {
         if let Some(plug) = &desired.plug {
             self.port.adopt(self.pids().first().copied()).await?;
             if !is_fresh {
-                self.port.check_standing().await?;
+                self.port.defer_to_successor().await?;
             }
             let vips = desired.tree.loadbalancer.spec.vips().collect();
             let Some(connected) =

@@ -19,13 +19,13 @@ impl std::fmt::Display for Mac {
 const SOLICITATION: u8 = 135;
 const ADVERTISEMENT: u8 = 136;
 
-fn arp(from: Mac, sender: Ipv4Addr, target: Ipv4Addr) -> Option<Vec<u8>> {
+fn arp(from: Mac, holder: Mac, sender: Ipv4Addr, target: Ipv4Addr) -> Option<Vec<u8>> {
     let (sender, target, mut frame) = (sender.octets(), target.octets(), Vec::new());
     let packet = ArpPacket::new(
         ArpHardwareId::ETHERNET,
         EtherType::IPV4,
         ArpOperation::REQUEST,
-        &from.0,
+        &holder.0,
         &sender,
         &[0; 6],
         &target,
@@ -51,10 +51,10 @@ fn icmp(
     packet.icmpv6_raw(kind, 0, [flags, 0, 0, 0]).write(&mut frame, body).ok().map(|()| frame)
 }
 
-/// Asks from no address, so that no neighbour learns anything from it.
+/// Asks from no address, so that no neighbour takes the asker for its holder.
 pub fn probe(from: Mac, ip: IpAddr) -> Option<Vec<u8>> {
     match ip {
-        IpAddr::V4(ip) => arp(from, Ipv4Addr::UNSPECIFIED, ip),
+        IpAddr::V4(ip) => arp(from, from, Ipv4Addr::UNSPECIFIED, ip),
         IpAddr::V6(ip) => {
             let solicited = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 1, 0xff00, 0)
                 | ip & Ipv6Addr::from_bits(0xff_ffff);
@@ -63,13 +63,14 @@ pub fn probe(from: Mac, ip: IpAddr) -> Option<Vec<u8>> {
     }
 }
 
-pub fn announcement(from: Mac, ip: IpAddr) -> Option<Vec<u8>> {
+/// The frame is always `from` its real sender, or switches would look for `holder` on the wrong port.
+pub fn announcement(from: Mac, ip: IpAddr, holder: Mac) -> Option<Vec<u8>> {
     const OVERRIDE: u8 = 0x20;
     const LINK_ADDRESS_OPTION: [u8; 2] = [2, 1];
     match ip {
-        IpAddr::V4(ip) => arp(from, ip, ip),
+        IpAddr::V4(ip) => arp(from, holder, ip, ip),
         IpAddr::V6(ip) => {
-            let body = [&ip.octets()[..], &LINK_ADDRESS_OPTION, &from.0].concat();
+            let body = [&ip.octets()[..], &LINK_ADDRESS_OPTION, &holder.0].concat();
             icmp(
                 from,
                 ip,
@@ -104,12 +105,21 @@ mod tests {
     fn an_announcement_is_a_claim_and_neither_a_probe_nor_a_torn_frame_is() {
         let mac = Mac([2, 0, 0, 0, 0, 1]);
         for ip in ["192.0.2.7", "2001:db8::7"].map(|text| text.parse().unwrap()) {
-            let announced = announcement(mac, ip).unwrap();
+            let announced = announcement(mac, ip, mac).unwrap();
             assert_eq!(
                 (claim(&announced), claim(&probe(mac, ip).unwrap())),
                 (Some((ip, mac)), None)
             );
             assert!((0..announced.len()).all(|length| claim(&announced[..length]).is_none()));
+        }
+    }
+
+    #[test]
+    fn an_announcement_for_another_names_it_but_not_as_the_frames_source() {
+        let (from, holder) = (Mac([2, 9, 9, 9, 0, 1]), Mac([2, 9, 9, 9, 0, 2]));
+        for (ip, holder_at) in [("192.0.2.7", 22), ("2001:db8::7", 80)] {
+            let frame = announcement(from, ip.parse().unwrap(), holder).unwrap();
+            assert_eq!([&frame[6..12], &frame[holder_at..][..6]], [from.0, holder.0]);
         }
     }
 }

@@ -105,12 +105,19 @@ fn only_neighbour_traffic(is_ipv4: bool) -> [socket2::SockFilter; 4] {
 }
 
 pub async fn announce(namespace: &Namespace, addresses: Vec<Ip>) -> io::Result<()> {
-    let send = move || {
-        let wire = Wire::open(LINK, None)?;
-        addresses
-            .iter()
-            .try_for_each(|ip| wire.send(frames::announcement(wire.mac, ip.get())))
-            .map(|()| wire.close())
-    };
-    namespace.enter(send).await
+    namespace.enter(move || tell(|own| addresses.iter().map(|ip| (*ip, own)).collect())).await
+}
+
+/// Sends neighbours to those who have the addresses now.
+pub async fn refer(namespace: &Namespace, holders: BTreeSet<(Ip, Mac)>) -> io::Result<()> {
+    namespace.enter(move || tell(|_| holders)).await
+}
+
+fn tell(holders: impl FnOnce(Mac) -> BTreeSet<(Ip, Mac)>) -> io::Result<()> {
+    let wire = Wire::open(LINK, None)?;
+    for (ip, holder) in holders(wire.mac) {
+        wire.send(frames::announcement(wire.mac, ip.get(), holder))?;
+    }
+    wire.close();
+    Ok(())
 }

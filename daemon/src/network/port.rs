@@ -45,25 +45,6 @@ fn is_successor(Mac(other): Mac, Mac(own): Mac) -> bool {
     is_kin(Mac(other), Mac(own)) && epoch(other).wrapping_sub(epoch(own)) > 0
 }
 
-/// What the others who answer for its addresses make of a holder.
-#[derive(Debug, PartialEq)]
-enum Standing {
-    Latest,
-    Superseded,
-    /// By something else, to which the plugin may have given the address since.
-    Contested,
-}
-
-fn standing(holders: &[Mac], own: Mac) -> Standing {
-    if holders.iter().any(|holder| is_successor(*holder, own)) {
-        Standing::Superseded
-    } else if holders.iter().all(|holder| is_kin(*holder, own)) {
-        Standing::Latest
-    } else {
-        Standing::Contested
-    }
-}
-
 /// Those that lbd itself puts on the link. In a pair, the VIPs are keepalived's.
 fn own_addresses(plug: &Plug, vips: &[Ip]) -> Vec<Ip> {
     plug.pair.map_or_else(|| vips.to_vec(), |pair| vec![pair.own])
@@ -145,26 +126,26 @@ impl VipPort {
         Ok(Some(namespace))
     }
 
-    /// For an agent that cannot ask the plugin: asks the network whether the addresses are still its own.
-    pub async fn check_standing(&mut self) -> io::Result<()> {
-        let Some((plug, vips)) = &self.held else { return Ok(()) };
-        let holders = neighbours::find_holders(
+    /// For an agent that cannot ask the plugin: gives the addresses up if a later holder has them too.
+    pub async fn defer_to_successor(&mut self) -> io::Result<()> {
+        let (Some(namespace), Some((plug, vips))) = (self.namespace.clone(), &self.held) else {
+            return Ok(());
+        };
+        let mut successors = neighbours::find_holders(
             self.networks.device(&plug.network)?,
             own_addresses(plug, vips),
             THOROUGH,
         )
         .await?;
-        let holders: Vec<_> = holders.into_iter().map(|(_, holder)| holder).collect();
-        match standing(&holders, mac(self.id, plug.epoch)) {
-            // Neighbours may have learnt an earlier holder, and would send to it for hours.
-            Standing::Latest => self.must_announce = true,
-            Standing::Superseded => {
-                tracing::warn!("another host has taken over; giving up the address");
-                self.let_go().await?;
-            }
-            Standing::Contested => {}
+        successors.retain(|(_, holder)| is_successor(*holder, mac(self.id, plug.epoch)));
+        if successors.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        tracing::warn!("another host has taken over; giving up the address");
+        self.let_go().await?;
+        // Neighbours that learnt this holder would send here for hours, and with no plugin the
+        // successor does not know to tell them.
+        neighbours::refer(&namespace, successors).await
     }
 
     /// Tells the network, once `proxy` listens. `again` repeats that, for neighbours that missed it.
@@ -255,18 +236,6 @@ mod tests {
                 follows((other, 2), 1)
             ],
             [true, true, false, false, false]
-        );
-    }
-
-    #[test]
-    fn a_holder_yields_to_its_successor_and_does_not_outshout_a_stranger() {
-        let [earlier, own, later] =
-            [1, 2, 3].map(|epoch| mac(uuid::Uuid::from_u128(1).into(), epoch));
-        let stranger = mac(uuid::Uuid::from_u128(2).into(), 3);
-        assert_eq!(
-            [&[own][..], &[earlier, own], &[own, stranger], &[own, stranger, later]]
-                .map(|holders| standing(holders, own)),
-            [Standing::Latest, Standing::Latest, Standing::Contested, Standing::Superseded]
         );
     }
 }

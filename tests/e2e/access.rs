@@ -164,9 +164,7 @@ fn an_agent_joins_once_reaches_only_its_own_and_is_cut_off_by_delete() {
     join("one", &joining).failed(4, "already an agent one");
     run(&lbd, &joining, "status").failed(8, "");
     agent.launch(&["agent", "--host", "two", "--server", &url, "--token", &joining]);
-    eventually(json!(true), || {
-        serde_json::from_str::<Value>(&lbd.run("agent show two -o json").out).unwrap_or_default()["alive"].take()
-    });
+    lbd.await_agent("two");
     join("three", &joining).failed(8, "used up");
 
     // Its credential outlives a restart of either side, and a restore.

@@ -98,7 +98,11 @@ fn a_multihost_load_balancer_takes_one_change_on_every_host() {
     cluster.add_host("");
     let (plugin, fronts) =
         (&cluster.plugin, [11, 12, 13].map(|last| SocketAddr::from(([10, 9, 0, last], 80))));
-    reaches(fronts[2], "a");
+    // Not by trying requests, since one that is given up on would still be counted.
+    eventually("h1, h2, h3", || cluster.agents_of("web"));
+    plugin.ok("wait lb web");
+    eventually("ONLINE", || plugin.status("lb show web"));
+    assert_eq!(who(fronts[2]), "a");
 
     let loads = fronts.map(Load::on);
     plugin.ok(&format!("pool rollout web --to {}", b.address));
@@ -118,8 +122,10 @@ fn a_multihost_load_balancer_takes_one_change_on_every_host() {
     reaches(fronts[1], "b");
 
     cluster.hosts[2].cut_off();
-    eventually("DEGRADED", || plugin.status("lb show web"));
-    assert_eq!(column(&plugin.json("lb show web")["hosts"], "alive"), json!([true, false, true]));
+    eventually(json!([true, false, true]), || {
+        column(&plugin.json("lb show web")["hosts"], "alive")
+    });
+    assert_eq!(plugin.status("lb show web"), "DEGRADED");
     plugin
         .run("pool update web --algorithm source-ip --timeout 1s")
         .failed(6, "agent h3, which is dead");
@@ -207,7 +213,7 @@ fn a_second_agent_shares_the_socket_but_not_the_name() {
     Ran::from(second.command().args(["agent", "--host", "one"]).output().unwrap())
         .failed(4, "holds the name one");
     second.launch(&["agent", "--host", "two"]);
-    eventually(0, || lbd.run("agent show two").code);
+    lbd.await_agent("two");
     lbd.ok("lb move web --agent two");
     assert_eq!((who(lbd.front()), lbd.proxies().len(), second.proxies().len()), ("a".into(), 0, 2));
 }

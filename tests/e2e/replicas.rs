@@ -40,7 +40,7 @@ fn no_change_is_lost_and_no_request_fails_as_leaders_and_etcd_members_do() {
         "--token",
         plugins[1].ok("agent token").out.trim(),
     ]);
-    eventually(true, || plugins[1].run("agent show far").code == 0);
+    plugins[1].await_agent("far");
     plugins[1].create_web(&[&a], "--agent far");
     plugins[1].ok(&format!(
         "pool create own --listen {} --agent one --member {}",

@@ -4,9 +4,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::process::{Command, Stdio};
 
-use rustix::process::Signal;
-
-use super::{Backend, Lbd, Owned, Ran, eventually, signal};
+use super::{Backend, Lbd, Owned, Ran, eventually};
 
 pub const SERVER: &str = "https://10.8.0.1:7443";
 /// Shorter than the defaults, and still long enough for a busy machine.
@@ -64,12 +62,9 @@ impl Host {
     pub fn crash(&mut self) {
         self.cut_off();
         self.lbd.kill();
-        let all = self.lbd.proxies();
-        all.iter().for_each(|pid| signal(*pid, Signal::STOP));
-        sh(&format!(
-            "for pid in {}; do kill -9 $pid || true; done",
-            all.iter().map(|pid| format!("{pid} ")).collect::<String>()
-        ));
+        let all: String = self.lbd.proxies().iter().map(|pid| format!(" {pid}")).collect();
+        // One that keepalived forked for a check may be gone already.
+        sh(&format!("kill -STOP{all} || true; kill -KILL{all} || true"));
         eventually(Vec::<u32>::new(), || self.lbd.proxies());
     }
 

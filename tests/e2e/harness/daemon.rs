@@ -263,6 +263,13 @@ impl Lbd {
         self.json(line)["operating_status"].take()
     }
 
+    /// An agent is known once it has joined, and fit for work only after its first heartbeat.
+    #[track_caller]
+    pub fn await_agent(&self, host: &str) {
+        eventually(0, || self.run(&format!("agent show {host}")).code);
+        eventually(true, || self.json(&format!("agent show {host}"))["alive"].take());
+    }
+
     /// Every process that this daemon has started, oldest first.
     pub fn proxies(&self) -> Vec<u32> {
         let own = self.dir.path().to_str().unwrap();

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU16, AtomicUsize};
 use std::sync::{Arc, Condvar, Mutex};
 use std::thread::{self, JoinHandle};
 
-use super::own_ip;
+use super::{eventually, own_ip};
 
 #[derive(Default)]
 pub struct Behaviour {
@@ -55,7 +55,12 @@ impl Backend {
     }
 
     pub fn start(&mut self) {
-        let listener = TcpListener::bind(self.address).unwrap();
+        // A child that another test has forked keeps the last listener open until it execs.
+        let mut bound = None;
+        eventually(None, || {
+            TcpListener::bind(self.address).map(|it| bound = Some(it)).err().map(|it| it.kind())
+        });
+        let listener = bound.unwrap();
         self.address = listener.local_addr().unwrap();
         let (name, behaviour) = (self.name.clone(), self.behaviour.clone());
         behaviour.stopping.store(false, SeqCst);

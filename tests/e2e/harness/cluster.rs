@@ -50,8 +50,9 @@ impl Host {
             .for_each(|link| drop(sh(&format!("ip link set {link}-{} {state}", self.name))));
     }
 
+    /// From the plugin first, or the host might yet report that it has lost its network.
     pub fn cut_off(&self) {
-        self.set_links(&["lan", "ctl"], "down");
+        self.set_links(&["ctl", "lan"], "down");
     }
 
     pub fn reconnect(&self) {

@@ -6,6 +6,7 @@ use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash64;
@@ -15,6 +16,7 @@ use super::marker::{self, Marker};
 use super::{Records, Store, StoreError, Writes};
 
 const HEAD_KEY: &str = "~head";
+const CLOSING_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Written with each commit, to show at the next start that every record is still there.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -50,7 +52,9 @@ impl SledStore {
 
 impl Store for SledStore {
     fn load(&mut self) -> Result<Records, StoreError> {
-        self.open = None;
+        if let Some(open) = self.open.take() {
+            open.close()?;
+        }
         DirBuilder::new().recursive(true).mode(0o700).create(&self.dir)?;
         let sled_dir = self.dir.join("sled");
         let marker = match Marker::read(&self.dir)? {
@@ -105,6 +109,16 @@ impl Store for SledStore {
 }
 
 impl Open {
+    /// sled gives up its lock from a background thread, a moment after it is dropped.
+    fn close(self) -> io::Result<()> {
+        drop(self.db);
+        let give_up = Instant::now() + CLOSING_PATIENCE;
+        while self.log.try_lock().is_err() && Instant::now() < give_up {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        self.log.unlock()
+    }
+
     fn sync_blobs(&mut self, dir: &Path) -> io::Result<()> {
         let names = fs::read_dir(dir)?.map(|entry| Ok(entry?.file_name()));
         let present = names.collect::<io::Result<HashSet<_>>>()?;
@@ -180,14 +194,12 @@ mod tests {
         store
     }
 
-    /// sled gives up its lock from a background thread, a moment after it is dropped.
+    /// As a new store, which has to wait for the lock of one that was only dropped.
     fn reopen(dir: &Path) -> Result<Records, StoreError> {
-        let give_up = std::time::Instant::now() + std::time::Duration::from_secs(20);
+        let give_up = Instant::now() + Duration::from_secs(20);
         loop {
             match SledStore::new(dir.to_owned()).load() {
-                Err(StoreError::Locked(_)) if std::time::Instant::now() < give_up => {
-                    std::thread::yield_now()
-                }
+                Err(StoreError::Locked(_)) if Instant::now() < give_up => std::thread::yield_now(),
                 result => return result,
             }
         }
@@ -199,6 +211,18 @@ mod tests {
         drop(filled(dir.path()));
         let records = reopen(dir.path()).unwrap();
         assert_eq!((records.len(), records["key/1"].len()), (49, 300_000));
+    }
+
+    #[test]
+    fn loading_again_waits_for_its_own_lock() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut store = filled(dir.path());
+        let straggler = store.open.as_ref().unwrap().db.clone();
+        std::thread::spawn(move || {
+            std::thread::sleep(Duration::from_millis(200));
+            drop(straggler);
+        });
+        assert_eq!(store.load().unwrap().len(), 49);
     }
 
     #[test]

@@ -23,6 +23,8 @@ pub struct Mirror {
     pub policies: Views<Policy>,
     pub certificates: Views<Certificate>,
     pub agents: Vec<AgentView>,
+    /// The problems of the store and the plugins.
+    pub problems: Vec<Problem>,
     stats: IndexMap<Uuid, Reading, RandomState>,
 }
 
@@ -52,6 +54,22 @@ impl Mirror {
         if let Some(agents) = update.agents {
             self.agents = agents;
         }
+        if let Some(problems) = update.problems {
+            self.problems = problems;
+        }
+    }
+
+    /// Every problem once, each with the load balancer that it is in.
+    pub fn all_problems(&self) -> impl Iterator<Item = (Option<&View<LoadBalancer>>, &Problem)> {
+        let others = (self.problems.iter())
+            .chain(self.agents.iter().flat_map(|it| &it.problems))
+            .chain(self.certificates.values().flat_map(|it| &it.problems));
+        // A load balancer repeats the problems of its certificates.
+        let inside = self.loadbalancers.values().flat_map(|lb| {
+            let own = lb.problems.iter().filter(|it| it.resource_type != Some(Kind::Certificate));
+            own.map(move |problem| (Some(lb), problem))
+        });
+        inside.chain(others.map(|problem| (None, problem)))
     }
 
     pub fn reading(&self, id: Uuid) -> Reading {

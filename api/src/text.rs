@@ -124,6 +124,11 @@ pub fn scaled(mut number: f64) -> (String, &'static str) {
     (format!("{number:.decimals$}"), prefix)
 }
 
+/// `12ms`, `2.1s`.
+pub fn millis(ms: u64) -> String {
+    if ms < 1000 { format!("{ms}ms") } else { format!("{:.1}s", ms as f64 / 1000.0) }
+}
+
 /// `3s`, `5m`, `2h`, `9d`.
 pub fn age(elapsed: std::time::Duration) -> String {
     match elapsed.as_secs() {

@@ -10,7 +10,7 @@ use lbctl_api::client::{Client, Destination};
 use lbctl_api::fields::Fields;
 use lbctl_api::remote::{Remote, Server, read_token};
 use lbctl_api::rpc::{ChangeOptions, Method, Mode, Params, Update};
-use lbctl_api::value::{RequestId, Span};
+use lbctl_api::value::{RequestId, Span, Text};
 use lbctl_api::{Error, Result};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -49,6 +49,9 @@ pub struct Globals {
     /// Make the change only if its load balancer is at this revision; else exit 4
     #[arg(long, global = true, value_name = "N")]
     if_revision: Option<u64>,
+    /// Why you make the change, such as a commit id. Events and history show it
+    #[arg(short, long, global = true, env = "LBCTL_MESSAGE", hide_env_values = true, value_name = "TEXT")]
+    message: Option<Text>,
     /// lbd's socket [default: your own daemon's, then the system's] [env: LBCTL_SOCKET]
     #[arg(long, global = true, value_name = "PATH")]
     socket: Option<PathBuf>,
@@ -186,6 +189,7 @@ impl Session {
             let options = ChangeOptions {
                 wait: self.waits().then_some(timeout),
                 retry_id: Some(uuid::Uuid::new_v4().to_string().parse()?),
+                message: self.globals.message.clone(),
                 // Both options apply only to a command's first change.
                 request_id: self.globals.request_id.take(),
                 if_revision: self.globals.if_revision.take(),

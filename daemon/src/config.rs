@@ -4,11 +4,13 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use lbctl_agent::access_log::{self, Syslog};
 use lbctl_agent::driver;
 use lbctl_api::fields::{Fields, names_of};
 use lbctl_api::model::EventKind;
 use lbctl_api::remote::Server;
-use lbctl_api::value::{Address, HostName, Interval, Label, Listen, Name, Span};
+use lbctl_api::text::quoted;
+use lbctl_api::value::{Address, DiskSize, HostName, Interval, Label, Listen, Name, Span};
 use lbctl_api::{Error, ErrorKind, Result, paths};
 use lbctl_server::webhook;
 use lbctl_store::etcd::{Gateway, Location};
@@ -60,6 +62,9 @@ pub enum Command {
     /// Write the man pages into a directory
     #[command(hide = true)]
     Man { dir: PathBuf },
+    /// Store the access logs in a directory; the agent starts this itself
+    #[command(hide = true)]
+    LogWriter { dir: PathBuf },
 }
 
 #[derive(Args, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -153,6 +158,18 @@ pub struct Settings {
     /// Let administrators add lines of their own to haproxy.cfg. Such lines can read files and load code
     #[arg(long, global = true, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
     pub allow_extra_config: Option<bool>,
+    /// The disk space for the access logs of all load balancers on this host [default: 1g]
+    #[arg(long, global = true, value_name = "SIZE")]
+    pub access_log_size: Option<DiskSize>,
+    /// How long access log lines are kept [default: 7d]
+    #[arg(long, global = true, value_name = "DURATION")]
+    pub access_log_age: Option<Span>,
+    /// Also send access log lines to syslog, at a socket such as /dev/log or over UDP to IP:PORT
+    #[arg(long, global = true, value_name = "SOCKET|IP:PORT")]
+    pub access_log_syslog: Option<String>,
+    /// Also append access log lines to this file, as JSON, for a log shipper
+    #[arg(long, global = true, value_name = "FILE")]
+    pub access_log_file: Option<PathBuf>,
     /// Serve Prometheus metrics at http://IP:PORT/metrics [default: off]
     #[arg(long, value_name = "IP:PORT")]
     pub metrics: Option<Listen>,
@@ -322,6 +339,28 @@ impl Settings {
             kinds: self.webhook_events.clone(),
             secret_file: self.webhook_secret_file.clone(),
         }
+    }
+
+    /// Leaves the host's name empty.
+    pub fn access_logs(&self) -> Result<access_log::Settings> {
+        let age = self.access_log_age.unwrap_or(Span::from_millis(7 * 86_400_000));
+        if age.millis() < 1000 {
+            return Err(Error::invalid("access_log_age", format!("{age} is too short")).hint("use 1s to 365d"));
+        }
+        let syslog = self.access_log_syslog.as_deref().map(|text| match text.parse() {
+            Ok(address) => Ok(Syslog::Udp(address)),
+            Err(_) if text.starts_with('/') => Ok(Syslog::Socket(text.into())),
+            Err(_) => Err(Error::invalid("access_log_syslog", format!("{} names no syslog", quoted(text)))
+                .hint("use the path of a socket, such as /dev/log, or IP:PORT, such as 127.0.0.1:514")),
+        });
+        let file = self.access_log_file.as_ref().map(std::path::absolute).transpose();
+        Ok(access_log::Settings {
+            host: String::new(),
+            most_bytes: self.access_log_size.map_or(1 << 30, DiskSize::get),
+            most_age: age.get(),
+            syslog: syslog.transpose()?,
+            file: file.map_err(|error| Error::invalid("access_log_file", error).hint("name a file"))?,
+        })
     }
 
     pub fn drivers(&self) -> Result<driver::Options> {

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use lbctl_agent::access_log::{self, AccessLogs};
 use lbctl_agent::network::Networks;
 use lbctl_agent::{Agent, SavedState};
 use lbctl_api::client::Destination;
@@ -38,7 +39,8 @@ fn exit_signal() -> Result<impl Future<Output = ()>> {
 
 async fn agent_options(settings: &Settings, dir: &StateDir) -> Result<lbctl_agent::Options> {
     let host = dir.host(settings.host.as_ref())?;
-    let drivers = lbctl_agent::driver::open_all(&dir.path, &settings.drivers()?).await?;
+    let logs = AccessLogs::start(&dir.path, access_log::Settings { host: host.to_string(), ..settings.access_logs()? });
+    let drivers = lbctl_agent::driver::open_all(&dir.path, &settings.drivers()?, &logs).await?;
     Ok(lbctl_agent::Options {
         networks: Networks::new(&settings.network, &host, &dir.path)?.into(),
         host,
@@ -48,6 +50,7 @@ async fn agent_options(settings: &Settings, dir: &StateDir) -> Result<lbctl_agen
         zone: settings.zone.clone(),
         labels: settings.label.clone(),
         drivers,
+        logs,
         saved_state: None,
     })
 }
@@ -89,6 +92,7 @@ pub async fn run(settings: &Settings) -> Result<()> {
     let exit = exit_signal()?;
     // Bad settings are refused before anything is made.
     let (_, _, lease) = (settings.plugin()?, settings.drivers()?, settings.leader_lease()?);
+    settings.access_logs()?;
     let etcd = block_in_place(|| settings.etcd())?;
     let dir = StateDir::open(&settings.state_dir())?;
     dir.lock().await?;
@@ -96,7 +100,7 @@ pub async fn run(settings: &Settings) -> Result<()> {
     let service = Arc::new(Service::bind(settings, dir.path.clone()).await?);
     let mut agent = None;
     if let Some(etcd) = etcd {
-        let election = Election::enter(etcd.clone(), lease).map_err(Error::internal)?;
+        let election = Election::enter(etcd.clone(), lease, Some(service.name())).map_err(Error::internal)?;
         let replica = Replica::new(service, etcd, election.standing.clone());
         let attend = async {
             if !settings.no_agent {

@@ -30,6 +30,10 @@ pub fn main() -> ExitCode {
 }
 
 fn run(arguments: Arguments) -> Result<()> {
+    // It has a small runtime of its own, and takes its settings from the agent.
+    if let Some(Command::LogWriter { dir }) = &arguments.command {
+        return lbctl_agent::access_log::run_writer(dir).map_err(Error::internal);
+    }
     let settings = arguments.settings.over_file(arguments.config.as_deref())?;
     start_logging(&settings);
     raise_descriptor_limit();
@@ -38,6 +42,7 @@ fn run(arguments: Arguments) -> Result<()> {
         match arguments.command {
             None if settings.server.is_empty() => daemon::run(&settings).await,
             None | Some(Command::Agent) => daemon::run_agent(&settings).await,
+            Some(Command::LogWriter { .. }) => Ok(()),
             Some(Command::Stop) => stop::run(&settings).await,
             Some(Command::Restore { file }) => restore::run(&settings, &file).await,
             Some(Command::Man { dir }) => {

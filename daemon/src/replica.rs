@@ -9,11 +9,13 @@ use std::time::{Duration, Instant};
 
 use lbctl_api::value::Secret;
 use lbctl_api::{Error, ErrorKind, Result};
-use lbctl_plugin::AuthorityRecord;
+use lbctl_plugin::{AuthorityRecord, Backup};
 use lbctl_server::relay::{self, Purpose, Relay};
-use lbctl_server::{connection, http, https};
+use lbctl_server::{connection, http, https, metrics};
+use lbctl_store::StoreError;
 use lbctl_store::etcd::{ElectionState, EtcdStore, Gateway, LeaderTerm, Outage, Role};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use tokio::sync::watch;
 use tokio::task::block_in_place;
 
@@ -21,6 +23,7 @@ use crate::service::Service;
 
 /// How long clients wait after the lease expires, to give etcd time to elect its own leader.
 const ETCD_ELECTION: Duration = Duration::from_millis(1500);
+const FULL_RETRY: Duration = Duration::from_secs(2);
 const TICK: Duration = Duration::from_millis(100);
 
 /// What the leader tells the others.
@@ -39,6 +42,8 @@ enum ReplicaMode {
     Lead(LeaderTerm),
     Follow(LeaderNotice),
     Refuse,
+    /// etcd is out of space, so no plugin can lead. The store can still be read.
+    OnlyBackup,
 }
 
 fn duty(ElectionState { role, until, trouble }: &ElectionState, now: Instant) -> ReplicaMode {
@@ -46,6 +51,7 @@ fn duty(ElectionState { role, until, trouble }: &ElectionState, now: Instant) ->
     // progress fails even though etcd is healthy.
     let has_lasted = |trouble: &Outage| now > trouble.since.max(*until) + ETCD_ELECTION;
     match role {
+        _ if trouble.as_ref().is_some_and(|it| it.is_full) => ReplicaMode::OnlyBackup,
         _ if trouble.as_ref().is_some_and(has_lasted) => ReplicaMode::Refuse,
         Role::Leader(fence) if now <= *until => ReplicaMode::Lead(fence.clone()),
         Role::Follower(notice) if now <= *until => {
@@ -113,12 +119,20 @@ impl Replica {
         if let (Some(listener), false) =
             (self.service.metrics.clone(), matches!(duty, ReplicaMode::Lead(_)))
         {
-            let why = Error::new(ErrorKind::Unavailable, "only the leader has metrics");
-            tokio::spawn(http::reject(listener, None, http::unavailable, why));
+            tokio::spawn(metrics::serve(listener, None));
         }
         match duty {
             ReplicaMode::Wait => std::future::pending().await,
-            ReplicaMode::Lead(fence) => self.lead(fence).await,
+            ReplicaMode::Lead(fence) => match self.lead(fence).await {
+                // A plugin that had its lease before etcd filled up is elected, but cannot begin.
+                Err(full) if full == StoreError::EtcdFull.into() => {
+                    self.service.metrics.clone().map(|it| tokio::spawn(metrics::serve(it, None)));
+                    let _ = tokio::time::timeout(FULL_RETRY, self.serve_only_backups()).await;
+                    Err(full)
+                }
+                ended => ended,
+            },
+            ReplicaMode::OnlyBackup => self.serve_only_backups().await,
             ReplicaMode::Follow(leader) => self.follow(leader).await,
             ReplicaMode::Refuse => {
                 let trouble = self.standing.borrow().trouble.clone();
@@ -135,7 +149,7 @@ impl Replica {
     async fn lead(&self, fence: LeaderTerm) -> Result<()> {
         let store = Box::new(EtcdStore::new(self.etcd.clone(), fence.clone()));
         let (plugin, methods, relay) =
-            self.service.open(store, Some(self.standing.clone())).await?;
+            self.service.open(store, Some((self.etcd.clone(), self.standing.clone()))).await?;
         let authority = plugin.authority().await?;
         self.authority.send_replace(Some(authority.clone()));
         let way_in = self.service.server.clone().zip(relay.map(|relay| relay.secret.clone()));
@@ -171,9 +185,21 @@ impl Replica {
         Ok(())
     }
 
-    async fn refuse(&self, problem: String, hint: &str) -> Result<()> {
-        tracing::error!(problem, "turning clients away");
-        let why = Error::new(ErrorKind::Unavailable, problem).field("store").hint(hint);
+    async fn serve_only_backups(&self) -> Result<()> {
+        let why = Error::from(StoreError::EtcdFull);
+        self.refuse_on_ports(&why)?;
+        let etcd = self.etcd.clone();
+        let serve = move |client, _| {
+            let etcd = etcd.clone();
+            let backup = move || Ok(json!(Backup::of_records(EtcdStore::read_only(&etcd)?)?));
+            connection::serve_only_backup(client, why.clone(), backup)
+        };
+        self.service.socket.accept(serve).await;
+        Ok(())
+    }
+
+    fn refuse_on_ports(&self, why: &Error) -> Result<()> {
+        tracing::error!(problem = why.message, "turning clients away");
         let authority = self.authority.borrow().clone();
         let tls = authority
             .map(|authority| https::acceptor(&authority, self.service.names.clone()))
@@ -185,6 +211,12 @@ impl Replica {
             let tls = tls.filter(|_| self.service.is_octavia_secure());
             tokio::spawn(http::reject(listener, tls, lbctl_server::octavia::refuse, why.clone()));
         }
+        Ok(())
+    }
+
+    async fn refuse(&self, problem: String, hint: &str) -> Result<()> {
+        let why = Error::new(ErrorKind::Unavailable, problem).field("store").hint(hint);
+        self.refuse_on_ports(&why)?;
         self.service
             .socket
             .accept(move |client, _| {
@@ -204,7 +236,7 @@ mod tests {
     fn refuses(trouble_since: u64, now: u64) -> bool {
         let until = Instant::now();
         let at = |seconds| until + Duration::from_secs(seconds);
-        let trouble = Some(Outage { since: at(trouble_since), latest: String::new() });
+        let trouble = Some(Outage { since: at(trouble_since), latest: String::new(), is_full: false });
         duty(&ElectionState { role: Role::Undecided, until, trouble }, at(now))
             == ReplicaMode::Refuse
     }

@@ -81,7 +81,7 @@ pub async fn run(settings: &Settings, file: &Path) -> Result<()> {
 
 /// Replaces the records in etcd. Any old records are saved as a sled store in `aside`.
 async fn replace_in_etcd(etcd: Gateway, records: Writes, aside: &Path) -> Result<bool, StoreError> {
-    let mut election = Election::enter(etcd.clone(), Duration::from_secs(10))?;
+    let mut election = Election::enter(etcd.clone(), Duration::from_secs(10), None)?;
     let won = election.win().await;
     block_in_place(|| {
         let replaced = won.and_then(|fence| {

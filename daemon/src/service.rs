@@ -12,7 +12,7 @@ use lbctl_server::relay::RelayEndpoint;
 use lbctl_server::webhook::Webhook;
 use lbctl_server::{Socket, http, https, metrics};
 use lbctl_store::Store;
-use lbctl_store::etcd::ElectionState;
+use lbctl_store::etcd::{ElectionState, Gateway};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
@@ -94,6 +94,12 @@ impl Service {
         })
     }
 
+    /// What the other plugins know this one by.
+    pub fn name(&self) -> String {
+        let host = || rustix::system::uname().nodename().to_string_lossy().into();
+        self.server.as_ref().map_or_else(host, |url| url.trim_start_matches("https://").into())
+    }
+
     pub fn is_octavia_secure(&self) -> bool {
         self.octavia_url.as_ref().is_some_and(|url| url.starts_with("https"))
     }
@@ -103,14 +109,15 @@ impl Service {
     pub async fn open(
         &self,
         store: Box<dyn Store>,
-        lease: Option<watch::Receiver<ElectionState>>,
+        replicated: Option<(Gateway, watch::Receiver<ElectionState>)>,
     ) -> Result<(Plugin, Arc<Methods>, Option<Arc<RelayEndpoint>>)> {
-        let is_replicated = lease.is_some();
+        let (is_replicated, (etcd, lease)) = (replicated.is_some(), replicated.unzip());
         let options = lbctl_plugin::Options {
             endpoints: Endpoints {
                 server: self.server.clone(),
                 octavia: self.octavia_url.clone(),
                 lease,
+                etcd,
             },
             backup_file: (!is_replicated).then(|| self.state_dir.join(BACKUP)),
             ..self.settings.plugin()?
@@ -147,7 +154,7 @@ impl Service {
             tokio::spawn(lbctl_server::octavia::serve(listener, tls, methods.clone()));
         }
         if let Some(listener) = self.metrics.clone() {
-            tokio::spawn(metrics::serve(listener, plugin.subscriptions(), plugin.telemetry()));
+            tokio::spawn(metrics::serve(listener, Some((plugin.subscriptions(), plugin.telemetry()))));
         }
         Ok((plugin, methods, relay))
     }

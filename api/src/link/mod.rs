@@ -3,7 +3,9 @@
 mod observation;
 mod protocol;
 mod remote;
+mod search;
 
 pub use observation::*;
 pub use protocol::*;
 pub use remote::{Envelope, Joining, RemoteLink};
+pub use search::*;

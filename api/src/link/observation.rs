@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::model::{ListenerId, MemberId, PoolId, Traffic};
+use crate::model::{Histogram, ListenerId, MemberId, PoolId, ProblemKind, Severity, Traffic};
+use crate::value::Timestamp;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Observation {
@@ -28,6 +29,37 @@ pub struct Observation {
     /// What has been removed or changed, but still holds for an idle client from before a reload.
     /// Unless it is empty, it includes the load balancer's own id.
     pub still_reachable: BTreeSet<Uuid>,
+    /// For each listener, pool and member that has had a request. The nil id has the sum.
+    #[serde(default)]
+    pub timings: BTreeMap<Uuid, Timings>,
+    #[serde(default)]
+    pub symptoms: Vec<Symptom>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Timings {
+    pub recent: Histogram,
+    /// Since the agent started.
+    pub total: Histogram,
+}
+
+/// Something wrong that only the agent can see. The plugin makes a problem of it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Symptom {
+    /// The load balancer, or one of its listeners, pools or members.
+    pub subject: Uuid,
+    #[serde(deserialize_with = "ProblemKind::read_any")]
+    pub kind: ProblemKind,
+    pub severity: Severity,
+    pub since: Timestamp,
+    /// The words that follow the subject's name, such as `failed 3 of 4 requests`.
+    pub text: String,
+}
+
+impl Symptom {
+    pub fn warning(subject: Uuid, kind: ProblemKind, text: String) -> Self {
+        Self { subject, kind, severity: Severity::Warning, since: Timestamp::now(), text }
+    }
 }
 
 impl Observation {
@@ -38,6 +70,12 @@ impl Observation {
         listeners
             .chain(pools)
             .chain(self.members.iter().map(|(id, sample)| (id.uuid(), &sample.traffic)))
+    }
+
+    pub fn is_at_capacity(&self) -> bool {
+        // The total includes the clients of old workers, which each have their own capacity.
+        self.old_workers == 0
+            && self.capacity.is_some_and(|most| self.total.active_connections >= most)
     }
 
     /// Whether the two observations agree on everything that a status depends on.
@@ -58,6 +96,9 @@ impl Observation {
         let (ours, theirs) = (states(self), states(other));
         (self.running, self.silent, self.old_workers, self.is_standby)
             == (other.running, other.silent, other.old_workers, other.is_standby)
+            && self.capacity == other.capacity
+            && self.is_at_capacity() == other.is_at_capacity()
+            && self.symptoms == other.symptoms
             && ours.0.eq(theirs.0)
             && ours.1.eq(theirs.1)
             && ours.2.eq(theirs.2)

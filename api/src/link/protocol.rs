@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::observation::Observation;
+use super::search::{Search, SearchResult};
 use crate::Result;
 use crate::features::Features;
 use crate::model::{AgentState, CertificateId, LbId, MemberId, Provider, Tree};
@@ -24,7 +25,7 @@ pub const OLDEST_PROTOCOL: u32 = 1;
 /// The longest that a call for notices waits.
 pub const NOTICE_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// How many access log lines the agent and the plugin each keep for one load balancer.
+/// How many access log lines the plugin keeps for a load balancer whose agent has none on disk.
 pub const LOG_LINES_KEPT: usize = 2000;
 
 #[async_trait]
@@ -130,6 +131,9 @@ pub struct SyncRequest {
     pub logs: bool,
     /// Members whose open connections are to be closed.
     pub cut: BTreeSet<MemberId>,
+    /// Each gets a report of its own, with its id.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub searches: Vec<(Uuid, Search)>,
 }
 
 impl SyncRequest {
@@ -144,6 +148,7 @@ impl SyncRequest {
         self.config |= other.config;
         self.logs |= other.logs;
         self.cut.extend(other.cut);
+        self.searches.extend(other.searches);
     }
 }
 
@@ -210,6 +215,7 @@ pub struct Pair {
 pub enum Report {
     State(Box<StateReport>),
     Removed(LbId),
+    Searched(Uuid, Result<SearchResult>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::LbId;
+use super::{LbId, Problem, Severity};
 use crate::value::*;
 
 /// What an agent reports about itself in each heartbeat.
@@ -38,6 +38,10 @@ pub struct AgentState {
     pub network_stack: String,
     /// The host's one-minute load average, divided by its number of cores.
     pub load: f32,
+    /// Whether the agent keeps access logs on disk, and can search them.
+    pub searches_logs: bool,
+    /// The load balancers that have left this host, and whose access logs it still has.
+    pub former_logs: Vec<LbId>,
 }
 
 /// The result of one of `doctor`'s checks.
@@ -47,15 +51,18 @@ pub struct Finding {
     pub ok: bool,
     pub message: String,
     pub fix: Option<String>,
+    /// Set if the finding is one of the problems that `status` shows.
+    #[serde(default)]
+    pub severity: Option<Severity>,
 }
 
 impl Finding {
     pub fn fine(check: &str, message: impl Into<String>) -> Self {
-        Self { check: check.into(), ok: true, message: message.into(), fix: None }
+        Self { check: check.into(), ok: true, message: message.into(), fix: None, severity: None }
     }
 
     pub fn wrong(check: &str, message: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { check: check.into(), ok: false, message: message.into(), fix: Some(fix.into()) }
+        Self { ok: false, fix: Some(fix.into()), ..Self::fine(check, message) }
     }
 
     pub fn of_error(check: &str, error: crate::Error) -> Self {
@@ -76,6 +83,8 @@ pub struct AgentView {
     pub loadbalancers: Vec<LbId>,
     #[serde(default)]
     pub loadbalancer_names: Vec<String>,
+    #[serde(default)]
+    pub problems: Vec<Problem>,
     #[serde(flatten)]
     pub state: AgentState,
 }

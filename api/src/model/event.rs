@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Kind, LbId};
+use super::{Kind, LbId, Problem};
 use crate::value::{Project, Timestamp, words};
 
 words!(EventKind, "a kind of event" {
@@ -25,6 +25,8 @@ words!(EventKind, "a kind of event" {
     AgentStarted = "agent_started",
     AgentLost = "agent_lost",
     AgentBack = "agent_back",
+    ProblemFound = "problem_found",
+    ProblemSolved = "problem_solved",
 });
 
 impl EventKind {
@@ -50,6 +52,8 @@ impl EventKind {
             Self::AgentStarted => "An agent started.",
             Self::AgentLost => "An agent stopped sending heartbeats.",
             Self::AgentBack => "A lost agent sends heartbeats again.",
+            Self::ProblemFound => "A problem began that has no kind of event of its own.",
+            Self::ProblemSolved => "Such a problem has been gone for ten seconds.",
         }
     }
 
@@ -64,11 +68,12 @@ impl EventKind {
                 | Self::MoveBlocked
                 | Self::CertificateExpiring
                 | Self::CertificateExpired
+                | Self::ProblemFound
         )
     }
 
     pub fn is_recovery(self) -> bool {
-        matches!(self, Self::ProxyBack | Self::MemberUp | Self::AgentBack | Self::Moved)
+        matches!(self, Self::ProxyBack | Self::MemberUp | Self::AgentBack | Self::Moved | Self::ProblemSolved)
     }
 }
 
@@ -88,7 +93,14 @@ pub struct Event {
     pub resource_id: Option<Uuid>,
     /// The user who made the change. Null for an event that no user caused.
     pub uid: Option<u32>,
+    /// For a command that was run with `sudo`, the user who ran `sudo`.
     pub user: Option<String>,
+    /// What the user gave as the change's `--message`.
+    #[serde(default)]
+    pub change_message: Option<String>,
+    /// For `problem_found` and `problem_solved`, the problem.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub problem: Option<Box<Problem>>,
 }
 
 impl Event {
@@ -106,7 +118,15 @@ impl Event {
             resource_id: None,
             uid: None,
             user: None,
+            change_message: None,
+            problem: None,
         }
+    }
+
+    /// The message, followed by the user's own.
+    pub fn text(&self) -> String {
+        let own = self.change_message.as_ref().map(|own| format!(" [{own}]"));
+        format!("{}{}", self.message, own.unwrap_or_default())
     }
 
     pub fn author(&self) -> String {

@@ -85,9 +85,12 @@ resource_with_filters! {
         /// The request limit for each client address, such as 100/10s. Excess requests get 429.
         #[serde(default)]
         pub rate_limit: Option<RateLimit> => flag(long("rate-limit", "RATE").in_pool_create()),
-        /// Keep recent requests for `lbctl logs`.
+        /// Log every request for `lbctl logs`, and not only the failed ones.
         #[serde(default)]
         pub access_log: bool => flag(switch("access-log").in_pool_create()),
+        /// Leave query strings out of the access log.
+        #[serde(default)]
+        pub hide_query: bool => flag(switch("hide-query").in_pool_create()),
         /// Redirect requests that match no route to HTTPS on this port.
         #[serde(default)]
         pub https_redirect: Option<Port> => flag(long("https-redirect", "PORT")),

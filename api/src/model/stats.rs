@@ -71,6 +71,9 @@ pub struct Rate {
     pub bytes_out: f32,
     /// 5xx responses, or failed requests and connections, whichever is larger.
     pub errors: f32,
+    /// The 95th percentile of latency at the end of the period.
+    #[serde(default)]
+    pub p95_ms: f32,
 }
 
 impl Rate {
@@ -86,6 +89,7 @@ impl Rate {
             bytes_in: mean(added.bytes_in),
             bytes_out: mean(added.bytes_out),
             errors: mean(added.failures()),
+            p95_ms: 0.0,
         }
     }
 }
@@ -106,6 +110,9 @@ pub struct Traffic {
     pub queued: u64,
     /// The mean over the last 1,024 requests.
     pub response_time_ms: u64,
+    /// Null unless a request has ended in the last minute.
+    #[serde(default)]
+    pub latency: Option<Latency>,
 }
 
 impl AddAssign for Traffic {

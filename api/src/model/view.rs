@@ -20,6 +20,9 @@ pub struct View<S: Spec> {
     /// True if no agent of the load balancer is reporting. The status is then the last known one.
     #[serde(default)]
     pub stale: bool,
+    /// What is wrong with the resource or with anything in it, worst first.
+    #[serde(default)]
+    pub problems: Vec<Problem>,
     #[serde(flatten)]
     pub detail: S::Detail,
     pub project_id: Project,
@@ -30,6 +33,11 @@ pub struct View<S: Spec> {
 impl<S: Spec> View<S> {
     pub fn label(&self) -> String {
         label(self.id, &self.spec)
+    }
+
+    /// Leaves out the problems of the store, which touch no traffic.
+    pub fn worst_problem(&self) -> Option<&Problem> {
+        self.problems.iter().find(|problem| problem.resource_id.is_some())
     }
 }
 

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{LbId, TokenRole, TokenView};
-use crate::value::{HostName, Name, Project, Secret, Span};
+use crate::value::{HostName, Name, Project, Secret, Span, Text, words};
 
 /// Where a load balancer should run. If neither field is set, the plugin chooses.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -94,4 +94,24 @@ pub struct PluginInfo {
     pub server: Option<String>,
     /// The URL of its Octavia API.
     pub octavia: Option<String>,
+}
+
+/// One of the plugins that share etcd.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PluginView {
+    /// The address and port of its TLS listener, or else its host's name.
+    pub name: String,
+    pub role: PluginRole,
+    pub version: String,
+}
+
+words!(PluginRole, "a plugin's role" {
+    Leader = "leader",
+    Standby = "standby",
+    Dead = "dead",
+});
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct PluginTarget {
+    pub name: Text,
 }

@@ -39,6 +39,8 @@ pub struct EventFilter {
     pub after: Option<u64>,
     /// At most this many stored events, keeping the newest.
     pub limit: Option<usize>,
+    /// Include the kinds `problem_found` and `problem_solved`, which the first release cannot read.
+    pub with_problems: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -92,6 +94,9 @@ pub struct Update {
     /// Every agent, when present.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub agents: Option<Vec<AgentView>>,
+    /// Every problem of the store and the plugins, when present.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub problems: Option<Vec<Problem>>,
     /// Traffic by resource id. Resources that have had no traffic are omitted.
     #[serde(skip_serializing_if = "IndexMap::is_empty")]
     #[schemars(with = "BTreeMap<String, Reading>")]

@@ -1,10 +1,10 @@
-//! Parameters and replies of the methods about certificates, routes and the access log.
+//! Parameters and replies of the methods about routes.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{PolicyId, PoolId};
-use crate::value::{DomainName, Ip, Name, Timestamp};
+use crate::value::{DomainName, Ip, Name};
 
 /// An HTTP request to test against a listener's routes. The request is never sent.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -63,29 +63,4 @@ pub struct TraceStep {
     pub name: String,
     pub matched: bool,
     pub reason: String,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct LogFilter {
-    /// Only lines after the one with this id.
-    pub after: Option<u64>,
-    /// At most this many lines, keeping the newest.
-    pub limit: Option<usize>,
-}
-
-/// One HTTP request, TCP connection or UDP flow, once it has ended.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct LogLine {
-    pub id: u64,
-    pub time: Timestamp,
-    pub host: String,
-    pub client: String,
-    pub listener: String,
-    pub member: String,
-    pub status: Option<u16>,
-    pub bytes_in: u64,
-    pub bytes_out: u64,
-    pub duration_ms: u64,
-    pub request: String,
 }

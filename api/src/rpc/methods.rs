@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::cluster::*;
 use super::feed::{self, EventFilter, Point, RatesOf};
 use super::front::*;
+use super::logs::*;
 use super::method::*;
 use super::params::*;
 use super::release::{self, *};
@@ -106,6 +107,10 @@ methods! {
     LbConfig = "loadbalancer.config", Read, Direct, Target => RenderedConfig;
     /// The newest lines of a load balancer's access log, oldest first.
     LbLogs = "loadbalancer.logs", Read, Direct, (Target, LogFilter) => Vec<LogLine>;
+    /// Search a load balancer's access log, on all of its hosts.
+    LbSearchLogs = "loadbalancer.search_logs", Read, Direct, (Target, (LogMatch, LogPaging)) => LogPage;
+    /// All that one revision of a load balancer changed.
+    LbRevision = "loadbalancer.revision", Read, Direct, (Target, OfRevision) => RevisionDiff;
     /// A load balancer's recent revisions, oldest first. A deleted one keeps them for a day.
     LbHistory = "loadbalancer.history", Read, Direct, Target => Vec<Revision>;
     /// Restore an earlier revision, even of a deleted load balancer. The result is stored as a new revision.
@@ -147,6 +152,12 @@ methods! {
     ProviderList = "provider.list", Read, Direct, () => Vec<Provider>;
     /// The plugin that answers, and where it listens.
     PluginGet = "plugin.get", Read, Direct, () => PluginInfo;
+    /// The plugins that share etcd, dead ones included.
+    PluginList = "plugin.list", ReadAll, Direct, () => Vec<PluginView>;
+    /// Forget a dead plugin.
+    PluginDelete = "plugin.delete", Admin, Direct, PluginTarget => PluginView;
+    /// The problems of the store, the plugins and the agents.
+    ProblemList = "problem.list", Read, Direct, () => Vec<Problem>;
 
     /// Start a rollout that the daemon paces and judges, or join the same one.
     RolloutStart = "rollout.start", Project, Change, (BeginRollout, RolloutPlan) => Changed<RolloutView>;
@@ -220,7 +231,7 @@ macro_rules! param_structs {
 
 param_structs! {
     AgentTarget, Attachment, BeginRollout, ChangeOptions, CreateOptions, DeleteOptions, Departure,
-    EventFilter, Eviction, Hosts, ListFilter, LogFilter, Network, NewToken, OfProject, OfRollout,
+    EventFilter, Eviction, Hosts, ListFilter, LogFilter, LogMatch, LogPaging, OfRevision, PluginTarget, Network, NewToken, OfProject, OfRollout,
     OptionalTarget, RatesOf, RollbackTo, RolloutPlan, RolloutSequel, Shift, feed::Subscribe, SwitchAddress, SyncMembers, Target,
     Trial, WaitFor
 }

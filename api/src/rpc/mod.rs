@@ -3,6 +3,7 @@
 mod cluster;
 mod feed;
 mod front;
+mod logs;
 mod method;
 pub mod methods;
 mod params;
@@ -13,6 +14,7 @@ mod wire;
 pub use cluster::*;
 pub use feed::*;
 pub use front::*;
+pub use logs::*;
 pub use method::*;
 pub use params::*;
 pub use release::*;

@@ -24,6 +24,9 @@ pub struct ChangeOptions {
     /// Fail with a conflict unless the load balancer is at this revision. 0 means it must not
     /// exist.
     pub if_revision: Option<u64>,
+    /// Why the change is made, such as a commit id. Events and history show it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<Text>,
 }
 
 /// The reply to a change.

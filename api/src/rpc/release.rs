@@ -136,4 +136,20 @@ pub struct Revision {
     pub method: String,
     pub summary: String,
     pub status: RevisionStatus,
+    /// What the user gave as the change's `--message`.
+    #[serde(default)]
+    pub change_message: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct OfRevision {
+    pub revision: u64,
+}
+
+/// A revision, and all that it changed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RevisionDiff {
+    #[serde(flatten)]
+    pub revision: Revision,
+    pub steps: Vec<Step>,
 }

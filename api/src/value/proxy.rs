@@ -6,6 +6,41 @@ use std::str::FromStr;
 use super::string::{is_line, string};
 use super::{BadValue, DomainName};
 
+fn parse_bytes(text: &str) -> Option<u64> {
+    let lower = text.to_ascii_lowercase();
+    let (number, unit) =
+        lower.split_at(lower.find(|c: char| !c.is_ascii_digit()).unwrap_or(lower.len()));
+    let unit = match unit.trim() {
+        "" | "b" => 1,
+        "k" | "kb" | "kib" => 1 << 10,
+        "m" | "mb" | "mib" => 1 << 20,
+        "g" | "gb" | "gib" => 1 << 30,
+        _ => return None,
+    };
+    number.parse::<u64>().ok()?.checked_mul(unit)
+}
+
+/// An amount of disk space, in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+pub struct DiskSize(u64);
+
+impl DiskSize {
+    pub fn get(self) -> u64 {
+        self.0
+    }
+}
+
+impl FromStr for DiskSize {
+    type Err = BadValue;
+
+    fn from_str(text: &str) -> Result<Self, BadValue> {
+        let size = parse_bytes(text).filter(|bytes| (1 << 20..=1 << 40).contains(bytes));
+        size.map(Self).ok_or_else(|| BadValue::new(text, "a size", "one from 1m to 1024g"))
+    }
+}
+
+scalar!(DiskSize, {"type": ["integer", "string"], "examples": ["1g"]});
+
 /// The size of a proxy's buffers, in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 pub struct BufferSize(u32);
@@ -27,17 +62,8 @@ impl FromStr for BufferSize {
     type Err = BadValue;
 
     fn from_str(text: &str) -> Result<Self, BadValue> {
-        let lower = text.to_ascii_lowercase();
-        let (number, unit) =
-            lower.split_at(lower.find(|c: char| !c.is_ascii_digit()).unwrap_or(lower.len()));
-        let unit = match unit.trim() {
-            "" | "b" => 1,
-            "k" | "kb" | "kib" => 1 << 10,
-            "m" | "mb" | "mib" => 1 << 20,
-            _ => 0,
-        };
-        let bytes = number.parse::<u32>().ok().and_then(|number| number.checked_mul(unit));
-        bytes
+        parse_bytes(text)
+            .and_then(|bytes| u32::try_from(bytes).ok())
             .filter(|bytes| (Self::DEFAULT.0..=1 << 20).contains(bytes))
             .map(Self)
             .ok_or_else(|| BadValue::new(text, "a buffer size", "one from 16k to 1m, such as 64k"))

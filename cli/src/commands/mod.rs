@@ -9,9 +9,11 @@ mod field_flags;
 mod flags;
 mod lb;
 mod listener;
+mod logs;
 mod member;
 mod monitor;
 mod network;
+mod plugin;
 mod pool;
 mod quota;
 mod rollout;
@@ -29,12 +31,12 @@ mod watch;
 use std::path::PathBuf;
 
 use clap::Subcommand;
-use lbctl_api::rpc::{Params, RollbackTo, Target, methods};
+use lbctl_api::rpc::{OfRevision, Params, RollbackTo, Target, methods};
 use lbctl_api::{Error, Result, manifest};
 
 use self::flags::reference;
 use self::shell::Shell;
-use crate::output::history_table;
+use crate::output::{history_table, revision_text};
 use crate::session::Session;
 
 #[derive(Subcommand)]
@@ -67,6 +69,9 @@ pub enum Command {
     /// Agents: the hosts that run proxies
     #[command(subcommand)]
     Agent(agent::Verb),
+    /// Plugins: the daemons that share one etcd
+    #[command(subcommand)]
+    Plugin(plugin::Verb),
     /// Networks: addresses that follow a load balancer from host to host
     #[command(subcommand)]
     Network(network::Verb),
@@ -79,12 +84,12 @@ pub enum Command {
     /// Providers: the available kinds of proxy
     #[command(subcommand)]
     Provider(agent::ProviderVerb),
-    /// Show load balancers as a tree, with each member's health
+    /// Show load balancers as a tree, with each member's health, and every problem
     Status {
         /// Only this load balancer
         lb: Option<String>,
     },
-    /// Show traffic totals
+    /// Show traffic totals, and recent latency
     Stats {
         /// Show this load balancer in detail, by listener, pool and member
         lb: Option<String>,
@@ -94,8 +99,8 @@ pub enum Command {
     },
     /// Show who changed what, and what happened
     Events(watch::Events),
-    /// Show a load balancer's access log
-    Logs(watch::Logs),
+    /// Search a load balancer's access log, or sum it up
+    Logs(logs::Logs),
     /// Open a live dashboard to watch and change load balancers
     Top {
         /// Disable the keys that make changes
@@ -130,6 +135,9 @@ pub enum Command {
     History {
         /// The load balancer
         lb: String,
+        /// Show all that this revision changed
+        #[arg(long, value_name = "REVISION")]
+        diff: Option<u64>,
     },
     /// Return a load balancer to an earlier revision, or bring a deleted one back
     Rollback {
@@ -170,6 +178,7 @@ impl Command {
             Self::Listener(verb) => verb.run(session),
             Self::Lb(verb) => verb.run(session),
             Self::Agent(verb) => verb.run(session),
+            Self::Plugin(verb) => verb.run(session),
             Self::Route(verb) => verb.run(session),
             Self::Rule(verb) => verb.run(session),
             Self::Cert(verb) => verb.run(session),
@@ -190,7 +199,12 @@ impl Command {
             Self::Export { lb } => apply::export(session, lb),
             Self::Schema => session.out.write(&format!("{:#}\n", manifest::schema())),
             Self::Import(import) => import.run(session),
-            Self::History { lb } => {
+            Self::History { lb, diff: Some(revision) } => {
+                let params = (Target { id: reference("id", &lb)? }, OfRevision { revision });
+                let reply = session.call::<methods::LbRevision>(params)?;
+                session.out.data(&reply, || Ok(revision_text(&reply.typed()?)))
+            }
+            Self::History { lb, diff: None } => {
                 let reply =
                     session.call::<methods::LbHistory>(Target { id: reference("id", &lb)? })?;
                 session.out.table(&reply, || Ok(history_table(&reply.typed()?)))

@@ -1,10 +1,12 @@
 //! `status` and `stats`.
 
 use lbctl_api::Result;
+use lbctl_api::fields::Fields;
+use lbctl_api::model::Problem;
 use lbctl_api::rpc::{OneOrAll, methods};
 
 use super::flags::optional_target;
-use crate::output::{stats_table, status_table};
+use crate::output::{problems_text, stats_table, status_table};
 use crate::session::Session;
 
 fn one_or_all<T>(session: &Session, reply: OneOrAll<T>) -> Vec<T> {
@@ -17,7 +19,19 @@ fn one_or_all<T>(session: &Session, reply: OneOrAll<T>) -> Vec<T> {
 
 pub fn status(session: &mut Session, lb: Option<String>) -> Result<()> {
     let reply = session.call::<methods::LbStatus>(optional_target(lb.as_deref())?)?;
-    session.out.table(&reply, || Ok(status_table(&one_or_all(session, reply.typed()?))))
+    if !session.out.is_for_people() {
+        return session.out.data(&reply, || Ok(String::new()));
+    }
+    let trees = one_or_all(session, reply.typed()?);
+    session.out.table(&reply, || Ok(status_table(&trees)))?;
+    let is_relevant = |problem: &Problem| {
+        let agents = || trees.iter().flat_map(|tree| &tree.loadbalancer.detail.agents);
+        lb.is_none() || problem.host.as_ref().is_none_or(|host| agents().any(|it| it == host))
+    };
+    // A daemon of the first release has no such list.
+    let mut shared = session.call_typed::<methods::ProblemList>(Fields::default()).unwrap_or_default();
+    shared.retain(is_relevant);
+    session.out.write(&problems_text(&trees, &shared))
 }
 
 pub fn stats(session: &mut Session, lb: Option<String>) -> Result<()> {

@@ -11,7 +11,7 @@ use lbctl_api::value::{Span, Timestamp};
 use lbctl_api::{ErrorKind, Result};
 use serde_json::{Value, json};
 
-use crate::output::{event_lines, log_lines, rates_table};
+use crate::output::{event_lines, rates_table};
 use crate::session::Session;
 
 /// Updates come every second, so this much silence means that the daemon is stuck.
@@ -55,7 +55,7 @@ fn follow(
     }
 }
 
-fn call_again<M: Method>(session: &mut Session, params: &Value) -> Result<M::Reply> {
+pub fn call_again<M: Method>(session: &mut Session, params: &Value) -> Result<M::Reply> {
     let give_up = Instant::now() + session.timeout().get();
     loop {
         session.disconnect();
@@ -90,7 +90,7 @@ pub struct Events {
 impl Events {
     pub fn run(self, session: &mut Session) -> Result<()> {
         let limit = self.limit.or((self.follow && self.since.is_none()).then_some(10));
-        let mut params = json!({"loadbalancer_id": self.lb, "since": self.since, "limit": limit});
+        let mut params = json!({"loadbalancer_id": self.lb, "since": self.since, "limit": limit, "with_problems": true});
         let print = |session: &Session, events: &[Event]| {
             session.out.stream(events, || event_lines(events))
         };
@@ -100,42 +100,6 @@ impl Events {
         }
         let events = session.call_typed::<methods::EventList>(Fields::of(&params)?)?;
         print(session, &events)
-    }
-}
-
-#[derive(Args)]
-pub struct Logs {
-    /// The name or id of the load balancer
-    lb: String,
-    /// Keep printing requests as they end
-    #[arg(short, long)]
-    follow: bool,
-    /// Only the newest N lines [default: all that are kept, or 10 with --follow]
-    #[arg(short = 'n', long, value_name = "N")]
-    limit: Option<usize>,
-}
-
-impl Logs {
-    pub fn run(self, session: &mut Session) -> Result<()> {
-        let (mut params, mut shown) = (
-            json!({"id": self.lb}),
-            self.limit.or(self.follow.then_some(10)).unwrap_or(usize::MAX),
-        );
-        let mut reply = session.call_typed::<methods::LbLogs>(Fields::of(&params)?)?;
-        loop {
-            let lines = reply;
-            lines.last().into_iter().for_each(|last| params["after"] = last.id.into());
-            let lines =
-                &lines[lines.len().saturating_sub(std::mem::replace(&mut shown, usize::MAX))..];
-            session.out.stream(lines, || log_lines(lines))?;
-            if !self.follow || session.out.is_closed() {
-                return Ok(());
-            }
-            std::thread::sleep(Duration::from_millis(200));
-            reply = session
-                .call_typed::<methods::LbLogs>(Fields::of(&params)?)
-                .or_else(|_| call_again::<methods::LbLogs>(session, &params))?;
-        }
     }
 }
 

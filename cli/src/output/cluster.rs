@@ -1,6 +1,7 @@
 //! Tables of the things that belong to no load balancer, such as agents and networks.
 
 use lbctl_api::model::*;
+use lbctl_api::rpc::{PluginRole, PluginView};
 use lbctl_api::text::age;
 use lbctl_api::value::Timestamp;
 
@@ -108,6 +109,15 @@ pub fn quota_table(quotas: &[QuotaView]) -> Table {
                 limit,
             ]);
         }
+    }
+    table
+}
+
+pub fn plugin_table(plugins: &[PluginView]) -> Table {
+    let mut table = Table::new(&["NAME", "ROLE", "VERSION"]);
+    for PluginView { name, role, version } in plugins {
+        let tone = if *role == PluginRole::Dead { style::BAD } else { style::PLAIN };
+        table.push(vec![Cell::plain(name), Cell::new(role, tone), Cell::plain(version)]);
     }
     table
 }

@@ -1,7 +1,7 @@
 //! The columns of each list.
 
 use lbctl_api::model::*;
-use lbctl_api::value::{ProvisioningStatus, Timestamp, Whole};
+use lbctl_api::value::{OperatingStatus, ProvisioningStatus, Timestamp, Whole};
 
 use super::style;
 use super::table::{Cell, Table};
@@ -16,10 +16,14 @@ pub trait Listed: Spec {
     }
 }
 
-/// The operating status, unless the resource is not deployed as it is stored.
+/// The operating status, unless the resource is not deployed as it is stored, or a problem belies it.
 pub fn status_cell<S: Spec>(view: &View<S>) -> Cell {
+    let seems_well = matches!(view.operating_status, OperatingStatus::Online | OperatingStatus::NoMonitor);
     match view.provisioning_status {
         _ if view.stale && S::KIND != Kind::LoadBalancer => Cell::status("STALE"),
+        ProvisioningStatus::Active if seems_well && let Some(worst) = view.worst_problem() => {
+            Cell::status(if worst.severity == Severity::Critical { "FAILING" } else { "WARNING" })
+        }
         ProvisioningStatus::Active => Cell::status(view.operating_status.as_str()),
         other => Cell::status(other.as_str()),
     }
@@ -33,7 +37,7 @@ pub fn table<S: Listed>(views: &[View<S>]) -> Table {
         row.extend([
             status_cell(view),
             Cell::new(view.id.short(), style::FAINT),
-            Cell::plain(S::note(view).unwrap_or_default()),
+            Cell::plain(view.worst_problem().filter(|_| view.status_reason.is_none()).map(|it| it.message.as_str()).or(S::note(view)).unwrap_or_default()),
         ]);
         table.push(row);
     }

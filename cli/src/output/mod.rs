@@ -9,10 +9,10 @@ mod style;
 mod table;
 mod trees;
 
-pub use cluster::{agent_table, network_table, provider_table, quota_table, token_table};
+pub use cluster::{agent_table, network_table, plugin_table, provider_table, quota_table, token_table};
 pub use columns::Listed;
-pub use live::{event_lines, log_lines, rates_table};
+pub use live::{event_lines, groups_table, log_lines, rates_table};
 pub use printer::{Format, Output, typed};
-pub use release::{Progress, findings_text, history_table};
+pub use release::{Progress, findings_text, history_table, revision_text};
 pub use table::Table;
-pub use trees::{stats_table, status_table, trace_text};
+pub use trees::{problems_text, stats_table, status_table, trace_text};

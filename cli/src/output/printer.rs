@@ -161,6 +161,7 @@ impl Output {
             let field = Kind::ALL.iter().find_map(|kind| kind.field(name));
             let unit = field.and_then(Field::unit).map_or("", Unit::symbol);
             let text = match value.as_array().filter(|items| items.iter().any(Value::is_object)) {
+                Some(items) if name == "problems" => items.iter().map(|it| plain(&it["message"])).collect::<Vec<_>>().join("; "),
                 Some(items) => items.iter().map(plain).collect::<Vec<_>>().join("; "),
                 None if value.is_null() => String::new(),
                 None => field.map_or_else(|| plain(value), |field| field.shown(value)) + unit,
@@ -254,7 +255,7 @@ pub fn what_it_took(effect: Option<Effect>) -> &'static str {
 fn ids(reply: &Value) -> String {
     let items = reply.as_array().map_or(std::slice::from_ref(reply), Vec::as_slice);
     let id = |item: &Value| {
-        ["id", "host", "name", "revision", "pool_id", "project_id"]
+        ["id", "host", "name", "revision", "pool_id", "project_id", "key"]
             .iter()
             .find_map(|key| Some(format!("{}\n", plain(item.get(key)?))))
     };

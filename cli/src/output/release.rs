@@ -6,7 +6,7 @@ use std::io::{IsTerminal, Write};
 use indicatif::{ProgressBar, ProgressStyle};
 use lbctl_api::Result;
 use lbctl_api::link::Effect;
-use lbctl_api::model::Finding;
+use lbctl_api::model::{Finding, Severity};
 use lbctl_api::rpc::*;
 use lbctl_api::text::{count, printable};
 use serde_json::Value;
@@ -127,7 +127,7 @@ impl Drop for Progress {
 
 pub fn history_table(revisions: &[Revision]) -> Table {
     let mut table = Table::new(&["REVISION", "TIME", "USER", "STATUS", "CHANGE"]);
-    for Revision { revision, time, user, method, summary, status } in revisions {
+    for Revision { revision, time, user, method, summary, status, change_message } in revisions {
         let tone = match status {
             RevisionStatus::Live => style::GOOD,
             RevisionStatus::Failed => style::BAD,
@@ -136,6 +136,7 @@ pub fn history_table(revisions: &[Revision]) -> Table {
         };
         let change =
             if summary.is_empty() { method.clone() } else { format!("{method}: {summary}") };
+        let change = change + &change_message.as_ref().map(|it| format!(" [{it}]")).unwrap_or_default();
         table.push(vec![
             Cell::number(revision),
             Cell::plain(time.local()),
@@ -147,9 +148,23 @@ pub fn history_table(revisions: &[Revision]) -> Table {
     table
 }
 
+pub fn revision_text(RevisionDiff { revision, steps }: &RevisionDiff) -> String {
+    let Revision { revision, time, user, method, summary, status, change_message } = revision;
+    let user = user.as_deref().unwrap_or("lbd");
+    let heading = format!("revision {revision} ({status}), by {user} at {}: {method}", time.local());
+    // A reload, a move or a step of a rollout changes no field.
+    let lines = [Some(&heading), change_message.as_ref(), Some(summary).filter(|_| steps.is_empty())];
+    let lines = lines.into_iter().flatten().map(|line| printable(line) + "\n");
+    lines.chain(steps.iter().map(step_line)).collect()
+}
+
 pub fn findings_text(findings: &[Finding]) -> String {
-    let line = |Finding { check, ok, message, fix }: &Finding| {
-        let (word, tone) = if *ok { ("ok", style::GOOD) } else { ("FAIL", style::BAD) };
+    let line = |Finding { check, ok, message, fix, severity }: &Finding| {
+        let (word, tone) = match (ok, severity) {
+            (true, _) => ("ok", style::GOOD),
+            (false, Some(Severity::Warning)) => ("WARN", style::WARN),
+            (false, _) => ("FAIL", style::BAD),
+        };
         let fix = fix
             .as_ref()
             .map(|fix| format!("{:19}fix: {}\n", "", printable(fix)))

@@ -13,7 +13,7 @@ pub const NOTE: Style = AnsiColor::Cyan.on_default();
 pub fn of_status(status: &str) -> Style {
     match status {
         "ONLINE" | "ACTIVE" => GOOD,
-        "ERROR" => BAD,
+        "ERROR" | "FAILING" => BAD,
         "NO_MONITOR" => NOTE,
         "OFFLINE" | "DELETED" => FAINT,
         _ => WARN,

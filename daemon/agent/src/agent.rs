@@ -12,6 +12,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 use uuid::Uuid;
 
+use crate::access_log::AccessLogs;
 use crate::driver::Driver;
 use crate::network::Networks;
 use crate::saved_state::SavedState;
@@ -23,6 +24,7 @@ pub(crate) const RECONCILE: SyncRequest = SyncRequest {
     config: false,
     logs: false,
     cut: BTreeSet::new(),
+    searches: Vec::new(),
 };
 
 /// The next resync time, rounded to a whole second since the start so that all tasks wake together.
@@ -54,6 +56,7 @@ pub struct Options {
     pub labels: Vec<Label>,
     pub drivers: Vec<Arc<dyn Driver>>,
     pub networks: Arc<Networks>,
+    pub logs: Arc<AccessLogs>,
     /// Where to save the desired state. Set when the plugin can be down while the agent is up.
     pub saved_state: Option<SavedState>,
 }

@@ -1,6 +1,6 @@
 //! Sends heartbeats that describe this host, and detects when the plugin is unreachable.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fs;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -76,8 +76,12 @@ impl HeartbeatSender {
             network_stack: survey.stack,
             findings: survey.findings,
             load: load.unwrap_or_default(),
+            searches_logs: true,
             ..AgentState::default()
         };
+        let here: HashSet<_> = self.agent.slots.lock().keys().copied().collect();
+        state.former_logs = options.logs.former(|id| here.contains(&id));
+        state.findings.extend(options.logs.findings());
         let mut features = BTreeMap::new();
         for driver in &options.drivers {
             let (version, findings) = driver.checkup().await;

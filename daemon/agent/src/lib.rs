@@ -1,5 +1,6 @@
 //! The agent makes one host match what the plugin wants.
 
+pub mod access_log;
 mod agent;
 mod checks;
 pub mod driver;

@@ -9,6 +9,7 @@ use futures_util::FutureExt;
 use lbctl_api::ErrorKind;
 use lbctl_api::link::*;
 use lbctl_api::model::{LbId, Tree};
+use lbctl_api::rpc::LogLine;
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -48,6 +49,8 @@ pub struct Reconciler {
     may_be_outdated: bool,
     resolver: Resolver,
     is_orphan: bool,
+    /// The id of the last log line that went into a report.
+    logs_sent: Option<u64>,
     last_failure: Option<String>,
     retry_delay: Duration,
     next_reconcile: Instant,
@@ -77,6 +80,7 @@ impl Reconciler {
             may_be_outdated: false,
             resolver: Resolver::default(),
             is_orphan: false,
+            logs_sent: None,
             last_failure: None,
             retry_delay: FIRST_RETRY,
             next_reconcile: Instant::now(),
@@ -166,12 +170,7 @@ impl Reconciler {
         self.is_standby = self.port.is_standby().await;
         observation.is_standby = self.is_standby;
         self.checks.annotate(&mut observation);
-        let logs = self
-            .device
-            .as_ref()
-            .filter(|_| request.logs)
-            .map(|device| device.take_logs())
-            .unwrap_or_default();
+        let logs = if request.logs { self.unsent_logs().await } else { Vec::new() };
         let is_on_a_network = self.desired.as_ref().is_some_and(|desired| desired.plug.is_some());
         self.agent.with_slot(self.id, |slot| {
             (slot.is_running, slot.is_orphan, slot.is_on_a_network) =
@@ -187,6 +186,13 @@ impl Reconciler {
         };
         self.send(Report::State(Box::new(report))).await;
         ControlFlow::Continue(())
+    }
+
+    /// For a plugin of the first release, which keeps the newest lines itself.
+    async fn unsent_logs(&mut self) -> Vec<LogLine> {
+        let search = Search { after: self.logs_sent, limit: LOG_LINES_KEPT, ..Search::default() };
+        let found = self.agent.options.logs.clone().search(self.id, search).await;
+        found.inspect(|it| self.logs_sent = Some(it.newest)).map(|it| it.lines).unwrap_or_default()
     }
 
     /// Sends a report, unless the plugin is unreachable. The agent reports everything again after

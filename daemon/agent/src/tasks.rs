@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use lbctl_api::link::{Assignment, SyncRequest};
+use lbctl_api::link::{Assignment, Notice, Report, SyncRequest};
 use lbctl_api::model::LbId;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
@@ -58,14 +58,27 @@ impl Agent {
         ids.into_iter().for_each(|id| self.post(id, RECONCILE, None, None));
     }
 
+    /// A search neither waits for the reconciler, nor holds it up.
+    fn take_notice(self: &Arc<Self>, Notice { loadbalancer, mut ask }: Notice) {
+        let searches = std::mem::take(&mut ask.searches);
+        if searches.is_empty() || ask != SyncRequest::default() {
+            self.post(loadbalancer, ask, None, None);
+        }
+        for (id, search) in searches {
+            let agent = self.clone();
+            tokio::spawn(async move {
+                let result = agent.options.logs.clone().search(loadbalancer, search).await;
+                agent.link.report(&agent.options.host, Report::Searched(id, result)).await
+            });
+        }
+    }
+
     pub(crate) async fn listen_for_notices(self: Arc<Self>) {
         let mut session = self.session.subscribe();
         loop {
             let listen = async {
                 let Ok(notices) = self.link.notices(&self.options.host).await else { return false };
-                notices
-                    .into_iter()
-                    .for_each(|notice| self.post(notice.loadbalancer, notice.ask, None, None));
+                notices.into_iter().for_each(|notice| self.take_notice(notice));
                 true
             };
             let is_whole = self.is_connected()

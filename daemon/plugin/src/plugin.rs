@@ -12,7 +12,7 @@ use lbctl_store::Store;
 use lbctl_store::StoreError;
 
 use crate::commit::{Writer, WriterLoop};
-use crate::controllers::{Backups, Deletions, Rollouts};
+use crate::controllers::{Backups, Deletions, Problems, Rollouts, StoreHealth};
 use crate::controllers::{
     CertificateExpiry, Checkpoints, Controller, Failover, ListeningClock, Sampling, StoreRecovery,
     Supervisor,
@@ -109,6 +109,8 @@ impl Plugin {
                 supervisor.run(StoreRecovery(writer.clone())),
                 supervisor.run(Deletions { writer: writer.clone(), observed: observed.clone() }),
                 supervisor.run(Rollouts::new(writer.clone(), observed.clone())),
+                supervisor.run(Problems::new(writer.clone(), observed.clone())),
+                supervisor.run(StoreHealth { writer: writer.clone(), observed: observed.clone(), etcd: self.endpoints.etcd.clone(), quota: None }),
                 OptionFuture::from(self.backups().map(|backups| supervisor.run(backups))),
             )
         };

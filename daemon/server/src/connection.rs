@@ -4,10 +4,12 @@ use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
-use lbctl_api::rpc::request_too_long;
+use lbctl_api::rpc::methods::Backup;
+use lbctl_api::rpc::{Method, request_too_long, response};
 use lbctl_api::{Error, ErrorKind};
 use lbctl_plugin::{Caller, Methods, Peer, Subscription};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::net::unix::{ReadHalf, WriteHalf};
@@ -23,6 +25,22 @@ pub fn reject(stream: UnixStream, why: Error) {
     // The socket is non-blocking and its buffer empty, so this cannot stall.
     let _ =
         stream.into_std().and_then(|mut stream| stream.write_all(jsonrpc::refusal(why).as_bytes()));
+}
+
+/// Answers one request for a backup, and rejects any other.
+pub async fn serve_only_backup(
+    mut stream: UnixStream,
+    why: Error,
+    backup: impl FnOnce() -> Result<Value, Error> + Send + 'static,
+) -> io::Result<()> {
+    let (reader, mut writer) = stream.split();
+    let line = read_line(&mut BufReader::new(reader), Reservation::default()).await?;
+    let request: Value = line.ok().and_then(|(line, _)| serde_json::from_slice(&line).ok()).unwrap_or_default();
+    let result = match request["method"] == Backup::name() {
+        true => tokio::task::spawn_blocking(backup).await?,
+        false => Err(why),
+    };
+    jsonrpc::send(&mut writer, &format!("{}\n", response(request["id"].clone(), result))).await
 }
 
 pub async fn serve(

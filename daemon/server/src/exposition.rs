@@ -1,5 +1,6 @@
 //! Turns statuses and totals into Prometheus metrics.
 
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::sync::Arc;
 
@@ -12,17 +13,20 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
+use uuid::Uuid;
 
 /// Shared, because each resource has about twenty samples.
 type Labels = Arc<[(&'static str, String)]>;
 
-pub fn render(mirror: &Mirror, telemetry: Telemetry) -> Result<String> {
+/// `times` has the latency of each resource so far.
+pub fn render(mirror: &Mirror, times: &HashMap<Uuid, Histogram>, telemetry: Telemetry) -> Result<String> {
     let mut registry = Registry::default();
     telemetry.register(&mut registry);
-    registry.register_collector(Box::new(MetricSet::of(mirror)));
-    let mut text = String::new();
-    prometheus_client::encoding::text::encode(&mut text, &registry).map_err(Error::internal)?;
-    Ok(text)
+    MetricSet::of(mirror, times).with_process(true).into_text(registry)
+}
+
+pub fn render_standby() -> Result<String> {
+    MetricSet::default().with_process(false).into_text(Registry::default())
 }
 
 fn labels(pairs: &[(&'static str, &str)]) -> Labels {
@@ -33,6 +37,17 @@ fn labels(pairs: &[(&'static str, &str)]) -> Labels {
 /// same name.
 fn labels_of<S: Spec>(view: &View<S>, owners: &[(&'static str, &str)]) -> Labels {
     labels(&[owners, &[(S::KIND.noun(), &view.label()), ("id", &view.id.to_string())]].concat())
+}
+
+fn problem_labels(lb: Option<&View<LoadBalancer>>, problem: &Problem) -> Labels {
+    labels(&[
+        ("kind", problem.kind.as_str()),
+        ("severity", problem.severity.as_str()),
+        ("project", lb.map_or("", |lb| lb.project_id.as_str())),
+        ("loadbalancer", &lb.map(View::label).unwrap_or_default()),
+        ("id", &problem.resource_id.map(|id| id.to_string()).unwrap_or_default()),
+        ("host", problem.host.as_ref().map_or("", |host| host.as_str())),
+    ])
 }
 
 #[derive(Debug)]
@@ -58,11 +73,15 @@ struct Metric {
 }
 
 #[derive(Debug, Default)]
-struct MetricSet(Vec<Metric>);
+struct MetricSet {
+    metrics: Vec<Metric>,
+    /// Each histogram of latency, by name.
+    latencies: Vec<(String, Vec<(Labels, Histogram)>)>,
+}
 
 impl Collector for MetricSet {
     fn encode(&self, mut out: DescriptorEncoder) -> fmt::Result {
-        for Metric { name, help, is_counter, samples } in &self.0 {
+        for Metric { name, help, is_counter, samples } in &self.metrics {
             let kind = if *is_counter { MetricType::Counter } else { MetricType::Gauge };
             let mut metric = out.encode_descriptor(name, help, None, kind)?;
             for Sample { labels, variant, value } in samples {
@@ -74,6 +93,17 @@ impl Collector for MetricSet {
                         .encode_family(labels)?
                         .encode_counter::<NoLabelSet, _, f64>(value, None)?,
                 }
+            }
+        }
+        for (name, rows) in &self.latencies {
+            let help = "Time until a member's response began. A busy pool's counts are estimated from a sample.";
+            let mut metric = out.encode_descriptor(name, help, None, MetricType::Histogram)?;
+            for (labels, times) in rows {
+                let bounds = Histogram::BOUNDS_MS.map(|ms| (f64::from(ms) / 1000.0, times.count_up_to(ms)));
+                let buckets = bounds.into_iter().chain([(f64::MAX, times.count())]);
+                let buckets = buckets.scan(0, |below, (bound, up_to)| Some((bound, up_to - std::mem::replace(below, up_to))));
+                let (sum, buckets) = (times.sum_ms as f64 / 1000.0, Vec::from_iter(buckets));
+                metric.encode_family(&&**labels)?.encode_histogram::<NoLabelSet>(sum, times.count(), &buckets, None)?;
             }
         }
         Ok(())
@@ -95,7 +125,7 @@ impl<T> Group<'_, T> {
         is_counter: bool,
         samples: Vec<Sample>,
     ) -> &mut Self {
-        self.sheet.0.push(Metric {
+        self.sheet.metrics.push(Metric {
             name: format!("{}_{name}", self.prefix),
             help,
             is_counter,
@@ -121,6 +151,12 @@ impl<S: Spec> Group<'_, (&View<S>, Traffic)> {
         value: fn(&Counters) -> u64,
     ) -> &mut Self {
         self.add(name, help, true, self.values(|(_, traffic)| value(&traffic.counters) as f64))
+    }
+
+    fn latency(&mut self, times: &HashMap<Uuid, Histogram>) -> &mut Self {
+        let timed = |(labels, (view, _)): &(Labels, (&View<S>, _))| Some((labels.clone(), times.get(&view.id.uuid())?.clone()));
+        self.sheet.latencies.push((format!("{}_latency_seconds", self.prefix), self.rows.iter().filter_map(timed).collect()));
+        self
     }
 
     fn with_status_and_traffic(&mut self) -> &mut Self {
@@ -167,7 +203,7 @@ impl MetricSet {
         group
     }
 
-    fn of(mirror: &Mirror) -> Self {
+    fn of(mirror: &Mirror, times: &HashMap<Uuid, Histogram>) -> Self {
         let mut sheet = Self::default();
         let lbs = mirror
             .loadbalancers
@@ -175,6 +211,8 @@ impl MetricSet {
             .map(|lb| (lb, labels_of(lb, &[("project", lb.project_id.as_str())])));
         sheet
             .resources("lbctl_loadbalancer", mirror, lbs)
+            .latency(times)
+            .gauge("stale", "1 while no agent reports on it.", |(lb, _)| lb.stale.into())
             .gauge("deploy_failed", "1 while a change cannot be deployed.", |(lb, _)| {
                 (lb.provisioning_status == ProvisioningStatus::Error).into()
             })
@@ -200,6 +238,7 @@ impl MetricSet {
         });
         sheet
             .resources("lbctl_pool", mirror, pools)
+            .latency(times)
             .gauge("members", "Members.", |(pool, _)| pool.detail.member_count as f64)
             .gauge("members_online", "Members that take traffic.", |(pool, _)| {
                 pool.detail.online_count as f64
@@ -228,6 +267,7 @@ impl MetricSet {
         });
         sheet
             .resources("lbctl_member", mirror, members)
+            .latency(times)
             .gauge("up", "1 while it takes traffic.", |(member, _)| member.detail.online.into())
             .gauge("down", "1 while it fails its checks.", |(member, _)| {
                 (member.operating_status == OperatingStatus::Error).into()
@@ -271,6 +311,23 @@ impl MetricSet {
                 agent.state.orphans.len() as f64
             });
 
+        let problems: BTreeSet<_> = mirror.all_problems().map(|(lb, it)| problem_labels(lb, it)).collect();
+        Group { sheet: &mut sheet, prefix: "lbctl", rows: problems.into_iter().map(|it| (it, ())).collect() }
+            .gauge("problem", "1 for each problem that `lbctl status` shows.", |()| 1.0);
+        sheet
+    }
+
+    fn into_text(self, mut registry: Registry) -> Result<String> {
+        registry.register_collector(Box::new(self));
+        let mut text = String::new();
+        prometheus_client::encoding::text::encode(&mut text, &registry).map_err(Error::internal)?;
+        Ok(text)
+    }
+
+    fn with_process(self, is_leader: bool) -> Self {
+        let mut sheet = self;
+        Group { sheet: &mut sheet, prefix: "lbd", rows: vec![(labels(&[]), ())] }
+            .gauge("leader", "1 for the plugin that leads, which alone has the other metrics.", |()| is_leader.into());
         let build = vec![(labels(&[("version", env!("CARGO_PKG_VERSION"))]), ())];
         Group { sheet: &mut sheet, prefix: "lbd", rows: build }.gauge(
             "build",

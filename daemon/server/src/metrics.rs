@@ -14,10 +14,11 @@ use crate::{exposition, http};
 const MAX_CONNECTIONS: usize = 64;
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-pub async fn serve(listener: Arc<TcpListener>, subscriptions: Subscriptions, telemetry: Telemetry) {
+/// A plugin that does not lead has only the metrics of its own process.
+pub async fn serve(listener: Arc<TcpListener>, leader: Option<(Subscriptions, Telemetry)>) {
     let turn = Arc::new(Mutex::new(()));
     let answer = move |request: hyper::Request<_>| {
-        answer(request.into_parts().0, subscriptions.clone(), telemetry.clone(), turn.clone())
+        answer(request.into_parts().0, leader.clone(), turn.clone())
     };
     http::serve(listener, None, MAX_CONNECTIONS, http::unavailable, answer).await;
 }
@@ -25,15 +26,19 @@ pub async fn serve(listener: Arc<TcpListener>, subscriptions: Subscriptions, tel
 /// Scrapes take turns, so that a crowd of them cannot take every core.
 async fn answer(
     request: hyper::http::request::Parts,
-    subscriptions: Subscriptions,
-    telemetry: Telemetry,
+    leader: Option<(Subscriptions, Telemetry)>,
     turn: Arc<Mutex<()>>,
 ) -> Reply {
     let (status, text) = match (request.uri.path(), request.method) {
         ("/metrics", Method::GET | Method::HEAD) => {
             let _turn = turn.lock().await;
-            let render = |mirror| block_in_place(move || exposition::render(&mirror, telemetry));
-            match subscriptions.survey().await.and_then(render) {
+            let text = match leader {
+                Some((subscriptions, telemetry)) => subscriptions.survey().await.and_then(|(mirror, times)| {
+                    block_in_place(move || exposition::render(&mirror, &times, telemetry))
+                }),
+                None => block_in_place(exposition::render_standby),
+            };
+            match text {
                 Ok(text) => return reply(StatusCode::OK, OPEN_METRICS, text),
                 Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n")),
             }

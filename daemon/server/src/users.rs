@@ -3,6 +3,7 @@
 use std::io;
 use std::time::{Duration, Instant};
 
+use lbctl_api::value::Tag;
 use lbctl_plugin::Caller;
 use nix::unistd::User;
 use parking_lot::Mutex;
@@ -14,6 +15,16 @@ use tokio::time::timeout;
 /// alone is enough.
 const TIMEOUT: Duration = Duration::from_millis(200);
 const FRESH_FOR: Duration = Duration::from_secs(10);
+
+/// Who ran `sudo` or `doas`, from the environment of the client's process.
+async fn sudo_user(pid: Option<i32>) -> Option<String> {
+    let path = format!("/proc/{}/environ", pid?);
+    let environment = timeout(TIMEOUT, tokio::fs::read(path)).await.ok()?.ok()?;
+    let name = environment
+        .split(|byte| *byte == 0)
+        .find_map(|entry| entry.strip_prefix(b"SUDO_USER=").or(entry.strip_prefix(b"DOAS_USER=")))?;
+    Some(str::from_utf8(name).ok()?.parse::<Tag>().ok()?.to_string())
+}
 
 struct Found {
     uid: u32,
@@ -27,10 +38,17 @@ pub struct Users(Mutex<Option<Found>>);
 
 impl Users {
     pub async fn identify(&self, stream: &UnixStream) -> io::Result<Caller> {
-        let uid = stream.peer_cred()?.uid();
+        let peer = stream.peer_cred()?;
+        let uid = peer.uid();
         let name = match self.recall(uid, Instant::now()) {
             Some(name) => Some(name),
             None => self.look_up(uid).await,
+        };
+        let name = match (sudo_user(peer.pid()).await, name) {
+            (Some(real), _) if uid == 0 => Some(real),
+            // Any user can set the variable, so only root's word replaces the name.
+            (Some(real), Some(name)) if real != name => Some(format!("{real} (as {name})")),
+            (_, name) => name,
         };
         Ok(Caller::Local { uid, name })
     }

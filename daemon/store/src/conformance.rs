@@ -46,7 +46,7 @@ impl Etcd {
 
     fn lead(&self) -> (Election, EtcdStore) {
         let (election, began) = (
-            Election::enter(self.gateway.clone(), Duration::from_secs(20)).unwrap(),
+            Election::enter(self.gateway.clone(), Duration::from_secs(20), None).unwrap(),
             Instant::now(),
         );
         loop {

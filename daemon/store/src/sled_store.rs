@@ -154,6 +154,16 @@ impl Store for SledStore {
         }
     }
 
+    fn check_writable(&self) -> Result<(), StoreError> {
+        let has_room = rustix::fs::access(&self.dir, rustix::fs::Access::WRITE_OK)
+            .and_then(|()| rustix::fs::statvfs(&self.dir))
+            .map(|disk| disk.f_blocks == 0 || disk.f_bavail > 0 || rustix::process::geteuid().is_root() && disk.f_bfree > 0);
+        match has_room.map_err(std::io::Error::from)? {
+            true => Ok(()),
+            false => Err(std::io::Error::from(rustix::io::Errno::NOSPC).into()),
+        }
+    }
+
     fn is_intact(&self) -> bool {
         let is_at = |file: &File, name: &str| {
             let identity = |found: fs::Metadata| (found.dev(), found.ino());

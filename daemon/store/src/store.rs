@@ -23,6 +23,11 @@ pub trait Store: Send {
         true
     }
 
+    /// Fails if it is clear, without trying one, that a commit would fail.
+    fn check_writable(&self) -> Result<(), StoreError> {
+        Ok(())
+    }
+
     /// Replaces a store that was lost or damaged while in use with one that holds `records`.
     fn rebuild(&mut self, _records: Records) -> Result<(), StoreError> {
         Err(StoreError::Damaged("it has changed under this lbd".into()))
@@ -39,6 +44,8 @@ pub enum StoreError {
     Locked(PathBuf),
     #[error("cannot use etcd: {0}")]
     Etcd(String),
+    #[error("etcd is out of space")]
+    EtcdFull,
     #[error("another plugin leads the store in etcd")]
     Led,
     #[error("cannot use the store: {0}")]
@@ -54,6 +61,11 @@ impl From<StoreError> for lbctl_api::Error {
                  empty; running load balancers keep serving either way"
             }
             StoreError::Etcd(_) => return lbctl_api::client::leaderless(error),
+            StoreError::EtcdFull => {
+                let hint = "traffic is untouched, and `lbctl backup` works; run `etcdctl compact REVISION`, \
+                            `etcdctl defrag --cluster` and `etcdctl alarm disarm`";
+                return Self::new(lbctl_api::ErrorKind::Unavailable, error.to_string()).field("store").hint(hint);
+            }
             StoreError::Led => {
                 return Self::conflict(error.to_string())
                     .hint("end every plugin first, which leaves traffic flowing");

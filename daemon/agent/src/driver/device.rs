@@ -14,10 +14,10 @@ use lbctl_api::Result;
 use lbctl_api::features::Features;
 use lbctl_api::link::{Desired, Effect, Failure, Forecast, Observation};
 use lbctl_api::model::{Finding, LbId, MemberId, Provider};
-use lbctl_api::rpc::LogLine;
 use lbctl_api::value::Span;
 
 use super::addresses::Resolved;
+use crate::access_log::AccessLogs;
 use crate::process::Marker;
 
 #[async_trait]
@@ -72,8 +72,6 @@ pub trait Device: Send + Sync {
     async fn signal(&mut self) -> Signal;
     /// The configuration that runs; empty if none does.
     fn config(&self) -> String;
-    /// The access log lines that have arrived since the last call.
-    fn take_logs(&self) -> Vec<LogLine>;
 
     /// The proxy's running processes, master first.
     fn pids(&self) -> Vec<i32>;
@@ -116,4 +114,4 @@ pub struct Entry {
 
 /// Opens a driver in a directory. The path must be canonical, because the driver recognises its
 /// processes by that path.
-type Opener = fn(PathBuf, Options) -> BoxFuture<'static, Result<Arc<dyn Driver>>>;
+type Opener = fn(PathBuf, Options, Arc<AccessLogs>) -> BoxFuture<'static, Result<Arc<dyn Driver>>>;

@@ -1,6 +1,5 @@
 //! Drivers: what carries the traffic, behind one trait.
 
-mod access_log;
 mod addresses;
 mod device;
 mod haproxy;
@@ -13,4 +12,5 @@ mod udp_beside;
 pub(crate) use addresses::{Resolved, locate};
 pub(crate) use device::{Applied, Device, Signal};
 pub use device::{Driver, Options};
+pub(crate) use haproxy::Session as HaproxySession;
 pub use registry::{infos, open_all, stop_all};

@@ -13,6 +13,7 @@ use super::device::{Driver, Entry, Options};
 use super::rundir::RunDir;
 use super::udp_beside::UdpBeside;
 use super::{haproxy, nginx};
+use crate::access_log::AccessLogs;
 use crate::process;
 use crate::process::{Account, Privileges, STOP_GRACE};
 
@@ -30,16 +31,16 @@ pub fn infos() -> Vec<DriverInfo> {
     REGISTRY.iter().map(info).collect()
 }
 
-pub async fn open_all(state_dir: &Path, options: &Options) -> Result<Vec<Arc<dyn Driver>>> {
+pub async fn open_all(state_dir: &Path, options: &Options, logs: &Arc<AccessLogs>) -> Result<Vec<Arc<dyn Driver>>> {
     let open = async |entry: &Entry| -> Result<Arc<dyn Driver>> {
         let driver =
-            (entry.open)(state_dir.join((entry.provider)().driver), options.clone()).await?;
+            (entry.open)(state_dir.join((entry.provider)().driver), options.clone(), logs.clone()).await?;
         if !driver.provider().has(Feature::UdpBeside) {
             return Ok(driver);
         }
         Ok(Arc::new(UdpBeside::new(
             driver,
-            (nginx::ENTRY.open)(state_dir.join(UDP_ROOT), options.clone()).await?,
+            (nginx::ENTRY.open)(state_dir.join(UDP_ROOT), options.clone(), logs.clone()).await?,
         )))
     };
     try_join_all(REGISTRY.iter().map(open)).await
@@ -69,5 +70,7 @@ pub async fn stop_all(state_dir: &Path, user: Option<&str>) -> Result<usize> {
             }
         }
     }
-    try_join_all(ends).await.map(|_| found.len()).map_err(Error::internal)
+    let ended = try_join_all(ends).await;
+    AccessLogs::stop_writer(state_dir).await;
+    ended.map(|_| found.len()).map_err(Error::internal)
 }

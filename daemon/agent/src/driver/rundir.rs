@@ -11,14 +11,13 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use lbctl_api::model::LbId;
-use lbctl_api::paths::ShortPath;
 use rustix::fs::{CWD, OFlags, RenameFlags, renameat_with};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::net::UnixDatagram;
 use twox_hash::XxHash64;
 
-use crate::files::{missing_is_fine, remove_if_present};
+use crate::files::{bind_datagram, missing_is_fine, remove_if_present};
 use crate::process::Privileges;
 
 const SPARE_ROOT: &str = "/dev/shm";
@@ -104,9 +103,8 @@ impl RunDir {
         tokio::task::spawn_blocking(move || work(dir)).await?
     }
 
-    /// Creates the directory, and in it a socket for the proxy to log to.
-    pub async fn prepare(&self, socket: &'static str) -> io::Result<UnixDatagram> {
-        let socket = self.off_thread(move |dir| {
+    pub async fn create(&self) -> io::Result<()> {
+        self.off_thread(|dir| {
             let (path, privileges) = (dir.path(), dir.privileges);
             fs::create_dir_all(path)?;
             if fs::symlink_metadata(path)?.uid() != rustix::process::geteuid().as_raw()
@@ -126,17 +124,15 @@ impl RunDir {
                 Privileges::Dropped(_) => 0o1770,
             };
             lchown(path, None, privileges.account().map(|account| account.gid))?;
-            fs::set_permissions(path, Permissions::from_mode(mode))?;
-            let address = path.join(socket);
-            remove_if_present(&address)?;
-            let socket =
-                std::os::unix::net::UnixDatagram::bind(ShortPath::new(&address)?.as_ref())?;
-            fs::set_permissions(&address, Permissions::from_mode(0o600))?;
-            lchown(&address, privileges.account().map(|account| account.uid), None)?;
-            socket.set_nonblocking(true)?;
-            Ok(socket)
-        });
-        UnixDatagram::from_std(socket.await?)
+            fs::set_permissions(path, Permissions::from_mode(mode))
+        })
+        .await
+    }
+
+    /// Creates the directory, and in it a socket for the proxy to log to.
+    pub async fn prepare(&self, socket: &'static str) -> io::Result<UnixDatagram> {
+        self.create().await?;
+        bind_datagram(self.path().join(socket), self.privileges.account().map(|it| it.uid)).await
     }
 
     /// Replaces `target` atomically, without following any symlink that the proxy's user has left.

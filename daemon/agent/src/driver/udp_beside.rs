@@ -13,7 +13,6 @@ use futures_util::future::{select, try_join_all};
 use lbctl_api::features::Features;
 use lbctl_api::link::{Desired, Failure, Observation};
 use lbctl_api::model::{Feature, Finding, LbId, MemberId, Provider};
-use lbctl_api::rpc::LogLine;
 use parking_lot::Mutex;
 
 use super::{Applied, Device, Driver, Resolved, Signal};
@@ -136,7 +135,7 @@ impl Device for Both {
     async fn observe(&mut self) -> Observation {
         let mut seen = self.main.observe().await;
         if let Some(udp) = &mut self.udp {
-            let Observation { running, old_workers, total, listeners, pools, members, .. } =
+            let Observation { running, old_workers, total, listeners, pools, members, symptoms, .. } =
                 udp.observe().await;
             seen.running |= running;
             seen.old_workers += old_workers;
@@ -144,6 +143,9 @@ impl Device for Both {
             seen.listeners.extend(listeners);
             seen.pools.extend(pools);
             seen.members.extend(members);
+            // Both proxies report a gap in the log that they share.
+            seen.symptoms.retain(|it| !symptoms.contains(it));
+            seen.symptoms.extend(symptoms);
         }
         seen
     }
@@ -161,10 +163,6 @@ impl Device for Both {
 
     fn config(&self) -> String {
         self.each().map(Device::config).collect()
-    }
-
-    fn take_logs(&self) -> Vec<LogLine> {
-        self.each().flat_map(Device::take_logs).collect()
     }
 
     fn pids(&self) -> Vec<i32> {

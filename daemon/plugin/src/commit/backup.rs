@@ -106,6 +106,11 @@ fn check_references(state: &State) -> Result<()> {
 }
 
 impl Backup {
+    /// For a store that can be read, but not opened.
+    pub fn of_records(records: lbctl_store::Records) -> Result<Self> {
+        Self::of(&State::from_records(records)?)
+    }
+
     pub(crate) fn of(state: &State) -> Result<Self> {
         let mut resources = Self::with_resources(state)?;
         resources.loadbalancers.retain(|lb| !state.is_deleting(lb.id));

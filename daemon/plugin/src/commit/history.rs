@@ -101,6 +101,7 @@ impl Txn<'_> {
                 user: self.caller.name(),
                 method: self.method.clone(),
                 summary,
+                message: self.message.clone(),
                 previous,
                 undo,
             };

@@ -154,13 +154,24 @@ impl WriterLoop {
     fn answer(&mut self, group: &mut Vec<Queued>) {
         let (jobs, replies): (Vec<_>, Vec<_>) = group.drain(..).unzip();
         let results = self.commit_group(jobs).unwrap_or_else(|error| {
-            tracing::error!(%error, "a write to the store failed");
+            self.note_write(Err(error.clone()));
             replies.iter().map(|_| Err(error.clone())).collect()
         });
         for (reply, result) in replies.into_iter().zip(results) {
             // The change stands even if its caller has gone.
             let _ = reply.send(result);
         }
+    }
+
+    /// A failure that lasts is logged once.
+    fn note_write(&self, result: Result<()>) {
+        let mut last = self.context.observed.problems.write_failure.lock();
+        match (last.is_some(), &result) {
+            (false, Err(error)) => tracing::error!(%error, "a write to the store failed"),
+            (true, Ok(())) => tracing::info!("the store takes writes again"),
+            _ => {}
+        }
+        *last = result.err();
     }
 
     /// Runs one change before the loop starts. Blocks.
@@ -222,6 +233,9 @@ impl WriterLoop {
                 }
             })?;
             self.telemetry.commit_seconds.observe(began.elapsed().as_secs_f64());
+            self.note_write(Ok(()));
+        } else if let Err(error) = self.store.check_writable() {
+            self.note_write(Err(error.into()));
         }
         let state = Arc::new(state);
         if !writes.is_empty() {

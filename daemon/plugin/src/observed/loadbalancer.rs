@@ -26,6 +26,7 @@ pub struct HostStatus {
     pub is_leaving: bool,
     /// The host's agent is dead.
     pub is_stale: bool,
+    observed_at: Option<Instant>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -40,7 +41,6 @@ pub struct ObservedState {
     pub config: Option<Arc<str>>,
     /// Oldest first.
     pub logs: imbl::Vector<LogLine>,
-    pub observed_at: Option<Instant>,
     pub rates: Rates,
     /// Rises whenever a status may have changed.
     pub status_version: u64,
@@ -55,7 +55,12 @@ impl HostStatus {
         self.last().is_some_and(|last| last.is_parked)
     }
 
-    /// Whether this host gets new clients. If so, its view of member health counts.
+    /// Whether clients are served here now.
+    fn is_active(&self) -> bool {
+        self.serves() && self.observation.as_ref().is_some_and(|it| !it.silent && !it.is_standby)
+    }
+
+    /// Whether this host gets new clients, or is ready to.
     fn serves(&self) -> bool {
         let is_finishing = self.last().is_some_and(|last| last.duty == Duty::Finish);
         !self.is_stale
@@ -76,6 +81,27 @@ impl ObservedState {
     /// The hosts that are not leaving.
     pub fn bound(&self) -> impl Iterator<Item = (&HostName, &HostStatus)> {
         self.hosts.iter().filter(|(_, on_host)| !on_host.is_leaving)
+    }
+
+    /// When the host that has been quiet for longest last reported.
+    pub fn observed_at(&self) -> Option<Instant> {
+        self.hosts.values().filter(|it| !it.is_stale).map(|it| it.observed_at).min()?
+    }
+
+    /// The last observation of each living host that is neither arriving nor leaving.
+    pub fn reporting(&self) -> impl Iterator<Item = (&HostName, &Observation)> {
+        let settled = self.bound().filter(|(_, it)| !it.is_stale && !it.is_parked());
+        settled.filter_map(|(host, it)| Some((host, it.observation.as_deref()?)))
+    }
+
+    /// Whether some host serves clients now.
+    pub fn is_served(&self) -> bool {
+        self.hosts.values().any(HostStatus::is_active)
+    }
+
+    /// The hosts whose view of the members decides what clients get.
+    pub fn deciding(&self) -> impl Iterator<Item = &HostName> {
+        self.hosts.iter().filter(|(_, on_host)| on_host.is_active()).map(|(host, _)| host)
     }
 
     /// The newest revision that every agent has tried.
@@ -121,8 +147,10 @@ impl ObservedState {
         self.add_up();
     }
 
-    pub fn record(&mut self, host: &HostName, report: StateReport) {
+    pub fn record(&mut self, host: &HostName, mut report: StateReport) {
         let Some(on_host) = self.hosts.get_mut(host) else { return };
+        report.observation.symptoms.sort_by_key(|symptom| symptom.subject);
+        on_host.observed_at = Some(Instant::now());
         on_host.ticket = on_host.ticket.max(report.ticket);
         let mut is_same = on_host
             .observation
@@ -163,7 +191,7 @@ impl ObservedState {
         self.add_up();
         if let Some(seen) = &self.observation {
             self.checkpoint.note_health(seen);
-            self.rates.record(seen, *self.observed_at.insert(Instant::now()), Timestamp::now());
+            self.rates.record(seen, Instant::now(), Timestamp::now());
         }
     }
 
@@ -192,7 +220,7 @@ impl ObservedState {
     }
 }
 
-/// Traffic is summed, and each state is the worst among the hosts that serve.
+/// Traffic is summed, and each state is the worst among the hosts that clients reach.
 fn merge(hosts: &BTreeMap<HostName, HostStatus>) -> Option<Observation> {
     let badness = |health| {
         [
@@ -208,12 +236,13 @@ fn merge(hosts: &BTreeMap<HostName, HostStatus>) -> Option<Observation> {
         .position(|other| *other == health)
     };
     let any_serves = hosts.values().any(HostStatus::serves);
+    let any_is_active = hosts.values().any(HostStatus::is_active);
     let mut seen: Vec<_> = hosts
         .iter()
         .filter_map(|(host, on_host)| Some((host, on_host, on_host.observation.as_deref()?)))
         .collect();
     // Sort serving hosts first. They decide the states; the other hosts only add traffic.
-    seen.sort_by_key(|(_, on_host, seen)| (!on_host.serves(), !seen.running));
+    seen.sort_by_key(|(_, on_host, seen)| (!on_host.is_active(), !on_host.serves(), !seen.running));
     let mut all = Observation {
         is_standby: true,
         proxy_version: seen.first()?.2.proxy_version.clone(),
@@ -232,11 +261,20 @@ fn merge(hosts: &BTreeMap<HostName, HostStatus>) -> Option<Observation> {
         all.total += traffic(seen.total);
         if counts {
             all.running |= seen.running;
-            all.silent |= seen.silent;
             all.is_standby &= seen.is_standby;
             all.capacity = all.capacity.into_iter().chain(seen.capacity).min();
             all.old_workers += seen.old_workers;
             all.still_reachable.extend(&seen.still_reachable);
+        }
+        // A standby, or a frozen proxy beside one that works, says nothing about what clients get.
+        let counts = counts && (on_host.is_active() || !any_is_active);
+        all.silent |= counts && seen.silent;
+        for (id, timings) in &seen.timings {
+            let sum = all.timings.entry(*id).or_default();
+            sum.total += &timings.total;
+            if !on_host.is_stale {
+                sum.recent += &timings.recent;
+            }
         }
         for (id, sample) in &seen.listeners {
             let sum = all

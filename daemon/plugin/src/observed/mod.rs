@@ -1,11 +1,14 @@
 //! What agents report, and the statuses and events that are derived from it.
 
+mod agent_problems;
 mod agents;
 mod clock;
 mod loadbalancer;
 mod observations;
+mod problem_board;
 mod rates;
 mod rollouts;
+mod searches;
 mod status;
 mod status_events;
 
@@ -13,5 +16,5 @@ pub use agents::name_is_held;
 pub use clock::TICK;
 pub use loadbalancer::{HostStatus, ObservedState};
 pub use observations::Observations;
-pub use status::{Statuses, Viewable};
+pub use status::{StatusKey, Statuses, Viewable};
 pub use status_events::status_events;

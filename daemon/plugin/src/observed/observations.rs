@@ -15,16 +15,21 @@ use tokio::time::timeout;
 
 use super::agents::AgentRegistry;
 use super::loadbalancer::ObservedState;
+use super::problem_board::ProblemBoard;
 use super::rollouts::RolloutBoard;
+use super::searches::Searches;
 use crate::state::State;
 
 /// How long a read waits for a fresh report before using the last one.
 const SAMPLE_TIMEOUT: Duration = Duration::from_secs(2);
+const FRESH_FOR: Duration = Duration::from_secs(1);
 
 /// Holds everything that agents have reported, and requests new reports.
 pub struct Observations {
     pub agents: AgentRegistry,
     pub rollouts: RolloutBoard,
+    pub problems: ProblemBoard,
+    pub searches: Searches,
     /// Subscribers that want stats.
     pub watchers: AtomicUsize,
     /// Signalled on each commit and report.
@@ -43,6 +48,8 @@ impl Observations {
                 state.events.get_max().map_or_else(Timestamp::now, |(_, event)| event.time),
             ),
             rollouts: RolloutBoard::new(),
+            problems: ProblemBoard::new(state),
+            searches: Searches::default(),
             watchers: AtomicUsize::default(),
             changed: watch::Sender::default(),
             last_ticket: first.into(),
@@ -116,6 +123,12 @@ impl Observations {
     /// Asks the load balancer's agents for a new report, and says whether they sent one.
     pub async fn refresh(&self, state: &State, id: LbId) -> bool {
         self.request_and_wait(state, id, SyncRequest::default()).await
+    }
+
+    /// Gets a new report on each of these whose last one is more than a second old.
+    pub async fn refresh_old(&self, state: &State, ids: impl Iterator<Item = LbId>) {
+        let is_old = |id: &LbId| self.get(*id).observed_at().is_none_or(|at| at.elapsed() > FRESH_FOR);
+        futures_util::future::join_all(ids.filter(is_old).map(|id| self.refresh(state, id))).await;
     }
 
     /// Fails unless the load balancer's agents carry out `request` and report.

@@ -60,17 +60,18 @@ impl Rates {
         let seconds = at.duration_since(since).as_secs_f32();
         let earlier: HashMap<_, _> =
             before.parts().map(|(id, traffic)| (id, traffic.counters)).collect();
+        let rate = |id, before, now| {
+            let p95 = seen.timings.get(&id).and_then(|it| it.recent.percentile(95));
+            Rate { p95_ms: p95.unwrap_or(0) as f32, ..Rate::between(before, now, seconds) }
+        };
         let rates = seen.parts().map(|(id, now)| {
-            (
-                id,
-                Rate::between(earlier.get(&id).copied().unwrap_or_default(), now.counters, seconds),
-            )
+            (id, rate(id, earlier.get(&id).copied().unwrap_or_default(), now.counters))
         });
         self.frames.push_back(Frame {
             whole: Point {
                 time,
                 seconds,
-                rate: Rate::between(before.total.counters, seen.total.counters, seconds),
+                rate: rate(Uuid::nil(), before.total.counters, seen.total.counters),
             },
             parts: Some(Arc::new(rates.filter(|(_, rate)| *rate != Rate::default()).collect())),
         });

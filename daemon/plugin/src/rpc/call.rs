@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use lbctl_api::fields::Fields;
 use lbctl_api::rpc::{ChangeOptions, Changed, DryRun, Mode, Plan};
-use lbctl_api::value::Project;
+use lbctl_api::value::{Project, Text};
 use lbctl_api::{Error, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -34,6 +34,7 @@ pub struct Endpoints {
     pub octavia: Option<String>,
     /// With replicated plugins, says until when this plugin is certain to be the leader.
     pub lease: Option<watch::Receiver<lbctl_store::etcd::ElectionState>>,
+    pub etcd: Option<lbctl_store::etcd::Gateway>,
 }
 
 /// What the handlers share.
@@ -131,8 +132,9 @@ impl Call {
     ) -> impl FnOnce(&mut Txn) -> Result<T> + use<T, F> {
         let (method, revision, is_octavia_client) =
             (self.method.clone(), self.options.if_revision, self.peer.is_octavia_client);
+        let message = self.options.message.as_ref().map(Text::to_string).filter(|it| !it.is_empty());
         move |txn| {
-            (txn.method, txn.allows_duplicate_names) = (method, is_octavia_client);
+            (txn.method, txn.message, txn.allows_duplicate_names) = (method, message, is_octavia_client);
             let value = change(txn)?;
             revision.map_or(Ok(()), |revision| txn.require_revision(revision)).map(|()| value)
         }

@@ -10,6 +10,27 @@ use crate::observed::HostStatus;
 use crate::state::{Rollout, State};
 use crate::txn::Context;
 
+fn of_problem(Problem { kind, severity, message, hint, since, .. }: Problem) -> Finding {
+    use ProblemKind::*;
+    let check = match kind {
+        RequestsFailing | NoPool | NotListening | Other => "traffic",
+        MemberSlow | MemberHanging | MemberDown | NoMember | TooFewMembers => "members",
+        ConnectionLimit | OpenFileLimit | OldWorkers => "limits",
+        ProxySilent | ProxyDrifted => "proxies",
+        LogGap => "logs",
+        DeployFailed => "deploys",
+        CertificateExpiry => "expiry",
+        AgentDead | HostUnfit => "agents",
+        StoreUnwritable | StoreFilling | EtcdMemberDead => "store",
+        PluginDead => "plugin",
+    };
+    let message = match kind {
+        CertificateExpiry => message,
+        _ => format!("{message} (for {})", age(Timestamp::now().since(since))),
+    };
+    Finding { severity: Some(severity), ..Finding::wrong(check, message, hint) }
+}
+
 fn of_agent(agent: &AgentView, findings: &mut Vec<Finding>) {
     let (host, state) = (&agent.host, &agent.state);
     if !agent.alive {
@@ -86,15 +107,8 @@ pub async fn doctor(
             "start lbd without --no-agent, or `lbd agent`",
         ));
     }
-    for certificate in state.certificates.iter() {
-        let fix = format!(
-            "renew it, and run `lbctl cert update {} FILE...`",
-            shell_word(&certificate.label())
-        );
-        findings.extend(certificate.spec.expiry(Timestamp::now()).map(|(_, when)| {
-            Finding::wrong("expiry", format!("{} {when}", certificate.title()), fix)
-        }));
-    }
+    let certificates = state.certificates.iter().flat_map(|it| context.observed.view(&state, it).problems);
+    findings.extend(context.observed.store_problems().into_iter().chain(certificates).map(of_problem));
     state.loadbalancers.iter().for_each(|lb| of_loadbalancer(&state, context, lb, &mut findings));
     findings.extend(controllers.findings());
     findings
@@ -107,17 +121,18 @@ fn of_loadbalancer(
     findings: &mut Vec<Finding>,
 ) {
     let (known, title, name) = (context.observed.get(lb.id), lb.title(), shell_word(&lb.label()));
-    if let Some(failure) = known.failure() {
-        findings.push(Finding::wrong(
-            "deploys",
-            format!("{title}: {}", failure.reason),
-            format!("remove the cause, or run `lbctl rollback {name}`"),
-        ));
-    }
+    let problems = context.observed.statuses(state, lb).lb_problems(lb).into_iter();
+    let own = problems.filter(|problem| problem.resource_type != Some(Kind::Certificate));
+    findings.extend(own.map(|problem| match problem.resource_id == Some(lb.id.uuid()) {
+        true => of_problem(problem),
+        false => of_problem(Problem { message: format!("{}: {}", lb.label(), problem.message), ..problem }),
+    }));
     for pool in state.children::<Pool, _>(lb.id) {
         findings.extend(state.rollout(pool).map(|rollout| of_rollout(context, pool, rollout)));
     }
-    let Some(seen) = known.observation.as_deref().filter(|seen| seen.running) else { return };
+    if !known.observation.as_ref().is_some_and(|seen| seen.running) {
+        return;
+    }
     let driver = context
         .providers
         .get(&lb.spec.provider)
@@ -136,23 +151,6 @@ fn of_loadbalancer(
             driver,
             format!("{title} runs {running}, but {installed} is installed"),
             format!("run `lbctl lb reload {name}`"),
-        ));
-    }
-    // Warn only about limits that the user has set, not about the default.
-    let asked = state
-        .children::<Listener, _>(lb.id)
-        .map(|listener| listener.spec.connection_limit)
-        .filter(|limit| *limit != Default::default());
-    let asked: u64 = asked.map(|limit| u64::from(limit.connections())).sum();
-    if let Some(capacity) = seen.capacity.filter(|capacity| *capacity < asked) {
-        let fix = format!(
-            "raise lbd's limit on open files to {}, then disable and enable {title}",
-            asked * 2 + 5000
-        );
-        findings.push(Finding::wrong(
-            "limits",
-            format!("{title} asks for {asked} connections, but can hold {capacity}"),
-            fix,
         ));
     }
 }

@@ -186,6 +186,10 @@ impl PluginLink for Link {
                 self.take_report(host, *report);
                 return Ok(());
             }
+            Report::Searched(id, result) => {
+                self.context.observed.searches.answer(host, id, result);
+                return Ok(());
+            }
             Report::Removed(id) => (host.clone(), id),
         };
         let confirm = move |txn: &mut Txn| {

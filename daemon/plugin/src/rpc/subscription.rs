@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use lbctl_api::mirror::Mirror;
 use lbctl_api::model::*;
 use lbctl_api::rpc::{EventFilter, Reading, Topic, Update};
@@ -17,7 +16,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout_at};
 use uuid::Uuid;
 
-use crate::observed::{Observations, ObservedState, Statuses};
+use crate::observed::{Observations, ObservedState, StatusKey, Statuses};
 use crate::state::{EventScope, Snapshots, State};
 use crate::txn::Caller;
 
@@ -31,7 +30,7 @@ const MAX_SUBSCRIBERS: i64 = 256;
 #[derive(Default)]
 struct Sent {
     /// Statuses are rebuilt only when this changes.
-    status_key: Option<(u64, u64, usize, bool)>,
+    status_key: Option<StatusKey>,
     loadbalancer: Seen<LoadBalancer>,
     listeners: Seen<Listener>,
     policies: Seen<Policy>,
@@ -118,11 +117,10 @@ pub struct Subscriptions {
 }
 
 impl Subscriptions {
-    /// Every status and total, no more than a second old.
-    pub async fn survey(&self) -> Result<Mirror> {
-        let (state, all) = (self.snapshots.latest(), self.observed.all().into_iter());
-        let old = all.filter(|(_, known)| known.observed_at.is_none_or(|at| at.elapsed() > TICK));
-        join_all(old.map(|(id, _)| self.observed.refresh(&state, id))).await;
+    /// Every status and total, no more than a second old, and each resource's times so far.
+    pub async fn survey(&self) -> Result<(Mirror, HashMap<Uuid, Histogram>)> {
+        let state = self.snapshots.latest();
+        self.observed.refresh_old(&state, state.deployments.keys().copied()).await;
         // On a large store, even dropping the subscription takes too long for an async thread.
         tokio::task::block_in_place(|| {
             let topics = vec![Topic::Status, Topic::Stats];
@@ -130,7 +128,12 @@ impl Subscriptions {
                 Subscription::open(self.clone(), Caller::Daemon, topics, EventFilter::default())?;
             let mut mirror = Mirror::default();
             mirror.apply(everything);
-            Ok(mirror)
+            let mut times = HashMap::new();
+            for id in state.deployments.keys() {
+                let statuses = Statuses::new(&state, &self.observed, Some(*id));
+                times.extend(statuses.timings(*id).map(|(id, it)| (id, it.total.clone())));
+            }
+            Ok((mirror, times))
         })
     }
 }
@@ -198,13 +201,13 @@ impl Subscription {
             sleep_until(earliest.min(due)).await;
             let _ = timeout_at(due, self.changed.changed()).await;
             let mut update = self.catch_up();
-            // A change to agents alone triggers no update. Agents are sent with the next one.
-            let agents = update.agents.take();
+            // These are in every update, so they trigger none.
+            let (agents, problems) = (update.agents.take(), update.problems.take());
             if Instant::now() >= due
                 || update != (Update { time: update.time, ..Update::default() })
             {
                 self.last_update = Instant::now();
-                return Update { agents, ..update };
+                return Update { agents, problems, ..update };
             }
             earliest = Instant::now() + SPACING;
         }
@@ -222,7 +225,7 @@ impl Subscription {
         let mut update = Update { time: Timestamp::now(), ..Update::default() };
         if self.topics.contains(&Topic::Events) {
             update.events = self.scope.select(&state, &self.filter);
-            self.filter = EventFilter { after: Some(state.last_event()), ..EventFilter::default() };
+            self.filter = EventFilter { after: Some(state.last_event()), with_problems: self.filter.with_problems, ..EventFilter::default() };
         }
         let (status, stats) =
             (self.topics.contains(&Topic::Status), self.topics.contains(&Topic::Stats));
@@ -259,6 +262,7 @@ impl Subscription {
             gone.advance_status(None, &mut update);
         }
         if status {
+            update.problems = Some(observed.store_problems());
             update.agents = Some(
                 state.agents.values().map(|agent| observed.agent_view(&state, agent)).collect(),
             );

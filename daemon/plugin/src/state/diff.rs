@@ -11,13 +11,13 @@ use uuid::Uuid;
 
 use crate::state::State;
 
-/// The longest text shown for one value.
-const LONGEST_VALUE: usize = 200;
+/// The longest text that an event or a plan shows for one value.
+pub const LONGEST_VALUE: usize = 200;
 
 /// `weight 1 → 5, backup false → true`
 pub fn differences<T: Serialize>(states: [&State; 2], values: [&T; 2], table: &[Field]) -> String {
     let parts: Vec<_> =
-        changed_fields(states, values, table).iter().map(FieldChange::to_string).collect();
+        changed_fields(states, values, table, LONGEST_VALUE).iter().map(FieldChange::to_string).collect();
     parts.join(", ")
 }
 
@@ -26,6 +26,7 @@ pub fn changed_fields<T: Serialize>(
     states: [&State; 2],
     values: [&T; 2],
     table: &[Field],
+    longest: usize,
 ) -> Vec<FieldChange> {
     let [old, new] = values.map(|value| Fields::of(value).unwrap_or_default().0);
     let changed = old.iter().zip(new.values()).filter(|((_, was), is)| was != is);
@@ -34,14 +35,14 @@ pub fn changed_fields<T: Serialize>(
             let field = table.iter().find(|field| field.name == name);
             FieldChange {
                 field: name.clone(),
-                from: Some(show(states[0], field, was)),
-                to: show(states[1], field, is),
+                from: Some(show(states[0], field, was, longest)),
+                to: show(states[1], field, is, longest),
             }
         })
         .collect()
 }
 
-fn show(state: &State, field: Option<&Field>, value: &Value) -> String {
+fn show(state: &State, field: Option<&Field>, value: &Value, longest: usize) -> String {
     let text = match field.and_then(Field::refers_to) {
         None if field.is_some_and(|it| it.value.kind == ValueKind::Share) => {
             let shares: Vec<Share> = lbctl_api::fields::read(value).unwrap_or_default();
@@ -63,5 +64,5 @@ fn show(state: &State, field: Option<&Field>, value: &Value) -> String {
     if text.is_empty() {
         return "none".into();
     }
-    cut(&text, LONGEST_VALUE) + field.and_then(Field::unit).map_or("", Unit::symbol)
+    cut(&text, longest) + field.and_then(Field::unit).map_or("", Unit::symbol)
 }

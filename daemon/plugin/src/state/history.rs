@@ -16,6 +16,9 @@ pub struct HistoryEntry {
     pub user: Option<String>,
     pub method: String,
     pub summary: String,
+    /// The user's own words.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
     /// The final status of the previous revision.
     pub previous: RevisionStatus,
     pub undo: Vec<Undo>,

@@ -27,6 +27,12 @@ macro_rules! declare_restore {
                 )+}
             }
 
+            pub fn record(&self) -> (Kind, Uuid) {
+                match self {$(
+                    Self::$kind(id, _) => (Kind::$kind, id.uuid()),
+                )+}
+            }
+
             /// The id under which an agent reports on the record.
             pub fn subject(&self, state: &State) -> Uuid {
                 match self {$(

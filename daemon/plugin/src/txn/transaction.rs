@@ -35,6 +35,8 @@ pub struct Txn<'a> {
     /// The RPC method that asked for the change.
     pub method: String,
     pub caller: Caller,
+    /// Why the caller makes the change.
+    pub message: Option<String>,
     /// Whether siblings may share a name.
     pub allows_duplicate_names: bool,
     pub(crate) before: &'a State,
@@ -58,6 +60,7 @@ impl<'a> Txn<'a> {
         state.scope = caller.project().cloned();
         Self {
             caller,
+            message: None,
             moves: false,
             allows_duplicate_names: false,
             method: String::new(),
@@ -382,6 +385,7 @@ impl<'a> Txn<'a> {
     pub fn log(&mut self, mut event: Event) -> Result<()> {
         event.id = self.state.last_event() + 1;
         (event.uid, event.user) = (self.caller.uid(), self.caller.name());
+        event.change_message.clone_from(&self.message);
         self.write(prefix::EVENT, event.id, &event)?;
         self.state.events.insert(event.id, Arc::new(event));
         if self.state.events.len() > EVENTS_KEPT

@@ -13,9 +13,9 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::gateway::{Gateway, encode, number};
+use super::health::CANDIDATES as FOLDER;
 use crate::StoreError;
 
-const FOLDER: &str = "election";
 const POLL: Duration = Duration::from_millis(100);
 
 /// The proof of one term as leader.
@@ -72,6 +72,8 @@ pub struct ElectionState {
 pub struct Outage {
     pub since: Instant,
     pub latest: String,
+    /// Whether that failure was for want of space.
+    pub is_full: bool,
 }
 
 pub struct Election {
@@ -83,6 +85,7 @@ pub struct Election {
 struct Candidate {
     etcd: Gateway,
     ttl: Duration,
+    name: Option<String>,
     /// The lease's id, and when its last renewal was requested.
     lease: Option<(i64, Instant)>,
 }
@@ -123,12 +126,10 @@ impl Candidate {
             (Some(0), Some(own)) => Role::Leader(LeaderTerm { lease, created: own.created }),
             (Some(_), Some(leader)) => Role::Follower(leader.value),
             _ => {
-                return self
-                    .call(
-                        "kv/put",
-                        json!({"key": key(&self.etcd, lease), "lease": lease.to_string()}),
-                    )
-                    .map(|_| undecided);
+                let put = json!({"request_put": {"key": key(&self.etcd, lease), "lease": lease.to_string()}});
+                let registration = self.name.as_ref().map(|name| self.etcd.registration(name, lease));
+                let puts = Vec::from_iter(registration.into_iter().chain([put]));
+                return self.call("kv/txn", json!({"success": puts})).map(|_| undecided);
             }
         };
         Ok(ElectionState { role, until: renewed + self.ttl, trouble: None })
@@ -136,15 +137,16 @@ impl Candidate {
 }
 
 impl Election {
-    /// Joins the election as a candidate. `ttl` is in whole seconds.
-    pub fn enter(etcd: Gateway, ttl: Duration) -> std::io::Result<Self> {
+    /// Joins the election as a candidate. `ttl` is in whole seconds. A plugin gives its `name`, so
+    /// that it is missed when it dies.
+    pub fn enter(etcd: Gateway, ttl: Duration, name: Option<String>) -> std::io::Result<Self> {
         let (publish, standing) = watch::channel(ElectionState {
             role: Role::Undecided,
             until: Instant::now(),
             trouble: None,
         });
         let (mut candidate, is_over) =
-            (Candidate { etcd, ttl, lease: None }, Arc::<AtomicBool>::default());
+            (Candidate { etcd, ttl, name, lease: None }, Arc::<AtomicBool>::default());
         let must_end = is_over.clone();
         let thread = std::thread::Builder::new().name("election".into()).spawn(move || {
             while !must_end.load(Relaxed) && !publish.is_closed() {
@@ -152,7 +154,7 @@ impl Election {
                     Ok(standing) => drop(publish.send_replace(standing)),
                     Err(error) => publish.send_modify(|ElectionState { trouble, .. }| {
                         let since = trouble.as_ref().map_or_else(Instant::now, |it| it.since);
-                        *trouble = Some(Outage { since, latest: error.to_string() });
+                        *trouble = Some(Outage { since, latest: error.to_string(), is_full: matches!(error, StoreError::EtcdFull) });
                     }),
                 }
                 std::thread::sleep(POLL);

@@ -157,6 +157,28 @@ impl Gateway {
         range["kvs"].as_array().into_iter().flatten().map(entry).collect()
     }
 
+    pub(super) fn members(&self) -> &[Url] {
+        &self.members
+    }
+
+    /// Fetches a page that is not part of the API.
+    pub(super) fn get(&self, member: &Url, path: &str, time_limit: Duration) -> Option<String> {
+        self.client.get(format!("{member}{path}")).timeout(time_limit).send().ok()?.text().ok()
+    }
+
+    pub(super) fn call_member(&self, member: &Url, path: &str, body: &str, time_limit: Duration) -> Result<Value, String> {
+        let request = self.client.post(format!("{member}v3/{path}")).timeout(time_limit);
+        let sent = request.body(body.to_owned()).send().and_then(|reply| reply.bytes());
+        match sent.map(|bytes| serde_json::from_slice::<Value>(&bytes)) {
+            Ok(Ok(reply)) if reply["header"].is_object() || reply["result"].is_object() => Ok(reply),
+            Ok(Ok(reply)) => Err(lbctl_api::text::printable(
+                reply["message"].as_str().or(reply["error"]["message"].as_str()).unwrap_or("it refused"),
+            )),
+            Ok(Err(_)) => Err("it is not etcd's gateway".into()),
+            Err(error) => Err(lbctl_api::text::root_cause(&error)),
+        }
+    }
+
     /// Tries each member once, so `body` must be safe to repeat.
     pub(super) fn call(
         &self,
@@ -169,29 +191,14 @@ impl Gateway {
         for (index, member) in
             self.members.iter().enumerate().cycle().skip(first).take(self.members.len())
         {
-            let sent = self
-                .client
-                .post(format!("{member}v3/{path}"))
-                .timeout(time_limit)
-                .body(body.clone())
-                .send()
-                .and_then(|reply| reply.bytes());
-            let problem = match sent.map(|bytes| serde_json::from_slice::<Value>(&bytes)) {
-                Ok(Ok(reply)) if reply["header"].is_object() || reply["result"].is_object() => {
+            match self.call_member(member, path, &body, time_limit) {
+                Ok(reply) => {
                     self.last_good_member.store(index, Relaxed);
                     return Ok(reply);
                 }
-                Ok(Ok(reply)) => lbctl_api::text::printable(
-                    reply["message"]
-                        .as_str()
-                        .or(reply["error"]["message"].as_str())
-                        .unwrap_or("it refused"),
-                )
-                .to_string(),
-                Ok(Err(_)) => "it is not etcd's gateway".into(),
-                Err(error) => lbctl_api::text::root_cause(&error),
-            };
-            problems.push(format!("{}: {problem}", member.authority()));
+                Err(problem) if problem.contains("database space exceeded") => return Err(StoreError::EtcdFull),
+                Err(problem) => problems.push(format!("{}: {problem}", member.authority())),
+            }
         }
         Err(StoreError::Etcd(problems.join("; ")))
     }

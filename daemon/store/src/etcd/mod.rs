@@ -3,8 +3,10 @@
 mod batches;
 mod election;
 mod gateway;
+mod health;
 mod store;
 
 pub use election::{Election, ElectionState, LeaderTerm, Outage, Role};
 pub use gateway::{Gateway, Location};
+pub use health::Health;
 pub use store::EtcdStore;

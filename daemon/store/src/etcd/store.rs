@@ -33,6 +33,24 @@ impl EtcdStore {
         Self { etcd, fence, head: None, parts: Parts::default() }
     }
 
+    /// Reads every record without writing, which still works when etcd is out of space.
+    pub fn read_only(etcd: &Gateway) -> Result<Records, StoreError> {
+        let (meta, mut records) = (read(etcd, META)?, read(etcd, RECORDS)?);
+        let format = meta.get("format").and_then(|bytes| serde_json::from_slice(bytes).ok());
+        if let Some(found) = format.filter(|found| *found > FORMAT) {
+            return Err(StoreError::Newer { dir: "etcd".into(), found });
+        }
+        for batch in read(etcd, STAGED)?.values().filter(|_| meta.contains_key("sealed")) {
+            for (key, value) in unstage(batch)? {
+                match value {
+                    Some(value) => records.insert(key, value),
+                    None => records.remove(&key),
+                };
+            }
+        }
+        Ok(Parts::join(records).1)
+    }
+
     fn operation(&self, folder: &str, name: &str, value: Option<&[u8]>) -> Value {
         let key = self.etcd.key(&format!("{folder}/{name}"));
         match value {
@@ -66,26 +84,6 @@ impl EtcdStore {
         Ok(())
     }
 
-    /// Reads a folder page by page. Only the leader writes, so the pages need not be read at one
-    /// revision, which compaction could remove.
-    fn read(&self, folder: &str) -> Result<Records, StoreError> {
-        let mut found = Records::new();
-        loop {
-            let mut range = self.etcd.range(
-                folder,
-                &found.last_key_value().map(|(last, _)| format!("{last}\0")).unwrap_or_default(),
-            );
-            range["limit"] = PAGE.into();
-            let page = self.etcd.call("kv/range", &range, 5 * TIMEOUT)?;
-            found.extend(
-                self.etcd.entries(folder, &page).into_iter().map(|entry| (entry.key, entry.value)),
-            );
-            if page["more"] != true {
-                return Ok(found);
-            }
-        }
-    }
-
     fn write(&mut self, batch: &Writes) -> Result<(), StoreError> {
         self.transact(
             batch
@@ -117,6 +115,26 @@ impl EtcdStore {
     }
 }
 
+    /// Reads a folder page by page. Only the leader writes, so the pages need not be read at one
+    /// revision, which compaction could remove.
+    fn read(etcd: &Gateway, folder: &str) -> Result<Records, StoreError> {
+        let mut found = Records::new();
+        loop {
+            let mut range = etcd.range(
+                folder,
+                &found.last_key_value().map(|(last, _)| format!("{last}\0")).unwrap_or_default(),
+            );
+            range["limit"] = PAGE.into();
+            let page = etcd.call("kv/range", &range, 5 * TIMEOUT)?;
+            found.extend(
+                etcd.entries(folder, &page).into_iter().map(|entry| (entry.key, entry.value)),
+            );
+            if page["more"] != true {
+                return Ok(found);
+            }
+        }
+    }
+
 fn unstage(bytes: &[u8]) -> Result<Writes, StoreError> {
     let text: BTreeMap<String, Option<String>> = serde_json::from_slice(bytes)
         .map_err(|error| StoreError::Damaged(format!("a staged change is unreadable: {error}")))?;
@@ -127,7 +145,7 @@ impl Store for EtcdStore {
     fn load(&mut self) -> Result<Records, StoreError> {
         self.head = None;
         self.transact(Vec::new())?;
-        let meta = self.read(META)?;
+        let meta = read(&self.etcd, META)?;
         match meta.get("format").map(|bytes| serde_json::from_slice(bytes)) {
             Some(Ok(found)) if found > FORMAT => {
                 return Err(StoreError::Newer { dir: "etcd".into(), found });
@@ -143,10 +161,10 @@ impl Store for EtcdStore {
                 return Err(StoreError::Damaged(format!("its format is unreadable: {error}")));
             }
         }
-        let staged = if meta.contains_key("sealed") { self.read(STAGED)? } else { Records::new() };
+        let staged = if meta.contains_key("sealed") { read(&self.etcd, STAGED)? } else { Records::new() };
         self.finish(&staged.values().map(|bytes| unstage(bytes)).collect::<Result<Vec<_>, _>>()?)?;
         let records;
-        (self.parts, records) = Parts::join(self.read(RECORDS)?);
+        (self.parts, records) = Parts::join(read(&self.etcd, RECORDS)?);
         // Shows that nobody else wrote between the pages.
         self.transact(Vec::new()).map(|()| records)
     }

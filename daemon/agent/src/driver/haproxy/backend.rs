@@ -10,7 +10,7 @@ use super::config::{Config, FOR_EVER_MS, HAS_LUA, bracketed, is_set, mode, quote
 use super::files::{MAINTENANCE_MAP, map_file};
 use super::pool::{Backend, Options, Variant, backend_name};
 use super::server::Server;
-use super::{check_script, filters};
+use super::{check_script, filters, logging};
 
 /// HAProxy compares each cookie that it computes with all the others, so the largest pool would take
 /// many seconds to start. Beyond this many servers, the config states the cookies.
@@ -124,6 +124,7 @@ pub fn render(
         out.line("option srvtcpka");
     }
     maintenance(out, id, variant.http);
+    logging::sample(out, variant.http);
     if variant.http && retries.is_some_and(|it| it.get() > 0) {
         out.line("retry-on all-retryable-errors");
         out.rule("disable-l7-retry", "!{ method GET HEAD OPTIONS }");

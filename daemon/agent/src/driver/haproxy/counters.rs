@@ -89,6 +89,7 @@ mod tests {
                     is_twin: false,
                     is_http: false,
                     weight: 0,
+ responses: 0, idle_seconds: 0,
                     relayed: None,
                     subject,
                     proxy_name: String::new(),

@@ -18,6 +18,7 @@ use super::processes::Processes;
 use super::runtime::Command;
 use super::sampler::Sampler;
 use super::{backend, binary, drift, maps, partial, plan};
+use crate::access_log::{ProxyKind, ProxyLog};
 use crate::driver::rundir::RunDir;
 use crate::process::Found;
 
@@ -53,12 +54,9 @@ impl Deployer {
         };
         let (sampler, journal) =
             (Sampler::load(dir.clone()).await, Journal::load(dir.clone()).await);
-        let mut logs = Logs::open(dir.clone()).await;
-        if processes.adopt(&found).await?
-            && let Some(good) = journal.good()
-        {
-            let _ = logs.mend(&good).await;
-        }
+        let requests = ProxyLog::new(host.logs.clone(), (id, ProxyKind::Haproxy));
+        let logs = Logs::open(dir.clone(), requests).await;
+        processes.adopt(&found).await?;
         let assets = Assets { dir: dir.clone(), pems: BTreeMap::new() };
         Ok(Self {
             id,
@@ -91,7 +89,13 @@ impl Deployer {
         if self.processes.is_running() {
             self.logs.trim_if_due().await;
         }
-        self.sampler.sample(&mut self.processes, &mut self.journal).await
+        let seen = self.sampler.sample(&mut self.processes, &mut self.journal).await;
+        self.follow_logs();
+        seen
+    }
+
+    pub fn follow_logs(&mut self) {
+        self.logs.follow(&self.processes, self.journal.good().as_ref().map(|it| &it.shape));
     }
 
     pub fn starting_health(&self, wanted: &Proxy) -> HealthByMember {

@@ -8,9 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use lbctl_api::link::{Desired, Duty, Effect, Failure, Observation};
-use lbctl_api::model::{LbId, MemberId, Tree};
-use lbctl_api::rpc::LogLine;
+use lbctl_api::link::{Desired, Duty, Effect, Failure, Observation, Symptom};
+use lbctl_api::model::{LbId, MemberId, ProblemKind, Tree};
 use tokio::time::Instant;
 use uuid::Uuid;
 
@@ -240,6 +239,7 @@ impl Device for HaproxyDevice {
             })
             .map(|shape| Proxy::new(shape, tree, resolved, good.as_deref()));
         let (wanted, unresolved) = built.unzip();
+        wanted.as_ref().inspect(|it| self.deployer.logs.describe(tree, &it.shape, Some(desired.revision)));
         let result = match (self.offer_ports(wanted.as_ref()).await, &wanted) {
             (Err(error), _) => Err(error),
             (Ok(()), Some(wanted)) => self.converge(wanted.clone()).await,
@@ -256,6 +256,7 @@ impl Device for HaproxyDevice {
                     Some(wanted) => self.fall_back(wanted, desired, resolved).await,
                     None => Effect::Nothing,
                 };
+                self.deployer.journal.good().inspect(|it| self.deployer.logs.describe(tree, &it.shape, None));
                 (
                     effect,
                     Some(Failure {
@@ -282,7 +283,14 @@ impl Device for HaproxyDevice {
     }
 
     async fn observe(&mut self) -> Observation {
-        self.deployer.sample().await
+        let mut seen = self.deployer.sample().await;
+        self.deployer.logs.requests.annotate(&mut seen);
+        let warn = |kind, text| Symptom::warning(self.id.uuid(), kind, text);
+        if let Some(drift) = self.deployer.sampler.drift {
+            let text = format!("does not run as it was set up: {}", drift.describe());
+            seen.symptoms.push(warn(ProblemKind::ProxyDrifted, text));
+        }
+        seen
     }
 
     async fn cut(&mut self, members: &BTreeSet<MemberId>) {
@@ -300,7 +308,7 @@ impl Device for HaproxyDevice {
                 *is_failing = false;
                 Signal::Died
             }
-            () = logs.health_changed() => Signal::Changed,
+            () = logs.changed() => Signal::Changed,
             () = tokio::time::sleep_until(self.next_repair), if has_drifted => {
                 self.next_repair = Instant::now() + REPAIR_SPACING;
                 Signal::Drifted
@@ -332,10 +340,6 @@ impl Device for HaproxyDevice {
             .unwrap_or_default()
     }
 
-    fn take_logs(&self) -> Vec<LogLine> {
-        self.deployer.logs.take_requests()
-    }
-
     async fn stop(&mut self, grace: Duration) -> io::Result<()> {
         self.offer_ports(None).await?;
         self.deployer.halt(grace).await.map(drop)
@@ -343,6 +347,7 @@ impl Device for HaproxyDevice {
 
     async fn remove(&mut self) -> io::Result<()> {
         self.stop(STOP_GRACE).await?;
+        self.deployer.logs.requests.forget().await;
         self.deployer.dir.remove().await
     }
 }

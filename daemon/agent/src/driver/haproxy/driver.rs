@@ -19,6 +19,7 @@ use super::device::HaproxyDevice;
 use super::host::{Host, MARKER, NAME};
 use super::model::Tuning;
 use super::{binary, checkup, plan};
+use crate::access_log::AccessLogs;
 use crate::driver::device::{Device, Driver, Entry, Options};
 use crate::driver::rundir::RunDir;
 use crate::process;
@@ -29,7 +30,7 @@ pub const ENTRY: Entry = Entry {
     forecast: plan::forecast,
     features,
     marker: MARKER,
-    open: |root, options| Box::pin(async { Ok(Arc::new(Haproxy::new(root, options).await?) as _) }),
+    open: |root, options, logs| Box::pin(async { Ok(Arc::new(Haproxy::new(root, options, logs).await?) as _) }),
 };
 
 fn features() -> Features {
@@ -67,7 +68,7 @@ pub struct Haproxy {
 }
 
 impl Haproxy {
-    async fn new(root: PathBuf, options: Options) -> Result<Self> {
+    async fn new(root: PathBuf, options: Options, logs: Arc<AccessLogs>) -> Result<Self> {
         let binary = binary::locate(options.programs.get(NAME).map(PathBuf::as_path))?;
         let installed = Installed::new(&binary).await?;
 
@@ -84,6 +85,7 @@ impl Haproxy {
         };
         let host = Host {
             allows_extra_lines: options.allows_extra_lines,
+            logs,
             binary,
             link,
             root,

@@ -7,8 +7,7 @@ use super::config::{Config, FOR_EVER_MS, mode, quote};
 use super::listener::{Frontend, Options};
 use super::pool::backend_name;
 use super::relay::{self, IS_RELAYED};
-use super::{clients, filters, matching};
-use crate::driver::access_log;
+use super::{clients, filters, logging, matching};
 
 /// For the headers of a request, and between two requests. The latter also limits how long an idle
 /// client can keep an old worker alive.
@@ -36,13 +35,6 @@ fn listen(
     Some(number)
 }
 
-fn log(out: &mut Config, is_http: bool) {
-    out.line(format!("log unix@{} format raw local0 info", access_log::SOCKET));
-    let (status, request) = if is_http { ("%ST", " %HM %HU") } else { ("-", "") };
-    out.line(format!("log-format 'lbctl: %ci:%cp %f %s {status} %U %B %Tt{request}'"));
-    out.line("option dontlognull");
-}
-
 /// `relay_bind` is the socket on which old workers can relay requests, if they can.
 pub fn render(out: &mut Config, id: ListenerId, frontend: &Frontend, relay_bind: Option<String>) {
     let Frontend {
@@ -53,7 +45,6 @@ pub fn render(out: &mut Config, id: ListenerId, frontend: &Frontend, relay_bind:
         backend,
         routes,
         tls,
-        access_log,
         options:
             Options {
                 timeout_request,
@@ -67,6 +58,8 @@ pub fn render(out: &mut Config, id: ListenerId, frontend: &Frontend, relay_bind:
                 health_path: _,
                 error_pages: _,
             },
+        access_log: _,
+        hide_query: _,
         headers: _,
         allowed: _,
         https_redirect: _,
@@ -98,9 +91,7 @@ pub fn render(out: &mut Config, id: ListenerId, frontend: &Frontend, relay_bind:
         out.line("option http-ignore-probes");
         out.line("option idle-close-on-response");
     }
-    if *access_log {
-        log(out, *http);
-    }
+    logging::frontend(out, frontend);
     clients::admit(out, frontend, relay);
     let awaits_hello = tls.is_none()
         && routes.iter().flat_map(|route| &route.matches).any(|it| it.kind == RuleType::Sni);
@@ -110,7 +101,7 @@ pub fn render(out: &mut Config, id: ListenerId, frontend: &Frontend, relay_bind:
         out.line(format!("tcp-request inspect-delay {delay}ms"));
     }
     if relay.is_some() {
-        relay::rules(out, id, *access_log);
+        relay::rules(out, id);
     }
     if *http {
         clients::identify(out, frontend);
@@ -138,6 +129,9 @@ pub fn render(out: &mut Config, id: ListenerId, frontend: &Frontend, relay_bind:
         .map(|line| line.as_str())
         .partition(|line| line.trim_start().starts_with("use_backend"));
     others.into_iter().for_each(|line| out.line(line));
+    if *http {
+        logging::captures(out);
+    }
     relay.inspect(|_| out.line(relay::use_backend(id)));
     choices.into_iter().for_each(|line| out.line(line));
     if has_routing {

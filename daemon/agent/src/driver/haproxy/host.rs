@@ -2,12 +2,14 @@
 
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use rustix::process::Signal;
 use tokio::sync::Semaphore;
 
 use super::handover::Handovers;
 use super::model::Tuning;
+use crate::access_log::AccessLogs;
 use crate::process::{Marker, Privileges};
 
 pub const NAME: &str = "haproxy";
@@ -34,6 +36,7 @@ pub struct Host {
     /// boot.
     pub starts: Semaphore,
     pub handovers: Handovers,
+    pub logs: Arc<AccessLogs>,
 }
 
 impl Host {

@@ -36,6 +36,8 @@ pub struct Frontend {
     #[serde(default)]
     pub access_log: bool,
     #[serde(default)]
+    pub hide_query: bool,
+    #[serde(default)]
     pub options: Options,
 }
 
@@ -72,6 +74,7 @@ impl Frontend {
             allowed_cidrs,
             rate_limit,
             access_log,
+            hide_query,
             https_redirect,
             timeout_request,
             timeout_keep_alive,
@@ -151,6 +154,7 @@ impl Frontend {
             https_redirect: *https_redirect,
             rate_limit: *rate_limit,
             access_log: *access_log,
+            hide_query: *hide_query,
             options: Options {
                 filters: Filters {
                     allowed_cidrs: Vec::new(),

@@ -1,16 +1,19 @@
-//! The sockets and the file that HAProxy logs to.
+//! The socket, the ring and the file that HAProxy logs to.
 
+use std::collections::HashMap;
 use std::io;
 use std::time::Duration;
 
-use lbctl_api::rpc::LogLine;
+use lbctl_api::model::Tree;
 use tokio::net::UnixDatagram;
 use tokio::time::Instant;
 
-use super::files::LOG_SOCKET;
-use super::model::Proxy;
-use crate::driver::access_log;
-use crate::driver::access_log::AccessLog;
+use super::files::{ADMIN_SOCKET, LOG_SOCKET};
+use super::model::Shape;
+use super::processes::Processes;
+use super::route::ASK_MAP;
+use super::{logging, maps};
+use crate::access_log::{Catalog, Key, ProxyLog, Source};
 use crate::driver::rundir::RunDir;
 
 const TRIM_INTERVAL: Duration = Duration::from_secs(30);
@@ -19,55 +22,73 @@ pub struct Logs {
     dir: RunDir,
     /// HAProxy logs each change of health here. A line only triggers a read of `show stat`.
     health: Option<UnixDatagram>,
-    access: Option<AccessLog>,
+    pub requests: ProxyLog,
+    /// The revision whose names the log writer has.
+    described: Option<u64>,
+    /// The last worker that took new connections. It stays that while it does not answer.
+    current: Option<i32>,
     trimmed_at: Instant,
 }
 
 impl Logs {
-    /// A proxy on a disk that takes no writes is adopted all the same, with no sockets to log to.
-    pub async fn open(dir: RunDir) -> Self {
-        Self {
-            health: dir.prepare(LOG_SOCKET).await.ok(),
-            access: None,
-            trimmed_at: Instant::now(),
-            dir,
-        }
+    /// A proxy on a disk that takes no writes is adopted all the same, with no socket to log to.
+    pub async fn open(dir: RunDir, requests: ProxyLog) -> Self {
+        let health = dir.prepare(LOG_SOCKET).await.ok();
+        Self { health, requests, described: None, current: None, trimmed_at: Instant::now(), dir }
     }
 
-    /// Binds the sockets again if their files are gone.
-    pub async fn mend(&mut self, proxy: &Proxy) -> io::Result<()> {
-        let is_whole = self.health.is_some()
-            && self.dir.has(LOG_SOCKET).await
-            && (self.access.is_none() || self.dir.has(access_log::SOCKET).await);
-        if is_whole { self.open_access_log(proxy).await } else { self.reopen(proxy).await }
+    /// Binds the socket again if its file is gone.
+    pub async fn mend(&mut self) -> io::Result<()> {
+        if self.health.is_some() && self.dir.has(LOG_SOCKET).await { Ok(()) } else { self.reopen().await }
     }
 
-    /// Binds the sockets again, because their directory may have been removed.
-    pub async fn reopen(&mut self, proxy: &Proxy) -> io::Result<()> {
-        (self.health, self.access) = (Some(self.dir.prepare(LOG_SOCKET).await?), None);
-        self.open_access_log(proxy).await
-    }
-
-    /// Does nothing if the log is already open, or if no listener of `proxy` has logging on.
-    async fn open_access_log(&mut self, proxy: &Proxy) -> io::Result<()> {
-        if self.access.is_none()
-            && proxy.shape.frontends.values().any(|frontend| frontend.access_log)
-        {
-            self.access =
-                Some(AccessLog::new(self.dir.prepare(access_log::SOCKET).await?, |_| true));
-        }
+    /// Binds the socket again, because its directory may have been removed.
+    pub async fn reopen(&mut self) -> io::Result<()> {
+        self.health = Some(self.dir.prepare(LOG_SOCKET).await?);
         Ok(())
     }
 
-    pub fn take_requests(&self) -> Vec<LogLine> {
-        self.access.as_ref().map(AccessLog::take).unwrap_or_default()
+    /// Gives the log writer the names for the lines of `shape`. Without a `revision`, the shape is not
+    /// the one that `tree` asks for.
+    pub fn describe(&mut self, tree: &Tree, shape: &Shape, revision: Option<u64>) {
+        if std::mem::replace(&mut self.described, revision) == revision && revision.is_some() {
+            return;
+        }
+        let mut catalog = Catalog::of(tree);
+        let routes: HashMap<_, _> =
+            tree.policies.iter().map(|it| (it.policy.serial % ASK_MAP, &it.policy)).collect();
+        for (listener, value, number) in maps::route_values(shape) {
+            let name = routes.get(&number.into()).map(|route| route.label());
+            catalog.0.extend(name.map(|name| (Key::Route(listener, value), name)));
+        }
+        self.requests.describe(tree, catalog, HashMap::new());
     }
 
-    pub async fn health_changed(&self) {
-        match &self.health {
-            Some(socket) => drop(socket.recv(&mut [0; 1]).await),
-            None => std::future::pending().await,
-        }
+    /// Tells the log writer which workers there are. `shape` is what the newest of them runs.
+    pub fn follow(&mut self, processes: &Processes, shape: Option<&Shape>) {
+        // A worker of the first release has no ring.
+        let Some(shape) = shape.filter(|it| it.has_ring) else { return };
+        let old: Vec<_> =
+            processes.old_workers.iter().filter(|it| !it.lacks_ring).map(|it| it.identity.pid).collect();
+        let current = processes.worker.as_ref().map(|it| it.identity.pid).or(self.current);
+        self.current = current.filter(|pid| processes.is_running() && !old.contains(pid));
+        self.requests.follow(Source::Rings {
+            socket: self.dir.path().join(ADMIN_SOCKET),
+            ring_bytes: logging::ring_bytes(shape),
+            current: self.current,
+            old,
+        });
+    }
+
+    /// Waits until a member's health, or a symptom in the access log, may have changed.
+    pub async fn changed(&self) {
+        let health = async {
+            match &self.health {
+                Some(socket) => drop(socket.recv(&mut [0; 1]).await),
+                None => std::future::pending().await,
+            }
+        };
+        tokio::select! { () = health => {}, () = self.requests.changed() => {} }
     }
 
     pub fn discard_health_changes(&self) {

@@ -15,7 +15,7 @@ use std::collections::BTreeMap;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use lbctl_api::model::{PoolId, RuleType};
+use lbctl_api::model::{ListenerId, PoolId, RuleType};
 use lbctl_api::route::{HostKey, Lookup, with_wider};
 
 use super::files::{MAINTENANCE_MAP, route_map};
@@ -123,28 +123,45 @@ fn first_matches(ranks: BTreeMap<String, u64>) -> Map {
     ranks.into_iter().map(entry).collect()
 }
 
+fn backend_id(frontend: &Frontend, ids: &BTreeMap<PoolId, usize>, target: Option<&Target>) -> usize {
+    target
+        .and_then(|it| Some(ids.get(&it.pool)? + it.variant))
+        .unwrap_or(1 + usize::from(frontend.http))
+}
+
+/// A route with one backend saves its requests the second lookup.
+fn is_direct(route: &Route) -> bool {
+    route.lookup.is_some() && route.targets().len() < 2
+}
+
+/// Each route, with the value that `txn.route` has for its requests.
+fn valued<'a>(
+    frontend: &'a Frontend,
+    ids: &BTreeMap<PoolId, usize>,
+) -> impl Iterator<Item = (u64, &'a Route)> {
+    ranked(&frontend.routes).map(|(rank, route)| {
+        let backend = || backend_id(frontend, ids, route.targets().first()) as u64;
+        (if is_direct(route) { rank & !(2 * ASK_MAP - 1) | backend() } else { rank }, route)
+    })
+}
+
+/// For each route: its listener, the value of `txn.route`, and its number.
+pub fn route_values(shape: &Shape) -> Vec<(ListenerId, u64, u32)> {
+    let ids = backend_ids(shape);
+    let of_listener = |(id, frontend): (&ListenerId, _)| {
+        Vec::from_iter(valued(frontend, &ids).map(|(value, route)| (*id, value, route.number)))
+    };
+    shape.frontends.iter().flat_map(of_listener).collect()
+}
+
 fn routes(frontend: &Frontend, ids: &BTreeMap<PoolId, usize>) -> Map {
-    let backend = |target: Option<&Target>| {
-        target
-            .and_then(|it| Some(ids.get(&it.pool)? + it.variant))
-            .unwrap_or(1 + usize::from(frontend.http))
-    };
-    // A route with one backend saves its requests the second lookup.
-    let is_direct = |route: &Route| route.lookup.is_some() && route.targets().len() < 2;
-    let value = |rank: u64, route: &Route| {
-        if is_direct(route) {
-            rank & !(2 * ASK_MAP - 1) | backend(route.targets().first()) as u64
-        } else {
-            rank
-        }
-    };
+    let backend = |target: Option<&Target>| backend_id(frontend, ids, target);
     let (mut ranks, mut wildcards) = (BTreeMap::new(), BTreeMap::<&str, Vec<_>>::new());
     let mut add = |host: &str, (rank, lookup): (u64, &Lookup)| {
         let key = format!("{host}{}{}", if lookup.is_by_segments { '?' } else { '|' }, lookup.path);
         ranks.entry(key).and_modify(|other: &mut u64| *other = rank.min(*other)).or_insert(rank);
     };
-    for found @ (_, lookup) in ranked(&frontend.routes)
-        .filter_map(|(rank, route)| Some((value(rank, route), route.lookup.as_ref()?)))
+    for found @ (_, lookup) in valued(frontend, ids).filter_map(|(value, route)| Some((value, route.lookup.as_ref()?)))
     {
         match &lookup.host {
             HostKey::Any => add("", found),

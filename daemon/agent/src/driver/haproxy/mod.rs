@@ -23,11 +23,13 @@ mod files;
 mod filters;
 mod frontend;
 mod handover;
+mod hanging;
 mod health;
 mod host;
 mod journal;
 mod journal_v1;
 mod listener;
+mod logging;
 mod logs;
 mod maps;
 mod matching;
@@ -51,3 +53,4 @@ mod stats;
 mod tls;
 
 pub use driver::ENTRY;
+pub(crate) use runtime::Session;

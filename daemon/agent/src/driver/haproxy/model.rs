@@ -44,6 +44,9 @@ pub struct Shape {
     /// False for a worker that the first release started, whose config looks nothing up in maps.
     #[serde(default)]
     pub has_maps: bool,
+    /// False for a worker that has no ring for its access log.
+    #[serde(default)]
+    pub has_ring: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -98,6 +101,7 @@ impl Shape {
             buffer_size: *buffer_size,
             extra: extra.clone(),
             has_maps: true,
+            has_ring: true,
         })
     }
 
@@ -146,11 +150,15 @@ impl Shape {
         skeleton
     }
 
-    /// Lets a worker of the first release go on for as long as only its members change.
+    /// Lets a worker of the first release go on for as long as only its members change. Its access log
+    /// could not be read, so one that has that on is not spared.
     #[must_use]
     pub fn sparing(self, running: Option<&Self>) -> Self {
-        let spared =
-            running.filter(|it| !it.has_maps && self == Self { has_maps: true, ..(*it).clone() });
+        let spared = running.filter(|it| {
+            !it.has_maps
+                && self.frontends.values().all(|frontend| !frontend.access_log)
+                && self == Self { has_maps: true, has_ring: true, ..(*it).clone() }
+        });
         spared.cloned().unwrap_or(self)
     }
 

@@ -43,6 +43,8 @@ pub struct Worker {
     pub outdated: Option<BTreeSet<Uuid>>,
     /// Its working directory may be gone, and with it the way to the relay sockets.
     pub is_cut_off: bool,
+    /// An earlier release started it, so it has no access log to read.
+    pub lacks_ring: bool,
 }
 
 impl Worker {
@@ -55,6 +57,7 @@ impl Worker {
             relays: BTreeMap::new(),
             outdated: None,
             is_cut_off: false,
+            lacks_ring: false,
         }
     }
     pub async fn ask(&mut self, dir: &RunDir, line: &str) -> io::Result<String> {
@@ -143,6 +146,8 @@ pub struct Processes {
     pub old_workers: Vec<Worker>,
     /// When the running HAProxy stopped answering.
     pub silent_since: Option<Instant>,
+    /// Whether the worker left the last ping unanswered.
+    pub is_frozen: bool,
     /// For the next start or reload.
     pub time_limit: Duration,
 }
@@ -158,6 +163,7 @@ impl Processes {
             worker: None,
             old_workers: Vec::new(),
             silent_since: None,
+            is_frozen: false,
             time_limit: TIMEOUT,
         }
     }
@@ -220,6 +226,20 @@ impl Processes {
 
     pub fn session(&mut self) -> Option<&mut Session> {
         self.worker.as_mut()?.session.as_mut()
+    }
+
+    /// Finds out quickly whether the worker is frozen, and notes since when.
+    pub async fn ping(&mut self) -> bool {
+        let asked = Instant::now();
+        let is_frozen = match self.session() {
+            Some(session) => session.is_frozen().await,
+            None => false,
+        };
+        if is_frozen {
+            self.silent_since.get_or_insert(asked);
+        }
+        self.is_frozen = is_frozen;
+        is_frozen
     }
 
     /// The session of the worker that takes new connections.

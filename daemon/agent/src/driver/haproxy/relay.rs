@@ -45,14 +45,12 @@ pub fn switch(id: ListenerId, is_on: bool) -> String {
 }
 
 /// Must come before the frontend's other `http-request` rules, which the new worker applies.
-pub fn rules(out: &mut Config, id: ListenerId, has_log: bool) {
+pub fn rules(out: &mut Config, id: ListenerId) {
     out.line(format!(
         "http-request set-var(txn.relay) int(1) if {{ stopping }} {{ var({}) -m int 1 }}",
         variable(id)
     ));
-    if has_log {
-        out.line(format!("http-request set-log-level silent if {IS_RELAYED}"));
-    }
+    out.line(format!("http-request set-log-level silent if {IS_RELAYED}"));
     out.line(format!("http-request allow if {IS_RELAYED}"));
 }
 

@@ -15,7 +15,7 @@ use super::maps::{NO_POOL, backend_ids};
 use super::model::{HealthByMember, Proxy};
 use super::pool::Backend;
 use super::server::Server;
-use super::{backend, filters, frontend, relay};
+use super::{backend, filters, frontend, logging, relay};
 
 /// HAProxy sizes its descriptor table at start; this leaves room for members added later.
 const SPARE_CONNECTIONS: u64 = 2000;
@@ -27,6 +27,7 @@ const DEFAULT_RESERVE: usize = 1024;
 pub fn config(proxy: &Proxy, generation: Uuid, binding: Binding, descriptor_limit: u64) -> String {
     let mut out = Config("# Written by lbd, which replaces it on each change.\n".into());
     global(&mut out, proxy, generation, binding, descriptor_limit);
+    logging::ring(&mut out, &proxy.shape);
     for (id, listener) in &proxy.shape.frontends {
         let relay_bind = relay::is_possible(&proxy.shape, listener)
             .then(|| binding.unix(&relay_socket(id), proxy.shape.tuning.account));

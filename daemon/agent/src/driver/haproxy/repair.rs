@@ -36,9 +36,7 @@ fn at_once(story: &str) -> Option<Repair> {
 impl Deployer {
     /// Ends the proxy if it hangs.
     pub async fn examine(&mut self) -> io::Result<Option<Repair>> {
-        if let Some(good) = self.journal.good() {
-            let _ = self.logs.mend(&good).await;
-        }
+        let _ = self.logs.mend().await;
         for socket in [ADMIN_SOCKET, MASTER_SOCKET] {
             if !self.dir.has(socket).await {
                 return Ok(by_reload(&format!("HAProxy's {socket} was removed")));
@@ -49,6 +47,7 @@ impl Deployer {
         {
             return Ok(by_reload(Drift::FilesRemoved.describe()));
         }
+        self.processes.ping().await;
         match self.processes.silent_since {
             Some(since) if since.elapsed() > SILENCE_LIMIT => return self.examine_silence().await,
             Some(_) => return Ok(None),

@@ -21,6 +21,7 @@ use super::pool::Backend;
 use super::processes::{POLL, TIMEOUT, complaint};
 use super::runtime::ProcessList;
 use super::{carry, plan, relay, render};
+use crate::access_log::Source;
 use crate::process::{Found, OpenPort};
 
 /// How a running proxy can be given a new worker.
@@ -58,7 +59,7 @@ impl Deployer {
         starting: &HealthByMember,
         binding: Binding,
     ) -> io::Result<Deployed> {
-        wanted.shape.has_maps = true;
+        (wanted.shape.has_maps, wanted.shape.has_ring) = (true, true);
         self.processes.time_limit = time_limit(&wanted);
         self.dir.write(STATE, render::server_state(&wanted, starting)).await?;
         let next = Deployed { binding, ..Deployed::new(wanted, Uuid::new_v4(), starting) };
@@ -74,6 +75,7 @@ impl Deployer {
             let _ = self.dir.write(STATE, "1\n").await;
         }
         self.commit(Some(next)).await;
+        self.follow_logs();
         self.host.handovers.note_ports(self.id, self.ports());
     }
 
@@ -83,7 +85,7 @@ impl Deployer {
         starting: &HealthByMember,
         binding: Binding,
     ) -> io::Result<Deployed> {
-        self.logs.reopen(&wanted).await?;
+        self.logs.reopen().await?;
         self.assets.write(&wanted, None).await?;
         carry::create_maps(&self.dir, &wanted.shape).await?;
         self.stage(wanted, starting, binding).await
@@ -220,15 +222,20 @@ impl Deployer {
     }
 
     async fn try_reload(&mut self, wanted: Proxy, claimed: Offers) -> io::Result<()> {
-        self.logs.mend(&wanted).await?;
+        self.logs.mend().await?;
         self.assets.write(&wanted, None).await?;
         carry::create_maps(&self.dir, &wanted.shape).await?;
         self.validate(&wanted).await?;
         self.host.mend_link().await?;
         let way = self.find_way().await?;
         self.sample().await;
+        self.logs.requests.confirmed().await;
         let (good, was_unreachable) =
             (self.journal.entries.good.clone(), self.processes.worker.is_none());
+        if good.as_ref().is_some_and(|it| !it.proxy.shape.has_ring) {
+            let workers = self.processes.worker.iter_mut().chain(&mut self.processes.old_workers);
+            workers.for_each(|worker| worker.lacks_ring = true);
+        }
         // With no journal, the old spelling is unknown. A wrong guess costs one more reload.
         let was_respelled = good.as_ref().is_some_and(|it| it.binding.is_respelled);
         let binding = Binding {
@@ -315,6 +322,7 @@ impl Deployer {
             handover::let_go(&std::mem::take(&mut self.offers), true).await;
             self.processes.resume_master().await;
             self.sample().await;
+            self.logs.requests.confirmed().await;
             self.processes.end_relays().await;
             self.processes.soft_stop();
         }
@@ -331,6 +339,8 @@ impl Deployer {
             }
         }
         if was_running || self.journal.entries.good.is_some() {
+            self.logs.requests.follow(Source::None);
+            self.logs.requests.confirmed().await;
             self.processes.end().await?;
             self.sampler.health = MemberHealth::default();
             self.commit(None).await;

@@ -11,6 +11,8 @@ use tokio::net::UnixStream;
 use tokio::time::timeout;
 
 pub const TIMEOUT: Duration = Duration::from_secs(5);
+/// A worker that leaves an empty command unanswered for this long is serving no client either.
+const PING_TIMEOUT: Duration = Duration::from_millis(1500);
 const LONGEST_REPLY: usize = 256 << 20;
 const LARGEST_PAYLOAD: usize = 15_000;
 const PROMPT: &[u8] = b"\n> ";
@@ -83,13 +85,41 @@ pub struct Session {
     stream: UnixStream,
     /// An exchange failed part way, so the next bytes belong to no known command.
     broken: bool,
+    /// The start of the reply to a ping that has yet to be answered.
+    ping: Option<Vec<u8>>,
 }
 
 impl Session {
     pub async fn open(socket: &Path) -> io::Result<Self> {
-        let mut session = Self { stream: connect(socket).await?, broken: false };
+        let mut session = Self { stream: connect(socket).await?, broken: false, ping: None };
         session.ask("prompt").await?;
         Ok(session)
+    }
+
+    /// Reads until `reply` is whole. Safe to cancel.
+    async fn read_reply(stream: &mut UnixStream, reply: &mut Vec<u8>) -> io::Result<()> {
+        while !reply.ends_with(PROMPT) {
+            if stream.read_buf(reply).await? == 0 || reply.len() > LONGEST_REPLY {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the worker leaves a ping unanswered. The session stays usable either way.
+    pub async fn is_frozen(&mut self) -> bool {
+        // A ping that is still unanswered has had its time.
+        let limit = if self.ping.is_some() { PING_TIMEOUT / 30 } else { PING_TIMEOUT };
+        if self.broken || self.ping.is_none() && self.stream.write_all(b"\n").await.is_err() {
+            return false;
+        }
+        let mut wait = async |limit| {
+            timeout(limit, Self::read_reply(&mut self.stream, self.ping.get_or_insert_default())).await
+        };
+        // The second look is for when it was this process that stood still.
+        let is_frozen = wait(limit).await.is_err() && wait(PING_TIMEOUT / 30).await.is_err();
+        self.ping.take_if(|_| !is_frozen);
+        is_frozen
     }
 
     pub async fn ask(&mut self, line: &str) -> io::Result<String> {
@@ -97,17 +127,16 @@ impl Session {
             return Err(io::ErrorKind::NotConnected.into());
         }
         let exchange = async {
+            if let Some(mut reply) = self.ping.take() {
+                Self::read_reply(&mut self.stream, &mut reply).await?;
+            }
             self.stream.write_all(format!("{line}\n").as_bytes()).await?;
             let mut reply = Vec::with_capacity(4096);
-            while !reply.ends_with(PROMPT) {
-                if self.stream.read_buf(&mut reply).await? == 0 || reply.len() > LONGEST_REPLY {
-                    return Err(io::Error::from(io::ErrorKind::UnexpectedEof));
-                }
-            }
+            Self::read_reply(&mut self.stream, &mut reply).await?;
             reply.truncate(reply.len() - PROMPT.len());
             let reply = reply.trim_ascii();
             // The strict check is many times quicker than the lossy one.
-            Ok(str::from_utf8(reply)
+            io::Result::Ok(str::from_utf8(reply)
                 .map_or_else(|_| String::from_utf8_lossy(reply).into(), String::from))
         };
         let reply = timeout(TIMEOUT, exchange).await??;
@@ -175,6 +204,7 @@ impl Session {
             pid: pid.ok_or_else(|| io::Error::other("`show info` gave no pid"))?,
             generation: field("description:").and_then(|text| text.parse().ok()),
             stopping: field("Stopping:") == Some("1"),
+            connections: field("CurrConns:").and_then(|count| count.parse().ok()).unwrap_or(0),
             build: field("Version:")
                 .map(String::from)
                 .zip(field("Maxconn:").and_then(|most| most.parse().ok())),
@@ -186,6 +216,7 @@ pub struct Info {
     pub pid: i32,
     pub generation: Option<uuid::Uuid>,
     pub stopping: bool,
+    pub connections: u64,
     pub build: Option<(String, u64)>,
 }
 

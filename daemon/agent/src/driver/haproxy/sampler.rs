@@ -6,12 +6,14 @@ use std::time::Duration;
 
 use lbctl_api::link::*;
 use lbctl_api::model::{Traffic, Tree};
+use lbctl_api::value::Timestamp;
 use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::counters::{CumulativeCounters, WHOLE};
 use super::drift::Drift;
-use super::files::{COUNTERS, MASTER_SOCKET, relay_socket};
+use super::files::{ADMIN_SOCKET, COUNTERS, MASTER_SOCKET, relay_socket};
+use super::hanging::Hanging;
 use super::health::{Condition, MemberHealth};
 use super::journal::Journal;
 use super::model::Proxy;
@@ -54,6 +56,7 @@ pub struct Sampler {
     tree: Option<Tree>,
     ids: HashSet<Uuid>,
     pub health: MemberHealth,
+    hanging: Hanging,
     counters: CumulativeCounters,
     saved_counters: CumulativeCounters,
     /// Removed servers that HAProxy still lists, each with the time when that was first seen.
@@ -72,6 +75,7 @@ impl Sampler {
             tree: None,
             ids: HashSet::new(),
             health: MemberHealth::default(),
+            hanging: Hanging::default(),
             saved_counters: counters.clone(),
             counters,
             leaving: HashMap::new(),
@@ -99,6 +103,9 @@ impl Sampler {
             (std::mem::take(&mut self.is_just_started), &journal.entries.good)
         {
             return Ok(stats::at_start(&good.proxy));
+        }
+        if processes.ping().await {
+            return Err(io::ErrorKind::TimedOut.into());
         }
         let asked = Instant::now();
         let mut ask = async || processes.connect().await?.ask("show stat").await;
@@ -256,7 +263,7 @@ impl Sampler {
             self.leaving.clear();
         }
         // The master cannot reload without its directory, so this must not wait for the next resync.
-        if current.is_some() && !self.dir.has(MASTER_SOCKET).await {
+        if current.is_some() && !(self.dir.has(MASTER_SOCKET).await && self.dir.has(ADMIN_SOCKET).await) {
             self.drift = Some(Drift::FilesRemoved);
         }
         if let Some(rows) = &current {
@@ -267,7 +274,10 @@ impl Sampler {
         }
         let old = self.sample_old(processes, journal).await;
         self.save_counters(processes).await;
-        self.observation(processes, journal, current.as_deref().unwrap_or_default(), &old)
+        let current = current.unwrap_or_default();
+        let mut seen = self.observation(processes, journal, &current, &old);
+        seen.symptoms = self.hanging.symptoms(&current, Timestamp::now());
+        seen
     }
 
     fn observation(
@@ -292,7 +302,7 @@ impl Sampler {
             processes.worker.as_ref().and_then(|worker| worker.build.clone()).unzip();
         let mut seen = Observation {
             running: processes.is_running(),
-            silent: processes.silent_since.is_some_and(|since| since.elapsed() > SILENT_AFTER),
+            silent: processes.silent_since.is_some_and(|since| processes.is_frozen || since.elapsed() > SILENT_AFTER),
             old_workers: old.len(),
             proxy_version,
             capacity,

@@ -37,6 +37,9 @@ pub struct Row {
     pub weight: u64,
     /// For a frontend that can relay, the requests that it is relaying now.
     pub relayed: Option<u64>,
+    /// For a server: its HTTP responses of every class, and the time since it got a request.
+    pub responses: u64,
+    pub idle_seconds: u32,
     pub check: Option<CheckResult>,
     pub traffic: Traffic,
 }
@@ -52,8 +55,8 @@ pub struct CheckResult {
 
 const TEXTS: [&str; 6] = ["# pxname", "mode", "svname", "status", "check_status", "last_chk"];
 #[rustfmt::skip]
-const NUMBERS: [&str; 19] = [
-    "uweight",
+const NUMBERS: [&str; 22] = [
+    "uweight", "hrsp_1xx", "hrsp_other", "lastsess",
     "check_code", "qcur", "scur", "rtime", "stot", "req_tot", "bin", "bout", "ereq", "econ", "wretr",
     "wredis", "eresp", "chkfail", "hrsp_2xx", "hrsp_3xx", "hrsp_4xx", "hrsp_5xx",
 ];
@@ -116,7 +119,7 @@ fn row(texts: [&str; TEXTS.len()], numbers: [u64; NUMBERS.len()]) -> Option<Row>
     let [pxname, mode, svname, status, check_status, last_chk] = texts;
     #[rustfmt::skip]
     let [
-        uweight, check_code, qcur, scur, rtime, stot, req_tot, bin, bout, ereq, econ, wretr,
+        uweight, hrsp_1xx, hrsp_other, lastsess, check_code, qcur, scur, rtime, stot, req_tot, bin, bout, ereq, econ, wretr,
         wredis, eresp, chkfail, hrsp_2xx, hrsp_3xx, hrsp_4xx, hrsp_5xx,
     ] = numbers;
     let proxy: Uuid = pxname.split('_').next()?.parse().ok()?;
@@ -137,6 +140,8 @@ fn row(texts: [&str; TEXTS.len()], numbers: [u64; NUMBERS.len()]) -> Option<Row>
         is_twin: svname.contains('_'),
         is_http: mode == "http",
         weight: uweight,
+        responses: [hrsp_1xx, hrsp_2xx, hrsp_3xx, hrsp_4xx, hrsp_5xx, hrsp_other].into_iter().fold(0, u64::saturating_add),
+        idle_seconds: u32::try_from(lastsess).unwrap_or(0),
         relayed: None,
         check: (!matches!(outcome, "" | "INI" | "UNK")).then(|| CheckResult {
             outcome: outcome.to_owned(),
@@ -148,6 +153,7 @@ fn row(texts: [&str; TEXTS.len()], numbers: [u64; NUMBERS.len()]) -> Option<Row>
             active_connections: scur,
             queued: qcur,
             response_time_ms: rtime,
+            latency: None,
             counters: Counters {
                 total_connections: stot,
                 total_requests: req_tot,
@@ -172,6 +178,8 @@ pub fn at_start(proxy: &Proxy) -> Vec<Row> {
         is_twin: false,
         is_http: false,
         weight: 0,
+        responses: 0,
+        idle_seconds: 0,
         relayed: None,
         subject,
         proxy_name: String::new(),

@@ -1,6 +1,6 @@
 //! What nginx should run, and its nginx.conf. The file contains no free text from users.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -11,11 +11,12 @@ use lbctl_api::model::*;
 use lbctl_api::value::{Algorithm, Cidr, Count, ListenerProtocol, PoolProtocol, Timeout, Weight};
 use serde::{Deserialize, Serialize};
 
-use crate::driver::access_log;
+use crate::access_log::StreamListener;
 use crate::driver::addresses::{Resolved, locate, resolved_anywhere};
 
 /// Stands in for "no timeout", which nginx cannot express.
 const FOR_EVER_MS: u64 = 2_073_600_000;
+pub const LOG_SOCKET: &str = "access.sock";
 const DNS_PORT: u16 = 53;
 /// By default, how long a flow waits for the replies that would end it. Each flow holds a socket.
 const LOST_REPLY_WAIT: Timeout = Timeout::from_millis(5000);
@@ -58,6 +59,24 @@ pub struct Upstream {
 
 /// Each member's socket address, or the reason why it has none.
 pub type MemberAddresses = BTreeMap<MemberId, Result<SocketAddr, String>>;
+
+/// Each flow takes two: one to the client, and one to the member.
+pub fn most_connections(descriptor_limit: u64) -> u64 {
+    descriptor_limit.clamp(64, 20_000)
+}
+
+/// What the log writer must know to make sense of each listener's lines.
+pub fn streams(tree: &Tree, places: &MemberAddresses) -> HashMap<ListenerId, StreamListener> {
+    let stream = |listener: &Listener| {
+        let members = listener.default_pool_id.and_then(|id| tree.pool(id)).into_iter().flat_map(|it| &it.members);
+        StreamListener {
+            pool: listener.default_pool_id,
+            logs_all: listener.access_log,
+            members: members.filter_map(|it| Some((*places.get(&it.id)?.as_ref().ok()?, it.id))).collect(),
+        }
+    };
+    tree.listeners.iter().map(|it| (it.id, stream(&it.spec))).collect()
+}
 
 pub fn places(tree: &Tree, resolved: &Resolved, before: &MemberAddresses) -> MemberAddresses {
     let place = |member: &Record<Member>| {
@@ -184,7 +203,7 @@ impl Server {
             udp_replies,
             // Read by the caller.
             admin_state_up: _,
-            // nginx always logs, and the agent keeps the lines of the listeners that ask.
+            // nginx logs every flow, and the log writer chooses which lines to keep.
             access_log: _,
             // The plugin refuses these for nginx.
             connection_limit: _,
@@ -197,6 +216,7 @@ impl Server {
             extra: _,
             // These need an HTTP listener, which the plugin refuses for nginx.
             insert_headers: _,
+            hide_query: _,
             rate_limit: _,
             timeout_request: _,
             timeout_keep_alive: _,
@@ -284,7 +304,7 @@ impl Proxy {
         ));
         lines.push(format!(
             "events {{ worker_connections {}; multi_accept on; }}\nstream {{",
-            descriptor_limit.clamp(64, 20_000)
+            most_connections(descriptor_limit)
         ));
         for (id, Upstream { algorithm, members }) in
             self.upstreams.iter().filter(|(_, it)| !it.members.is_empty())
@@ -313,7 +333,7 @@ impl Proxy {
             ));
             lines.push(format!(
                 "  server {{\n    access_log syslog:server=unix:{},nohostname,tag=lbctl {id};",
-                access_log::SOCKET
+                LOG_SOCKET
             ));
             lines.extend(server.binds.iter().map(|bind| {
                 format!(

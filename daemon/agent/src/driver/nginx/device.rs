@@ -13,10 +13,8 @@ use lbctl_api::Result;
 use lbctl_api::link::*;
 use lbctl_api::model::Counters;
 use lbctl_api::model::*;
-use lbctl_api::rpc::LogLine;
 use lbctl_api::text::printable;
 use lbctl_api::value::PoolProtocol;
-use parking_lot::Mutex;
 use rustix::process::{Resource, Signal as Kill, getrlimit};
 use rustix::thread::CapabilitySet;
 use tokio::task::spawn_blocking;
@@ -26,12 +24,12 @@ use uuid::Uuid;
 use super::config;
 use super::config::{Host, MemberAddresses, Proxy};
 use super::installation::{Installation, MARKER};
-use super::traffic::TrafficTotals;
-use crate::driver::access_log::AccessLog;
+use super::exhaustion::Exhaustion;
+use crate::access_log::{Catalog, ProxyLog, Source};
 use crate::driver::addresses::Resolved;
 use crate::driver::device::{Applied, Device, Signal};
 use crate::driver::rundir::RunDir;
-use crate::driver::{access_log, ports};
+use crate::driver::ports;
 use crate::process;
 use crate::process::{Found, Identity, Privileges, Process, STOP_GRACE};
 
@@ -58,14 +56,10 @@ pub struct NginxDevice {
     tree: Option<Tree>,
     places: MemberAddresses,
     ledger: Uuid,
-    /// The totals as they are on disk, and as they are reported.
-    saved: HashMap<Uuid, Counters>,
-    tally: Arc<Mutex<TrafficTotals>>,
-    log: AccessLog,
-}
-
-async fn listen(dir: &RunDir, tally: Arc<Mutex<TrafficTotals>>) -> io::Result<AccessLog> {
-    Ok(AccessLog::new(dir.prepare(access_log::SOCKET).await?, move |line| tally.lock().count(line)))
+    /// Added up from the access log, because nginx keeps no statistics. The nil id has the sum.
+    totals: HashMap<Uuid, Counters>,
+    log: ProxyLog,
+    exhaustion: Exhaustion,
 }
 
 impl NginxDevice {
@@ -75,14 +69,14 @@ impl NginxDevice {
         privileges: Privileges,
         installation: Installation,
         host: Host,
+        log: ProxyLog,
     ) -> io::Result<Self> {
-        let (dir, tally) =
-            (RunDir::new(root, id, privileges), Arc::<Mutex<TrafficTotals>>::default());
-        let (ledger, saved): (_, HashMap<_, _>) =
-            dir.load(COUNTERS).await.unwrap_or_else(|| (Uuid::new_v4(), HashMap::new()));
-        tally.lock().totals.clone_from(&saved);
+        let dir = RunDir::new(root, id, privileges);
+        let (ledger, totals) = dir.load(COUNTERS).await.unwrap_or_else(|| (Uuid::new_v4(), HashMap::new()));
+        dir.create().await?;
         let mut device = Self {
-            log: listen(&dir, tally.clone()).await?,
+            log,
+            exhaustion: Exhaustion::default(),
             good: dir.load(JOURNAL).await,
             id,
             root: root.to_owned(),
@@ -97,8 +91,7 @@ impl NginxDevice {
             tree: None,
             places: MemberAddresses::new(),
             ledger,
-            saved,
-            tally,
+            totals,
         };
         // A worker outlives a master that was killed, and is no use without it.
         if let Some(found) = Found::master(&device.family().await?)
@@ -114,6 +107,11 @@ impl NginxDevice {
             .await?
             .remove(&self.id)
             .unwrap_or_default())
+    }
+
+    fn log_source(&self) -> Source {
+        let owner = self.privileges.account().map(|account| account.uid);
+        Source::Datagrams { socket: self.dir.path().join(config::LOG_SOCKET), owner }
     }
 
     fn living_master(&self) -> Option<&Process> {
@@ -161,8 +159,10 @@ impl NginxDevice {
         }
         if !is_running {
             process::end(&self.family().await?, &[]).await?;
-            (self.master, self.is_closing, self.log) =
-                (None, false, listen(&self.dir, self.tally.clone()).await?);
+            (self.master, self.is_closing) = (None, false);
+            self.dir.create().await?;
+            self.log.follow_afresh(self.log_source());
+            self.log.confirmed().await;
         }
         // Skip the port check in a namespace, where nothing else listens. Also skip it if nginx
         // runs with no journal, because nginx's own ports would look taken.
@@ -245,7 +245,12 @@ impl Device for NginxDevice {
     ) -> Applied {
         (self.places, self.tree, self.namespace) =
             (config::places(tree, resolved, &self.places), Some(tree.clone()), namespace);
-        self.tally.lock().follow(tree, &self.places);
+        let ids: HashSet<_> = tree.ids().chain([Uuid::nil()]).collect();
+        self.totals.retain(|id, _| ids.contains(id));
+        self.log.describe(tree, Catalog::of(tree), config::streams(tree, &self.places));
+        if self.living_master().is_some() {
+            self.log.follow(self.log_source());
+        }
         if *duty == Duty::Finish {
             self.close();
             return Applied::default();
@@ -308,17 +313,21 @@ impl Device for NginxDevice {
         };
         self.has_old_workers = !old.is_empty();
         let open = self.peers([current, old].concat()).await;
-        let totals = self.tally.lock().totals.clone();
-        if totals != self.saved {
-            let _ = self.dir.save(COUNTERS, &(self.ledger, &totals)).await;
-            self.saved = totals;
+        let counted = self.log.take_counters();
+        if !counted.is_empty() {
+            counted.into_iter().for_each(|(id, more)| *self.totals.entry(id).or_default() += more);
+            let _ = self.dir.save(COUNTERS, &(self.ledger, &self.totals)).await;
+        }
+        self.log.annotate(&mut seen);
+        if running {
+            seen.symptoms.extend(self.exhaustion.symptom(self.id, &self.dir).await);
         }
         let (Some(tree), good) = (&self.tree, self.good.as_ref().filter(|_| running)) else {
             return seen;
         };
         let traffic = |id, active_connections| Traffic {
             active_connections,
-            counters: self.saved.get(&id).copied().unwrap_or_default(),
+            counters: self.totals.get(&id).copied().unwrap_or_default(),
             ..Traffic::default()
         };
         for PoolTree { pool, members, .. } in &tree.pools {
@@ -393,6 +402,7 @@ impl Device for NginxDevice {
                 if self.is_closing { Signal::Changed } else { Signal::Died }
             }
             () = sleep(Duration::from_millis(500)), if self.has_old_workers => Signal::Changed,
+            () = self.log.changed() => Signal::Changed,
         }
     }
 
@@ -405,10 +415,6 @@ impl Device for NginxDevice {
             .unwrap_or_default()
     }
 
-    fn take_logs(&self) -> Vec<LogLine> {
-        self.log.take()
-    }
-
     fn pids(&self) -> Vec<i32> {
         self.living_master().map(|master| master.pid).into_iter().collect()
     }
@@ -417,6 +423,7 @@ impl Device for NginxDevice {
         if self.master.is_some() || self.good.is_some() {
             process::end(&self.family().await?, &[(Kill::QUIT, grace)]).await?;
             (self.master, self.good, self.is_closing) = (None, None, false);
+            self.log.follow(Source::None);
             self.dir.remove_files(|name| name == JOURNAL).await?;
         }
         Ok(())
@@ -424,6 +431,7 @@ impl Device for NginxDevice {
 
     async fn remove(&mut self) -> io::Result<()> {
         process::end(&self.family().await?, &[(Kill::QUIT, STOP_GRACE)]).await?;
+        self.log.forget().await;
         self.dir.remove().await
     }
 }

@@ -15,6 +15,7 @@ use tokio::time::timeout;
 
 use super::installation::{Installation, MARKER, NAME};
 use super::{config, device};
+use crate::access_log::{AccessLogs, ProxyKind, ProxyLog};
 use crate::driver::device::{Device, Driver, Entry, Options};
 use crate::driver::rundir::RunDir;
 use crate::process;
@@ -25,12 +26,13 @@ pub const ENTRY: Entry = Entry {
     forecast: config::forecast,
     features,
     marker: MARKER,
-    open: |root, options| {
+    open: |root, options, logs| {
         Box::pin(async move {
             Ok(Arc::new(Nginx {
                 account: Account::for_proxies(options.user.as_deref())?,
                 root,
                 options,
+                logs,
                 found: Default::default(),
             }) as _)
         })
@@ -62,6 +64,7 @@ struct Nginx {
     root: PathBuf,
     account: Option<Account>,
     options: Options,
+    logs: Arc<AccessLogs>,
     /// The cached installation, with the modification time of its binary.
     found: tokio::sync::Mutex<Option<(std::time::SystemTime, Installation)>>,
 }
@@ -152,8 +155,9 @@ impl Driver for Nginx {
             user,
             old_worker_lifetime_ms: lifetime,
         };
+        let log = ProxyLog::new(self.logs.clone(), (id, ProxyKind::Nginx));
         Ok(Box::new(
-            device::NginxDevice::open(id, &self.root, privileges, installation, host).await?,
+            device::NginxDevice::open(id, &self.root, privileges, installation, host, log).await?,
         ))
     }
 }

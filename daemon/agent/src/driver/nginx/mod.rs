@@ -6,8 +6,8 @@
 mod config;
 mod device;
 mod driver;
+mod exhaustion;
 mod installation;
 mod sockets;
-mod traffic;
 
 pub use driver::ENTRY;

@@ -1,10 +1,11 @@
 //! Statuses are never stored: they follow from what is wanted and what was last reported.
 
 mod operating;
+mod problems;
 mod provisioning;
 mod stats;
 mod statuses;
 mod views;
 
-pub use statuses::Statuses;
+pub use statuses::{StatusKey, Statuses};
 pub use views::Viewable;

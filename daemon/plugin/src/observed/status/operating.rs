@@ -90,6 +90,7 @@ impl Statuses<'_> {
             enabled().filter(|one| self.health(one.id) == Health::Down).count(),
         );
         let tally = || format!("{down} of {} down", count(all, "member"));
+        let has_member_up = |host| enabled().any(|one| self.on(host).health(one.id) != Health::Down);
         let expected = pool.spec.expect_online.map(|Whole(expected)| expected as usize);
         match down {
             _ if pool.spec.maintenance => because(Offline, "in maintenance"),
@@ -111,6 +112,9 @@ impl Statuses<'_> {
                     )
                 }),
             ),
+            _ if down == all && !self.is_one_host && self.known.deciding().any(has_member_up) => {
+                because(Degraded, format!("{} on some hosts", tally()))
+            }
             _ if down == all => because(Error, tally()),
             _ => because(Degraded, tally()),
         }
@@ -122,12 +126,10 @@ impl Statuses<'_> {
     ) -> StatusAndReason<OperatingStatus> {
         let sample = self.observation().and_then(|seen| seen.listeners.get(&listener.id));
         let socket = sample.map_or(ListenerState::Absent, |sample| sample.state);
-        let should_run = self.observation().is_some()
-            && listener.revision <= self.known.checkpoint.applied_revision;
         let pools: BTreeSet<_> = self.state.pools_behind(listener).collect();
-        let mut pools: Vec<_> = pools
-            .into_iter()
-            .filter_map(|id| self.state.get(id))
+        let pools_behind: Vec<_> = pools.into_iter().filter_map(|id| self.state.get(id)).collect();
+        let mut pools: Vec<_> = pools_behind
+            .iter()
             .map(|pool| (pool.title(), self.pool_status(pool)))
             .collect();
         pools.sort_by_key(|(_, (status, _))| *status);
@@ -138,12 +140,15 @@ impl Statuses<'_> {
             _ if !listener.spec.admin_state_up => because(Offline, "disabled"),
             _ if !self.is_enabled() => because(Offline, self.not_running()),
             _ if self.is_silent() => because(Error, SILENT),
-            (ListenerState::Absent, _) if should_run && !self.lb_awaits_deploy() => {
+            (ListenerState::Absent, _) if self.should_listen(listener) => {
                 because(Error, "not listening")
             }
             (ListenerState::Absent, _) => because(Offline, "not deployed"),
             (_, Some((pool, (Error | Degraded, reason)))) => {
                 because(worst, format!("{pool}: {}", reason.unwrap_or_default()))
+            }
+            _ if !pools_behind.is_empty() && pools_behind.iter().all(|it| !it.spec.admin_state_up) => {
+                because(Degraded, "its pool is disabled")
             }
             (ListenerState::Full, _) => because(Degraded, "at its connection limit"),
             (ListenerState::Open, None)
@@ -156,11 +161,12 @@ impl Statuses<'_> {
         }
     }
 
-    /// Whether a change to the load balancer's own fields, such as its admin state, is not yet
-    /// deployed.
-    fn lb_awaits_deploy(&self) -> bool {
+    /// Whether the listener is deployed, and so are the load balancer's own fields, such as its admin
+    /// state.
+    pub(super) fn should_listen(&self, listener: &Record<Listener>) -> bool {
         let lb = self.id.and_then(|id| self.state.get(id));
-        lb.is_some_and(|lb| lb.revision > self.known.checkpoint.applied_revision)
+        let newest = lb.map_or(0, |lb| lb.revision).max(listener.revision);
+        self.observation().is_some() && newest <= self.known.checkpoint.applied_revision
     }
 
     pub(crate) fn hosts(&self, lb: &Record<LoadBalancer>) -> Vec<HostView> {

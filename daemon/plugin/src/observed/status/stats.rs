@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use lbctl_api::link::Timings;
 use lbctl_api::model::*;
 use lbctl_api::value::HostName;
 use uuid::Uuid;
@@ -23,7 +24,15 @@ impl Statuses<'_> {
             traffic.entry(listener.id.uuid()).or_default().counters =
                 self.known.checkpoint.listener(listener.id);
         }
+        for (id, timings) in self.timings(lb) {
+            traffic.entry(id).and_modify(|it| it.latency = timings.recent.latency());
+        }
         traffic
+    }
+
+    pub fn timings(&self, lb: LbId) -> impl Iterator<Item = (Uuid, &Timings)> {
+        let all = self.observation().into_iter().flat_map(|seen| &seen.timings);
+        all.map(move |(id, timings)| (if id.is_nil() { lb.uuid() } else { *id }, timings))
     }
 
     pub fn stats(&self, lb: &Record<LoadBalancer>, stale: bool) -> LbStats {
@@ -43,7 +52,9 @@ impl Statuses<'_> {
         let host = |(host, on_host): (&HostName, &HostStatus)| HostStats {
             host: host.clone(),
             stale: !self.observed.agents.is_alive(host),
-            traffic: on_host.observation.as_ref().map(|seen| seen.total).unwrap_or_default(),
+            traffic: (on_host.observation.as_ref())
+                .map(|seen| Traffic { latency: seen.timings.get(&Uuid::nil()).and_then(|it| it.recent.latency()), ..seen.total })
+                .unwrap_or_default(),
         };
         LbStats {
             loadbalancer: figures(lb, traffic),

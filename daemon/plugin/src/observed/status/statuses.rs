@@ -13,6 +13,8 @@ use crate::state::{Deployment, State};
 /// A status, and the reason for it where one helps.
 pub type StatusAndReason<Status> = (Status, Option<String>);
 
+pub type StatusKey = (u64, u64, usize, bool);
+
 /// All that the statuses within one load balancer depend on.
 #[derive(Clone)]
 pub struct Statuses<'a> {
@@ -24,6 +26,7 @@ pub struct Statuses<'a> {
     /// The merged observation of all hosts, or one host's when these statuses are for that host.
     pub(super) seen: Option<Arc<Observation>>,
     pub(super) dead_agents: Vec<&'a HostName>,
+    pub(super) is_one_host: bool,
     /// Whether no agent is left to report.
     pub(super) is_stale: bool,
     pub(super) now: Timestamp,
@@ -47,6 +50,7 @@ impl<'a> Statuses<'a> {
             seen: known.observation.clone(),
             known,
             dead_agents,
+            is_one_host: false,
             is_stale,
             now: Timestamp::now(),
         }
@@ -57,6 +61,7 @@ impl<'a> Statuses<'a> {
         let seen = self.known.hosts.get(host).and_then(|on_host| on_host.observation.clone());
         Self {
             seen,
+            is_one_host: true,
             is_stale,
             dead_agents: Vec::from_iter(is_stale.then_some(host)),
             ..self.clone()
@@ -68,7 +73,7 @@ impl<'a> Statuses<'a> {
     }
 
     /// Changes whenever any status in the load balancer may have.
-    pub fn status_key(&self) -> (u64, u64, usize, bool) {
+    pub fn status_key(&self) -> StatusKey {
         let revision = self.deployment.map_or(0, |deployment| deployment.revision);
         (revision, self.known.status_version, self.dead_agents.len(), self.is_overdue())
     }

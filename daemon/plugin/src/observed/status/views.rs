@@ -6,6 +6,7 @@ use lbctl_api::model::*;
 use lbctl_api::value::{OperatingStatus, ProvisioningStatus};
 
 use super::statuses::{StatusAndReason, Statuses};
+use crate::observed::agent_problems::agent_problems;
 use crate::observed::observations::Observations;
 use crate::state::{AgentRecord, Placement, State, Stored, certificate_user_paths};
 
@@ -18,6 +19,10 @@ pub trait Viewable: Stored {
     }
 
     fn detail(statuses: &Statuses, record: &Record<Self>) -> Self::Detail;
+
+    fn problems(_: &Statuses, _: &Record<Self>) -> Vec<Problem> {
+        Vec::new()
+    }
 
     fn provisioning(
         statuses: &Statuses,
@@ -32,6 +37,10 @@ pub trait Viewable: Stored {
 }
 
 impl Viewable for LoadBalancer {
+    fn problems(statuses: &Statuses, lb: &Record<Self>) -> Vec<Problem> {
+        statuses.lb_problems(lb)
+    }
+
     fn operating(statuses: &Statuses, lb: &Record<Self>) -> StatusAndReason<OperatingStatus> {
         statuses.lb_status(lb)
     }
@@ -55,6 +64,10 @@ impl Viewable for LoadBalancer {
 }
 
 impl Viewable for Listener {
+    fn problems(statuses: &Statuses, listener: &Record<Self>) -> Vec<Problem> {
+        statuses.listener_problems(listener)
+    }
+
     fn operating(statuses: &Statuses, listener: &Record<Self>) -> StatusAndReason<OperatingStatus> {
         statuses.listener_status(listener)
     }
@@ -70,6 +83,10 @@ impl Viewable for Listener {
 }
 
 impl Viewable for Pool {
+    fn problems(statuses: &Statuses, pool: &Record<Self>) -> Vec<Problem> {
+        statuses.pool_problems(pool)
+    }
+
     fn operating(statuses: &Statuses, pool: &Record<Self>) -> StatusAndReason<OperatingStatus> {
         statuses.pool_status(pool)
     }
@@ -105,6 +122,10 @@ impl Viewable for Pool {
 }
 
 impl Viewable for Member {
+    fn problems(statuses: &Statuses, member: &Record<Self>) -> Vec<Problem> {
+        statuses.member_problems(member)
+    }
+
     fn operating(statuses: &Statuses, member: &Record<Self>) -> StatusAndReason<OperatingStatus> {
         statuses.member_status(member)
     }
@@ -156,6 +177,10 @@ impl Viewable for Monitor {
 }
 
 impl Viewable for Policy {
+    fn problems(statuses: &Statuses, route: &Record<Self>) -> Vec<Problem> {
+        statuses.route_problems(route)
+    }
+
     fn detail(
         Statuses { state, .. }: &Statuses,
         Record { id, spec, .. }: &Record<Self>,
@@ -188,6 +213,10 @@ impl Viewable for Rule {
 }
 
 impl Viewable for Certificate {
+    fn problems(statuses: &Statuses, certificate: &Record<Self>) -> Vec<Problem> {
+        statuses.certificate_problems(certificate)
+    }
+
     fn operating(
         statuses: &Statuses,
         certificate: &Record<Self>,
@@ -220,6 +249,7 @@ impl Statuses<'_> {
             operating_status,
             status_reason: pending.or(trouble),
             stale: self.is_stale,
+            problems: self.state.get(record.id).map(|_| S::problems(self, record)).unwrap_or_default(),
             detail: S::detail(self, record),
             project_id: record.project_id.clone(),
             created_at: record.created_at,
@@ -270,7 +300,8 @@ impl Observations {
         hosted.sort_by_key(|lb| lb.serial);
         let (loadbalancers, loadbalancer_names) =
             hosted.into_iter().map(|lb| (lb.id, lb.label())).unzip();
-        AgentView {
+        let mut view = AgentView {
+            problems: Vec::new(),
             host: agent.host.clone(),
             alive: self.agents.is_alive(&agent.host),
             admin_state_up: agent.settings.admin_state_up,
@@ -287,6 +318,23 @@ impl Observations {
             state: heartbeat
                 .map(|heartbeat| AgentState::clone(&heartbeat.state))
                 .unwrap_or_default(),
+        };
+        view.state.former_logs.retain(|id| state.get(*id).is_some_and(|lb| state.sees(lb)));
+        // Agents get some time to reach a plugin that has just started.
+        if view.alive || agent.lost_at.is_some() {
+            view.problems = agent_problems(&view).into_iter().map(|it| self.problems.dated(None, it)).collect();
         }
+        view
+    }
+
+    pub fn store_problems(&self) -> Vec<Problem> {
+        let problems = self.problems.of_store.lock().clone();
+        problems.into_iter().map(|problem| self.problems.dated(None, problem)).collect()
+    }
+
+    /// The problems that belong to no resource: those of the store, the plugins and the agents.
+    pub fn shared_problems(&self, state: &State) -> Vec<Problem> {
+        let agents = state.agents.values().flat_map(|agent| self.agent_view(state, agent).problems);
+        self.store_problems().into_iter().chain(agents).collect()
     }
 }

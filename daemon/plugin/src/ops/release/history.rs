@@ -3,17 +3,19 @@
 use lbctl_api::manifest::Unstated;
 use lbctl_api::model::*;
 use lbctl_api::rpc::Hosts;
-use lbctl_api::rpc::{Revision, RevisionStatus};
+use lbctl_api::rpc::{Revision, RevisionDiff, RevisionStatus};
 use lbctl_api::text::{count, shell_word};
 use lbctl_api::{Error, Result};
 use serde_json::Value;
+use uuid::Uuid;
 
 use super::apply_tree::{apply_tree, put_monitor};
+use super::plan;
 use crate::observed::Observations;
 use crate::observed::Statuses;
 use crate::ops::resources::loadbalancer;
 use crate::ops::{placement, rollout_edits};
-use crate::state::{Deleted, HistoryEntry, Placement};
+use crate::state::{Deleted, HistoryEntry, Placement, Undo};
 use crate::state::{Row, State, find_by_file_name};
 use crate::txn::Txn;
 use crate::txn::check_is_not_leaving;
@@ -50,11 +52,45 @@ pub fn list(state: &State, observed: &Observations, lb: LbId) -> Vec<Revision> {
         user: entry.user.clone(),
         method: entry.method.clone(),
         summary: entry.summary.clone(),
+        change_message: entry.message.clone(),
         status: std::mem::replace(&mut status, entry.previous),
     });
     let mut revisions: Vec<_> = revisions.collect();
     revisions.reverse();
     revisions
+}
+
+/// All that one revision changed.
+pub fn diff(state: &State, observed: &Observations, lb: &Record<LoadBalancer>, number: u64) -> Result<RevisionDiff> {
+    let revision = list(state, observed, lb.id).into_iter().find(|it| it.revision == number);
+    let Some((revision, entry)) = revision.zip(state.history.get(&(lb.id, number))) else {
+        return Err(Error::not_found(format!("{} has no revision {number} among those kept", lb.title()))
+            .hint(format!("see `lbctl history {}`", shell_word(&lb.label()))));
+    };
+    let mut after = state.clone();
+    state.history_of(lb.id).take_while(|it| it.0 > number).for_each(|it| it.1.undo(&mut after));
+    let mut before = after.clone();
+    before.set_deployment(lb.id, None);
+    // Hosts are not part of the history, but a deletion that is under way is marked there.
+    after.set_deployment(lb.id, state.deployments.get(&lb.id).filter(|it| it.deleting && it.revision == number).cloned());
+    entry.undo(&mut before);
+    let mut touched: Vec<_> = entry.undo.iter().map(Undo::record).collect();
+    // The first revision has nothing to undo: it created all that there was.
+    if let Some(tree) = after.tree(lb.id).filter(|_| number == 1) {
+        (before, touched) = (State::default(), records_of(&tree));
+    }
+    Ok(RevisionDiff { revision, steps: plan::steps(&before, &after, &touched, usize::MAX)? })
+}
+
+fn records_of(Tree { loadbalancer, listeners, pools, policies, certificates: _ }: &Tree) -> Vec<(Kind, Uuid)> {
+    fn key<S: Spec>(record: &Row<S>) -> (Kind, Uuid) {
+        (S::KIND, record.id.uuid())
+    }
+    let pools = pools.iter().flat_map(|it| {
+        [key(&it.pool)].into_iter().chain(it.monitor.iter().map(key)).chain(it.members.iter().map(key))
+    });
+    let routes = policies.iter().flat_map(|it| [key(&it.policy)].into_iter().chain(it.rules.iter().map(key)));
+    [key(loadbalancer)].into_iter().chain(listeners.iter().map(key)).chain(pools).chain(routes).collect()
 }
 
 /// One kept revision.

@@ -11,7 +11,7 @@ use lbctl_api::{Result, for_kind};
 use serde_json::json;
 use uuid::Uuid;
 
-use crate::state::{Row, State, Stored, changed_fields};
+use crate::state::{LONGEST_VALUE, Row, State, Stored, changed_fields};
 use crate::txn::{Providers, Txn};
 
 fn living<S: Stored>(state: &State, id: Id<S>) -> Option<&Row<S>> {
@@ -26,7 +26,7 @@ fn full_name<S: Stored>(state: &State, record: &Record<S>) -> String {
     parent.unwrap_or_default() + &record.label()
 }
 
-fn step<S: Stored>(before: &State, after: &State, id: Id<S>) -> Result<Option<Step>> {
+fn step<S: Stored>(before: &State, after: &State, id: Id<S>, longest: usize) -> Result<Option<Step>> {
     let (action, name, fields) = match (living(before, id), living(after, id)) {
         (None, Some(new)) => {
             let is_nameless = new.spec.name().as_str().is_empty();
@@ -48,7 +48,7 @@ fn step<S: Stored>(before: &State, after: &State, id: Id<S>) -> Result<Option<St
                     .map(|(field, to)| {
                         let to =
                             S::KIND.field(&field).map_or_else(|| plain(&to), |it| it.shown(&to));
-                        FieldChange { field, from: None, to: cut(&to, 200) }
+                        FieldChange { field, from: None, to: cut(&to, longest) }
                     })
                     .collect(),
             )
@@ -57,7 +57,7 @@ fn step<S: Stored>(before: &State, after: &State, id: Id<S>) -> Result<Option<St
         (Some(old), Some(new)) if old.spec != new.spec => (
             Action::Update,
             full_name(after, new),
-            changed_fields([before, after], [&old.spec, &new.spec], S::FIELDS),
+            changed_fields([before, after], [&old.spec, &new.spec], S::FIELDS, longest),
         ),
         (Some(_), Some(new))
             if before.agents_of(id.uuid().into()) != after.agents_of(id.uuid().into()) =>
@@ -89,6 +89,12 @@ fn step<S: Stored>(before: &State, after: &State, id: Id<S>) -> Result<Option<St
     Ok(Some(Step { action, resource_type: S::KIND, name, fields }))
 }
 
+/// What became of the `touched` records. A value is cut to `longest` columns.
+pub fn steps(before: &State, after: &State, touched: &[(Kind, Uuid)], longest: usize) -> Result<Vec<Step>> {
+    let step = |(kind, id): &(Kind, Uuid)| for_kind!(kind, S => step::<S>(before, after, (*id).into(), longest));
+    touched.iter().map(step).filter_map(Result::transpose).collect()
+}
+
 /// The inputs of a plan. They are cheap to copy, so the plan can be built without delaying a
 /// commit.
 pub struct Draft {
@@ -112,10 +118,6 @@ impl Draft {
 
     pub fn plan(&self, providers: &Providers) -> Result<Plan> {
         let Self { before, after, .. } = self;
-        let steps = self
-            .touched
-            .iter()
-            .map(|(kind, id)| for_kind!(kind, S => step::<S>(before, after, (*id).into())));
         let prospect = |id: &LbId| Prospect {
             id: *id,
             name: after.get(*id).map_or_else(|| before.label(*id), |lb| lb.label()),
@@ -132,7 +134,7 @@ impl Draft {
         let mut loadbalancers: Vec<_> = self.affected.iter().map(prospect).collect();
         loadbalancers.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(Plan {
-            steps: steps.filter_map(Result::transpose).collect::<Result<_>>()?,
+            steps: steps(before, after, &self.touched, LONGEST_VALUE)?,
             loadbalancers,
             networks: after
                 .networks

@@ -26,7 +26,7 @@ async fn create_token(call: Call, wanted: NewToken) -> Result<Changed<IssuedToke
 pub fn register(registry: &mut Registry) {
     registry.add(TokenCreate, create_token);
     registry.add(PluginGet, async |call: Call, ()| {
-        let Endpoints { server, octavia, lease } = call.handles.endpoints.clone();
+        let Endpoints { server, octavia, lease, .. } = call.handles.endpoints.clone();
         Ok(PluginInfo { replicated: lease.is_some(), server, octavia })
     });
     registry.add(TokenList, async |call: Call, ()| {

@@ -23,9 +23,18 @@ fn select(state: &State, chosen: &OptionalTarget) -> Result<Vec<Row<LoadBalancer
 
 pub fn register(registry: &mut Registry) {
     registry.add(LbStatus, async |call: Call, chosen| {
-        let state = call.state();
-        let tree = |lb: &Row<LoadBalancer>| call.observed().statuses(&state, lb).status_tree(lb);
-        Ok(OneOrAll::new(&chosen, select(&state, &chosen)?.iter().map(tree).collect()))
+        let (observed, state) = (call.observed(), call.state());
+        let lbs = select(&state, &chosen)?;
+        observed.refresh_old(&state, lbs.iter().map(|lb| lb.id)).await;
+        // A store that is in trouble is every load balancer's trouble.
+        let shared = observed.store_problems();
+        let tree = |lb: &Row<LoadBalancer>| {
+            let mut tree = observed.statuses(&state, lb).status_tree(lb);
+            tree.loadbalancer.problems.extend(shared.iter().cloned());
+            tree.loadbalancer.problems.sort_by_key(|problem| problem.severity);
+            tree
+        };
+        Ok(OneOrAll::new(&chosen, lbs.iter().map(tree).collect()))
     });
     registry.add(LbTraffic, async |call: Call, chosen| {
         let (observed, state) = (call.observed(), call.state());

@@ -31,6 +31,10 @@ pub fn register(registry: &mut Registry) {
         let state = call.state();
         Ok(history::list(&state, call.observed(), find_even_if_deleted(&state, &id)?.id))
     });
+    registry.add(LbRevision, async |call: Call, (Target { id }, OfRevision { revision })| {
+        let state = call.state();
+        block_in_place(|| history::diff(&state, call.observed(), &*find_even_if_deleted(&state, &id)?, revision))
+    });
     registry.add(LbRollback, |call, (Target { id }, RollbackTo { to })| {
         call.planned(move |txn| {
             history::rollback(txn, &*find_even_if_deleted(txn.state(), &id)?, to)

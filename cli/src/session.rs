@@ -50,7 +50,14 @@ pub struct Globals {
     #[arg(long, global = true, value_name = "N")]
     if_revision: Option<u64>,
     /// Why you make the change, such as a commit id. Events and history show it
-    #[arg(short, long, global = true, env = "LBCTL_MESSAGE", hide_env_values = true, value_name = "TEXT")]
+    #[arg(
+        short,
+        long,
+        global = true,
+        env = "LBCTL_MESSAGE",
+        hide_env_values = true,
+        value_name = "TEXT"
+    )]
     message: Option<Text>,
     /// lbd's socket [default: your own daemon's, then the system's] [env: LBCTL_SOCKET]
     #[arg(long, global = true, value_name = "PATH")]

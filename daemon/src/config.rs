@@ -345,13 +345,17 @@ impl Settings {
     pub fn access_logs(&self) -> Result<access_log::Settings> {
         let age = self.access_log_age.unwrap_or(Span::from_millis(7 * 86_400_000));
         if age.millis() < 1000 {
-            return Err(Error::invalid("access_log_age", format!("{age} is too short")).hint("use 1s to 365d"));
+            return Err(Error::invalid("access_log_age", format!("{age} is too short"))
+                .hint("use 1s to 365d"));
         }
         let syslog = self.access_log_syslog.as_deref().map(|text| match text.parse() {
             Ok(address) => Ok(Syslog::Udp(address)),
             Err(_) if text.starts_with('/') => Ok(Syslog::Socket(text.into())),
-            Err(_) => Err(Error::invalid("access_log_syslog", format!("{} names no syslog", quoted(text)))
-                .hint("use the path of a socket, such as /dev/log, or IP:PORT, such as 127.0.0.1:514")),
+            Err(_) => Err(Error::invalid(
+                "access_log_syslog",
+                format!("{} names no syslog", quoted(text)),
+            )
+            .hint("use the path of a socket, such as /dev/log, or IP:PORT, such as 127.0.0.1:514")),
         });
         let file = self.access_log_file.as_ref().map(std::path::absolute).transpose();
         Ok(access_log::Settings {
@@ -359,7 +363,8 @@ impl Settings {
             most_bytes: self.access_log_size.map_or(1 << 30, DiskSize::get),
             most_age: age.get(),
             syslog: syslog.transpose()?,
-            file: file.map_err(|error| Error::invalid("access_log_file", error).hint("name a file"))?,
+            file: file
+                .map_err(|error| Error::invalid("access_log_file", error).hint("name a file"))?,
         })
     }
 

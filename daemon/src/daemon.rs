@@ -39,7 +39,10 @@ fn exit_signal() -> Result<impl Future<Output = ()>> {
 
 async fn agent_options(settings: &Settings, dir: &StateDir) -> Result<lbctl_agent::Options> {
     let host = dir.host(settings.host.as_ref())?;
-    let logs = AccessLogs::start(&dir.path, access_log::Settings { host: host.to_string(), ..settings.access_logs()? });
+    let logs = AccessLogs::start(
+        &dir.path,
+        access_log::Settings { host: host.to_string(), ..settings.access_logs()? },
+    );
     let drivers = lbctl_agent::driver::open_all(&dir.path, &settings.drivers()?, &logs).await?;
     Ok(lbctl_agent::Options {
         networks: Networks::new(&settings.network, &host, &dir.path)?.into(),
@@ -100,7 +103,8 @@ pub async fn run(settings: &Settings) -> Result<()> {
     let service = Arc::new(Service::bind(settings, dir.path.clone()).await?);
     let mut agent = None;
     if let Some(etcd) = etcd {
-        let election = Election::enter(etcd.clone(), lease, Some(service.name())).map_err(Error::internal)?;
+        let election =
+            Election::enter(etcd.clone(), lease, Some(service.name())).map_err(Error::internal)?;
         let replica = Replica::new(service, etcd, election.standing.clone());
         let attend = async {
             if !settings.no_agent {

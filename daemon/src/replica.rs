@@ -236,7 +236,8 @@ mod tests {
     fn refuses(trouble_since: u64, now: u64) -> bool {
         let until = Instant::now();
         let at = |seconds| until + Duration::from_secs(seconds);
-        let trouble = Some(Outage { since: at(trouble_since), latest: String::new(), is_full: false });
+        let trouble =
+            Some(Outage { since: at(trouble_since), latest: String::new(), is_full: false });
         duty(&ElectionState { role: Role::Undecided, until, trouble }, at(now))
             == ReplicaMode::Refuse
     }

@@ -154,7 +154,10 @@ impl Service {
             tokio::spawn(lbctl_server::octavia::serve(listener, tls, methods.clone()));
         }
         if let Some(listener) = self.metrics.clone() {
-            tokio::spawn(metrics::serve(listener, Some((plugin.subscriptions(), plugin.telemetry()))));
+            tokio::spawn(metrics::serve(
+                listener,
+                Some((plugin.subscriptions(), plugin.telemetry())),
+            ));
         }
         Ok((plugin, methods, relay))
     }

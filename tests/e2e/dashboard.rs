@@ -61,7 +61,7 @@ fn a_stuck_daemon_shows_as_stale_and_the_terminal_is_restored_on_any_exit() {
     let lbd = Lbd::serving(&[], "");
     let [mut interrupted, terminated] =
         ["top", "top --read-only"].map(|line| Terminal::open(&lbd, line));
-    interrupted.sees(&["NONE UP", "web"]);
+    interrupted.sees(&["FAILING", "pool web has no member"]);
     terminated.sees(&["read-only"]);
     signal(lbd.pid(), Signal::STOP);
     interrupted.sees(&["STALE"]);

@@ -1,12 +1,14 @@
 //! Changes made with a single key, and the confirmations for those that can interrupt traffic.
 
-use lbctl_api::rpc::methods::Verb;
+use lbctl_api::model::Kind;
+use lbctl_api::rpc::Method;
+use lbctl_api::rpc::methods::{RolloutAbort, RolloutPromote, Verb};
 use lbctl_api::text::count;
 
 use crate::data::Data;
 use crate::item::Item;
 use crate::keys::Change;
-use crate::request::Request;
+use crate::request::{Request, reference};
 
 const UNCHECKED: &str = " Members that are down will get traffic.";
 
@@ -71,6 +73,21 @@ pub fn one_key(change: Change, item: &Item, data: &Data) -> Option<(Request, Opt
             };
             (request, Some(format!("Delete {title}?{warning}")))
         }
-        Change::Weight | Change::New | Change::NewRoute | Change::Edit => return None,
+        Change::Promote | Change::Abort => {
+            let pool = item.rolling_pool(data)?;
+            let (method, flag, question) = match change {
+                Change::Promote => (RolloutPromote::name(), "promote", "Let the rollout go on in"),
+                _ => (RolloutAbort::name(), "abort", "Roll back the rollout of"),
+            };
+            let words = format!("{} --{flag}", reference(&data.mirror.pools, pool.id));
+            let request = Request { method, ..Request::new(Kind::Pool, Verb::Update, "rollout") };
+            (
+                request.with("pool_id", pool.id.to_string(), &words),
+                Some(format!("{question} pool {}?", pool.label())),
+            )
+        }
+        Change::Weight | Change::New | Change::NewListener | Change::NewRoute | Change::Edit => {
+            return None;
+        }
     })
 }

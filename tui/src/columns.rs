@@ -21,7 +21,8 @@ pub enum Column {
     Share,
     Sessions,
     Queue,
-    ResponseTime,
+    /// A percentile of latency: 50, 95 or 99.
+    Latency(u8),
     Requests,
     Bytes,
     Errors,
@@ -29,7 +30,6 @@ pub enum Column {
     Responses(u8),
     Trend,
     Note,
-    LastCheck,
     Check,
     Users,
     Heartbeat,
@@ -43,6 +43,12 @@ pub enum Column {
     Expires,
     Names,
     UsedBy,
+    Since,
+    Code,
+    Took,
+    Member,
+    Request,
+    Client,
 }
 
 /// A column, its minimum width, its share of spare width, and how soon it is dropped.
@@ -52,16 +58,18 @@ fn slots(screen: &Screen) -> Vec<Slot> {
     use Column::*;
     let member_figures = [
         (Weight, 3, 0, 0),
-        (Share, 5, 0, 0),
-        (Requests, 5, 0, 1),
+        (Share, 5, 0, 1),
+        (Requests, 5, 0, 0),
         (Sessions, 4, 0, 0),
         (Queue, 5, 0, 4),
-        (ResponseTime, 6, 0, 2),
-        (Responses(2), 4, 0, 3),
-        (Responses(3), 4, 0, 3),
-        (Responses(4), 4, 0, 3),
+        (Latency(50), 5, 0, 3),
+        (Latency(95), 5, 0, 0),
+        (Latency(99), 5, 0, 3),
+        (Responses(2), 4, 0, 4),
+        (Responses(3), 4, 0, 5),
+        (Responses(4), 4, 0, 4),
         (Responses(5), 4, 0, 0),
-        (LastCheck, 18, 3, 0),
+        (Note, 18, 3, 0),
     ];
     let (status, name) = ((Status, 10, 0, 0), (Name, 15, 1, 0));
     match screen {
@@ -72,8 +80,9 @@ fn slots(screen: &Screen) -> Vec<Slot> {
             (Agent, 8, 0, 0),
             (Healthy, 9, 0, 0),
             (Requests, 6, 0, 0),
-            (Bytes, 7, 0, 0),
+            (Bytes, 7, 0, 1),
             (Errors, 6, 0, 0),
+            (Latency(95), 5, 0, 0),
             (Trend, 12, 2, 0),
             (Note, 26, 3, 1),
         ],
@@ -82,7 +91,7 @@ fn slots(screen: &Screen) -> Vec<Slot> {
                 .concat()
         }
         Screen::Balancer(_) | Screen::Members(_) => {
-            [[status, name, (Address, 16, 1, 4)].as_slice(), &member_figures].concat()
+            [[status, name, (Address, 16, 1, 3)].as_slice(), &member_figures].concat()
         }
         Screen::Monitors => vec![status, name, (Check, 30, 2, 0), (Users, 16, 2, 0)],
         Screen::PoolsOf(_) => vec![
@@ -107,6 +116,19 @@ fn slots(screen: &Screen) -> Vec<Slot> {
         Screen::Certificates => {
             vec![status, name, (Expires, 19, 0, 0), (Names, 20, 3, 0), (UsedBy, 16, 2, 1)]
         }
+        Screen::Problems => {
+            vec![status, (Since, 4, 0, 0), (Balancer, 10, 1, 1), (Message, 60, 9, 0)]
+        }
+        Screen::Log(..) => vec![
+            (Status, 1, 0, 0),
+            (Time, 8, 0, 0),
+            (Client, 21, 0, 1),
+            (Code, 4, 0, 0),
+            (Took, 5, 0, 0),
+            (Member, 11, 1, 0),
+            (Request, 16, 4, 0),
+            (Note, 24, 4, 0),
+        ],
         Screen::Config(_) => Vec::new(),
     }
 }
@@ -139,6 +161,10 @@ pub fn bytes(number: f64) -> String {
     lbctl_api::text::bytes(number as u64)
 }
 
+pub fn duration(ms: f64) -> String {
+    lbctl_api::text::millis(ms as u64)
+}
+
 fn joined(items: impl IntoIterator<Item = impl ToString>) -> String {
     items.into_iter().take(40).map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
@@ -156,7 +182,9 @@ impl Column {
             Self::Share => "SHARE",
             Self::Sessions => "SESS",
             Self::Queue => "QUEUE",
-            Self::ResponseTime => "RESP",
+            Self::Latency(50) => "P50",
+            Self::Latency(95) => "P95",
+            Self::Latency(_) => "P99",
             Self::Requests => "REQ/S",
             Self::Bytes => "BYTES/S",
             Self::Errors => "ERR/S",
@@ -166,7 +194,6 @@ impl Column {
             Self::Responses(_) => "5XX",
             Self::Trend => "LAST MINUTE",
             Self::Note => "NOTE",
-            Self::LastCheck => "LAST CHECK",
             Self::Check => "CHECK",
             Self::Users => "POOLS",
             Self::Heartbeat => "HEARTBEAT",
@@ -180,6 +207,12 @@ impl Column {
             Self::Expires => "EXPIRES",
             Self::Names => "NAMES",
             Self::UsedBy => "USED BY",
+            Self::Since => "FOR",
+            Self::Code => "CODE",
+            Self::Took => "TOOK",
+            Self::Member => "MEMBER",
+            Self::Request => "REQUEST",
+            Self::Client => "CLIENT",
         }
     }
 
@@ -192,7 +225,10 @@ impl Column {
                 | Share
                 | Sessions
                 | Queue
-                | ResponseTime
+                | Latency(_)
+                | Since
+                | Code
+                | Took
                 | Requests
                 | Bytes
                 | Errors
@@ -225,12 +261,12 @@ impl Column {
             }
             Self::Sessions => reading()?.traffic.active_connections as f64,
             Self::Queue => reading()?.traffic.queued as f64,
-            Self::ResponseTime => {
-                reading()
-                    .filter(|_| matches!(item, Item::Pool(_) | Item::Member(_)))?
-                    .traffic
-                    .response_time_ms as f64
-            }
+            Self::Latency(50) => reading()?.traffic.latency?.p50_ms.into(),
+            Self::Latency(95) => reading()?.traffic.latency?.p95_ms.into(),
+            Self::Latency(_) => reading()?.traffic.latency?.p99_ms.into(),
+            Self::Since => data.now.since(item.problem(data)?.since).as_secs_f64(),
+            Self::Code => item.line(data)?.status?.into(),
+            Self::Took => item.line(data)?.duration_ms as f64,
             Self::Requests => data.mirror.rate(item.stats_id()?).requests.into(),
             Self::Bytes => {
                 reading().map(|now| now.rate.rate.bytes_in + now.rate.rate.bytes_out)?.into()
@@ -265,16 +301,31 @@ impl Column {
                 _ => format!("{}/{}", compact(online as f64), compact(all as f64)),
             }),
             Self::Share => number().map(|share| format!("{share:.0}%")),
-            Self::ResponseTime => number().map(|ms| {
-                if ms < 1000.0 { format!("{ms}ms") } else { format!("{:.1}s", ms / 1000.0) }
+            Self::Latency(_) | Self::Took => number().map(duration),
+            Self::Since => {
+                number().map(|seconds| age(std::time::Duration::from_secs(seconds as u64)))
+            }
+            Self::Code => number().map(|status| status.to_string()),
+            Self::Member => item.line(data).map(|it| {
+                if it.member_name.is_empty() { &it.member } else { &it.member_name }.clone()
             }),
+            Self::Request => item.line(data).map(|line| line.request.clone()),
+            Self::Client => item.line(data).map(|line| line.client.clone()),
+            Self::Message if let Some(event) = item.event(data) => Some(event.text()),
+            // A row has the member's name already.
+            Self::Note if let (Some(member), Some(_)) = (item.member(data), item.problem(data)) => {
+                let (note, name) =
+                    (item.note(data), format!(" of pool {} ", member.detail.pool_name));
+                Some(note.split_once(&name).map_or(note, |(_, rest)| rest).into())
+            }
+            Self::Time if let Some(line) = item.line(data) => {
+                Some((data.options.clock)(line.time).chars().skip(11).collect())
+            }
             Self::Bytes => number().map(bytes),
             Self::Heartbeat => number().map(|seconds| {
                 format!("{} ago", age(std::time::Duration::from_secs(seconds as u64)))
             }),
-            Self::Note | Self::LastCheck | Self::Message => {
-                item.route(data).or(Some(item.note(data).into()))
-            }
+            Self::Note | Self::Message => item.route(data).or(Some(item.note(data).into())),
             Self::Expires => {
                 item.certificate(data).and_then(|it| it.spec.expires_at).map(data.options.clock)
             }
@@ -328,14 +379,14 @@ impl Column {
         let is_zero = || self.number(item, data) == Some(0.0);
         match self {
             Self::Status => item.status(data).0,
-            Self::Note | Self::LastCheck | Self::Kind if item.status(data).is_problem() => {
-                item.status(data).0
-            }
-            Self::Note | Self::LastCheck | Self::Time => Tone::Faint,
+            Self::Note | Self::Kind if item.status(data).is_problem() => item.status(data).0,
+            Self::Note | Self::Time => Tone::Faint,
             Self::Trend => Tone::Busy,
             Self::Healthy | Self::Heartbeat => Tone::Plain,
             _ if is_zero() => Tone::Faint,
             Self::Errors | Self::Responses(5) => Tone::Bad,
+            Self::Code if item.status(data).is_problem() => Tone::Bad,
+            Self::Latency(_) if item.status(data).1.ends_with("SLOW") => Tone::Warn,
             Self::Queue => Tone::Warn,
             _ => Tone::Plain,
         }
@@ -348,6 +399,10 @@ fn address(item: &Item, data: &Data) -> Option<String> {
             Some(joined(data.mirror.listeners_of(*id).flat_map(|listener| &listener.detail.listen)))
         }
         Item::Listener(id) => Some(joined(&data.mirror.listeners.get(id)?.detail.listen)),
-        _ => Some(item.member(data)?.spec.endpoint().to_string()),
+        // A member with no name shows its address as its name.
+        _ => item
+            .member(data)
+            .filter(|it| !it.spec.name.as_str().is_empty())
+            .map(|it| it.spec.endpoint().to_string()),
     }
 }

@@ -3,8 +3,11 @@
 use std::collections::{HashMap, VecDeque};
 
 use lbctl_api::mirror::Mirror;
-use lbctl_api::model::{Event, LbId};
+use lbctl_api::model::{Event, LbId, Problem};
+use lbctl_api::rpc::RolloutView;
 use lbctl_api::value::Timestamp;
+
+use crate::log_lines::LogView;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
@@ -24,6 +27,11 @@ pub struct Data {
     pub events: VecDeque<Event>,
     /// The online and total member counts of each load balancer.
     pub health: HashMap<LbId, (usize, usize)>,
+    /// Worst first, each with the load balancer that it is in.
+    pub problems: Vec<(Option<LbId>, Problem)>,
+    pub log: LogView,
+    /// The rollout in the selected row, as it was last fetched.
+    pub rollout: Option<RolloutView>,
 }
 
 impl Data {

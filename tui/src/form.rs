@@ -30,6 +30,8 @@ pub enum Syntax {
     Listed(&'static model::Field),
     /// The conditions of a route, each a name and a value.
     Conditions,
+    /// The names of PEM files, as a shell reads them.
+    PemFiles,
 }
 
 pub struct Field {
@@ -78,6 +80,18 @@ fn value_of(row: &model::Field, words: &[String]) -> Result<(&'static str, Value
         _ => words.join(" ").into(),
     };
     Ok((row.name, value))
+}
+
+/// Puts the text of the files in the place of their names.
+fn read_pem_files(mut request: Request) -> Result<Request> {
+    if let Some(Value::Array(files)) = request.params.get("pem") {
+        let texts = files
+            .iter()
+            .filter_map(Value::as_str)
+            .map(|it| file_values::text("pem", Path::new(it)));
+        request.params.insert("pem".into(), texts.collect::<Result<Vec<_>>>()?.join("\n").into());
+    }
+    Ok(request)
 }
 
 impl Field {
@@ -176,6 +190,15 @@ impl Field {
                     &words.iter().map(|word| flagged(word)).collect::<Vec<_>>().join(" "),
                 )
             }
+            // `Form::submit` reads the files. A preview is made for each key that is typed.
+            Syntax::PemFiles => {
+                let files = split(name, text)?;
+                request.with(
+                    name,
+                    files.clone(),
+                    &files.iter().map(|it| shell_word(it)).collect::<Vec<_>>().join(" "),
+                )
+            }
             Syntax::Conditions => {
                 let (mut rules, mut flags) = (Vec::new(), Vec::new());
                 for pair in split(name, text)?.chunks(2) {
@@ -239,6 +262,7 @@ impl Form {
         for (index, field) in self.fields.iter_mut().enumerate() {
             request = field
                 .add_to(request)
+                .and_then(read_pem_files)
                 .inspect_err(|error| field.fault(error))
                 .inspect_err(|_| self.focus = index)
                 .ok()?;

@@ -129,6 +129,44 @@ fn new_monitor() -> Form {
     )
 }
 
+fn pem_files() -> Field {
+    field("Files", &["pem"], "", "PEM files, such as: fullchain.pem privkey.pem")
+        .read_as(Syntax::PemFiles)
+}
+
+fn new_certificate() -> Form {
+    let base = Request::new(Kind::Certificate, Verb::Create, "create");
+    form(
+        "New certificate".into(),
+        base,
+        [name().read_as(Syntax::Positional), pem_files(), description()],
+    )
+}
+
+pub fn new_listener(model: &Model) -> Option<Form> {
+    let lb = match model.page.screen {
+        Screen::Balancer(lb) => lb,
+        _ => model.selected()?.loadbalancer(&model.data)?.id,
+    };
+    let flag = format!("--lb {}", reference(&model.data.mirror.loadbalancers, lb));
+    let fields = [
+        name().read_as(Syntax::Positional),
+        field("Protocol", &["protocol"], "protocol", "http, terminated-https, https, tcp or udp")
+            .read_as(Syntax::Required),
+        field("Port", &["protocol_port"], "port", "").read_as(Syntax::Required),
+        field("Certificate", &["default_tls_container_ref"], "cert", "for terminated-https"),
+    ];
+    Some(form(
+        format!("New listener of {}", Item::Lb(lb).title(&model.data)),
+        Request::new(Kind::Listener, Verb::Create, "create").with(
+            "loadbalancer_id",
+            lb.to_string(),
+            &flag,
+        ),
+        fields.into_iter().chain(table_fields::<Listener>()),
+    ))
+}
+
 /// The form for a route in the listener of `item`.
 pub fn new_route(item: &Item, model: &Model) -> Option<Form> {
     let mirror = &model.data.mirror;
@@ -155,6 +193,7 @@ pub fn new_route(item: &Item, model: &Model) -> Option<Form> {
 pub fn new_kind(model: &Model) -> Kind {
     match (&model.page.screen, model.selected()) {
         (Screen::Monitors, _) => Kind::Monitor,
+        (Screen::Certificates, _) => Kind::Certificate,
         (Screen::Members(Some(_)), _) | (_, Some(Item::Pool(_) | Item::Member(_))) => Kind::Member,
         _ => Kind::Pool,
     }
@@ -163,6 +202,7 @@ pub fn new_kind(model: &Model) -> Kind {
 pub fn new(model: &Model) -> Option<Form> {
     Some(match (new_kind(model), &model.page.screen) {
         (Kind::Monitor, _) => new_monitor(),
+        (Kind::Certificate, _) => new_certificate(),
         (Kind::Member, Screen::Members(Some(pool))) => new_member(model, *pool),
         (Kind::Member, _) => new_member(model, model.selected()?.pool(&model.data)?.id),
         (_, Screen::Balancer(lb)) => new_pool(model, Some(*lb)),
@@ -279,7 +319,15 @@ pub fn edit(item: &Item, model: &Model) -> Option<Form> {
         Item::Pool(id) => edit_fields(mirror.pools.get(id)?, mirror),
         Item::Member(id) => edit_fields(mirror.members.get(id)?, mirror),
         Item::Monitor(id) => edit_fields(mirror.monitors.get(id)?, mirror),
-        Item::Certificate(_) | Item::Agent(_) | Item::Event(_) => None,
+        Item::Certificate(id) => {
+            let spec = &mirror.certificates.get(id)?.spec;
+            Some(vec![
+                pem_files(),
+                name().holding(Some(&spec.name)),
+                description().holding(Some(&spec.description)),
+            ])
+        }
+        Item::Agent(_) | Item::Event(_) | Item::Problem(..) | Item::Line(_) => None,
     };
     Some(form(
         format!("Edit {}", item.title(&model.data)),

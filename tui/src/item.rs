@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use lbctl_api::model::*;
+use lbctl_api::rpc::LogLine;
 use lbctl_api::value::{HostName, OperatingStatus, ProvisioningStatus};
 use uuid::Uuid;
 
@@ -19,6 +20,10 @@ pub enum Item {
     Certificate(CertificateId),
     Agent(HostName),
     Event(u64),
+    /// Its resource, its kind and its host.
+    Problem(Option<Uuid>, ProblemKind, Option<HostName>),
+    /// A line of the access log, by its number.
+    Line(u64),
 }
 
 /// Worst first.
@@ -46,13 +51,28 @@ impl Status {
         self.0 < Tone::Busy
     }
 
+    pub fn of_problem(problem: &Problem) -> Self {
+        match (problem.severity, problem.kind) {
+            (Severity::Critical, _) => Self(Tone::Bad, "✗ FAILING"),
+            (_, ProblemKind::RequestsFailing) => Self(Tone::Warn, "▲ ERRORS"),
+            (_, ProblemKind::MemberSlow | ProblemKind::MemberHanging) => Self(Tone::Warn, "▲ SLOW"),
+            _ => Self(Tone::Warn, "▲ WARNING"),
+        }
+    }
+
     fn of<S: Spec>(view: &View<S>) -> Self {
         use OperatingStatus::*;
         match (view.provisioning_status, view.operating_status) {
             _ if view.stale => Self(Tone::Bad, "? STALE"),
             (ProvisioningStatus::Error, _) => Self(Tone::Bad, "✗ FAILED"),
             (_, Error) => Self(Tone::Bad, "✗ DOWN"),
+            _ if let Some(problem) =
+                view.worst_problem().filter(|it| it.severity == Severity::Critical) =>
+            {
+                Self::of_problem(problem)
+            }
             (_, Degraded) => Self(Tone::Warn, "▲ DEGRADED"),
+            _ if let Some(problem) = view.worst_problem() => Self::of_problem(problem),
             (pending, _) if pending != ProvisioningStatus::Active => Self(Tone::Busy, "◌ PENDING"),
             (_, Draining) => Self(Tone::Busy, "◐ DRAINING"),
             (_, Offline) if !view.spec.admin_state_up() => Self(Tone::Faint, "○ DISABLED"),
@@ -60,12 +80,6 @@ impl Status {
             (_, NoMonitor) => Self(Tone::Plain, "● NO CHECK"),
             (_, Online) => Self(Tone::Good, "● ONLINE"),
         }
-    }
-
-    /// Warns when no member is online. If all are drained or removed, the status alone looks
-    /// healthy.
-    fn with_members(self, online: usize) -> Self {
-        if self.0 == Tone::Good && online == 0 { Self(Tone::Warn, "▲ NONE UP") } else { self }
     }
 }
 
@@ -80,7 +94,7 @@ macro_rules! with_view {
             Item::Monitor(id) => $data.mirror.monitors.get(id).map(|$view| $body),
             Item::Route(id) => $data.mirror.policies.get(id).map(|$view| $body),
             Item::Certificate(id) => $data.mirror.certificates.get(id).map(|$view| $body),
-            Item::Agent(_) | Item::Event(_) => None,
+            Item::Agent(_) | Item::Event(_) | Item::Problem(..) | Item::Line(_) => None,
         }
     };
 }
@@ -95,7 +109,7 @@ impl Item {
             Self::Monitor(id) => Some((Kind::Monitor, id.uuid())),
             Self::Route(id) => Some((Kind::Policy, id.uuid())),
             Self::Certificate(id) => Some((Kind::Certificate, id.uuid())),
-            Self::Agent(_) | Self::Event(_) => None,
+            Self::Agent(_) | Self::Event(_) | Self::Problem(..) | Self::Line(_) => None,
         }
     }
 
@@ -142,6 +156,56 @@ impl Item {
         if let Self::Event(id) = self { data.event(*id) } else { None }
     }
 
+    pub fn of_problem(problem: &Problem) -> Self {
+        Self::Problem(problem.resource_id, problem.kind, problem.host.clone())
+    }
+
+    fn listed_problem<'a>(&self, data: &'a Data) -> Option<&'a (Option<LbId>, Problem)> {
+        let Self::Problem(id, kind, host) = self else { return None };
+        data.problems
+            .iter()
+            .find(|(_, it)| (&it.resource_id, &it.kind, &it.host) == (id, kind, host))
+    }
+
+    /// The problem that the item is, or else the worst that it has.
+    pub fn problem<'a>(&self, data: &'a Data) -> Option<&'a Problem> {
+        match self {
+            Self::Problem(..) => self.listed_problem(data).map(|(_, problem)| problem),
+            Self::Agent(_) => self.agent(data)?.problems.first(),
+            _ => with_view!(self, data, |view| view.worst_problem())?,
+        }
+    }
+
+    /// What a problem is about.
+    pub fn subject(&self, data: &Data) -> Option<Self> {
+        let (_, problem) = self.listed_problem(data)?;
+        let Some((kind, id)) = problem.resource_type.zip(problem.resource_id) else {
+            return problem.host.clone().map(Self::Agent);
+        };
+        Some(match kind {
+            Kind::LoadBalancer => Self::Lb(id.into()),
+            Kind::Listener => Self::Listener(id.into()),
+            Kind::Pool => Self::Pool(id.into()),
+            Kind::Member => Self::Member(id.into()),
+            Kind::Policy => Self::Route(id.into()),
+            Kind::Certificate => Self::Certificate(id.into()),
+            Kind::Monitor | Kind::Rule => return None,
+        })
+    }
+
+    pub fn line<'a>(&self, data: &'a Data) -> Option<&'a LogLine> {
+        if let Self::Line(number) = self { data.log.line(*number) } else { None }
+    }
+
+    /// The pool with a rollout that the item is, is in, or has.
+    pub fn rolling_pool<'a>(&self, data: &'a Data) -> Option<&'a View<Pool>> {
+        let is_rolling = |pool: &&View<Pool>| pool.detail.rollout.is_some();
+        match self {
+            Self::Lb(id) => data.mirror.pools_of(*id).find(is_rolling),
+            _ => self.pool(data).filter(is_rolling),
+        }
+    }
+
     /// The item's pool: the item itself, the pool that contains it, or the pool that it sends to.
     pub fn pool<'a>(&self, data: &'a Data) -> Option<&'a View<Pool>> {
         let id = match self {
@@ -157,7 +221,12 @@ impl Item {
         let id = match self {
             Self::Lb(id) => *id,
             Self::Listener(id) => data.mirror.listeners.get(id)?.spec.loadbalancer_id,
+            Self::Route(id) => {
+                return Self::Listener(data.mirror.policies.get(id)?.spec.listener_id)
+                    .loadbalancer(data);
+            }
             Self::Event(id) => data.event(*id)?.loadbalancer_id?,
+            Self::Problem(..) => self.listed_problem(data)?.0?,
             _ => self.pool(data)?.spec.loadbalancer_id,
         };
         data.mirror.loadbalancers.get(&id)
@@ -166,6 +235,9 @@ impl Item {
     pub fn name<'a>(&'a self, data: &'a Data) -> Cow<'a, str> {
         match self {
             Self::Agent(host) => host.as_str().into(),
+            Self::Problem(..) => {
+                self.loadbalancer(data).map(View::label).unwrap_or_default().into()
+            }
             Self::Event(_) => self
                 .event(data)
                 .and_then(|event| event.loadbalancer_name.as_deref())
@@ -184,6 +256,8 @@ impl Item {
         match self {
             Self::Agent(host) => format!("agent {host}"),
             Self::Event(id) => format!("event {id}"),
+            Self::Problem(_, kind, _) => kind.as_str().replace('_', " "),
+            Self::Line(_) => "request".into(),
             _ => self
                 .resource()
                 .map(|(kind, _)| format!("{kind} {}", self.name(data)))
@@ -193,6 +267,8 @@ impl Item {
 
     pub fn note<'a>(&self, data: &'a Data) -> &'a str {
         let reason = with_view!(self, data, |view| view.status_reason.as_deref()).flatten();
+        let reason = reason.or_else(|| Some(&self.problem(data)?.message));
+        let reason = reason.or_else(|| Some(&self.line(data)?.reason));
         let reason = reason.or_else(|| self.member(data)?.detail.last_check.as_deref());
         reason.or_else(|| Some(&self.event(data)?.message)).unwrap_or_default()
     }
@@ -208,11 +284,14 @@ impl Item {
     pub fn status(&self, data: &Data) -> Status {
         let own = with_view!(self, data, |view| Status::of(view));
         let status = match self {
-            Self::Lb(id) => own
-                .map(|own| own.with_members(data.health.get(id).map_or(0, |(online, _)| *online))),
-            Self::Pool(_) => own
-                .zip(self.pool(data))
-                .map(|(own, pool)| own.with_members(pool.detail.online_count)),
+            Self::Problem(..) => self.problem(data).map(Status::of_problem),
+            Self::Line(_) => self.line(data).map(|line| match line.failed {
+                true => Status(Tone::Bad, "✗"),
+                false => Status(Tone::Plain, "·"),
+            }),
+            Self::Lb(_) | Self::Pool(_) if self.rolling_pool(data).is_some() => {
+                own.map(|own| if own.is_problem() { own } else { Status(Tone::Busy, "◐ ROLLOUT") })
+            }
             Self::Certificate(_) => own.map(|Status(tone, _)| match tone {
                 Tone::Bad => Status(tone, "✗ EXPIRED"),
                 Tone::Warn => Status(tone, "▲ EXPIRING"),
@@ -221,6 +300,7 @@ impl Item {
             Self::Agent(_) => self.agent(data).map(|agent| match agent {
                 AgentView { alive: false, .. } => Status(Tone::Bad, "✗ DEAD"),
                 _ if !agent.state.orphans.is_empty() => Status(Tone::Warn, "▲ ORPHANS"),
+                _ if !agent.problems.is_empty() => Status(Tone::Warn, "▲ WARNING"),
                 AgentView { admin_state_up: false, .. } => Status(Tone::Faint, "○ DISABLED"),
                 _ => Status(Tone::Good, "● ALIVE"),
             }),
@@ -231,17 +311,6 @@ impl Item {
             }),
             _ => own,
         };
-        match status {
-            Some(Status(Tone::Good | Tone::Plain, _)) if self.has_request_errors(data) => {
-                Status(Tone::Warn, "▲ ERRORS")
-            }
-            status => status.unwrap_or(Status(Tone::Faint, "○ GONE")),
-        }
-    }
-
-    /// Whether real requests are failing. That can happen even while health checks pass.
-    fn has_request_errors(&self, data: &Data) -> bool {
-        let rate = self.stats_id().map(|id| data.mirror.rate(id)).unwrap_or_default();
-        rate.errors > 0.0 && rate.errors * 10.0 >= rate.requests
+        status.unwrap_or(Status(Tone::Faint, "○ GONE"))
     }
 }

@@ -1,6 +1,5 @@
 //! One table of keys drives dispatch, the key bar and the help.
 
-use lbctl_api::model::Kind;
 use ratatui::crossterm::event::KeyCode::{self, *};
 use ratatui::crossterm::event::{KeyEvent, KeyModifiers};
 
@@ -16,7 +15,9 @@ pub enum Act {
     Back,
     Turn(isize),
     Filter,
+    OnlyProblems,
     Problems,
+    Log,
     Sort,
     Reverse,
     Config,
@@ -33,7 +34,10 @@ pub enum Change {
     Disable,
     Weight,
     New,
+    NewListener,
     NewRoute,
+    Promote,
+    Abort,
     Edit,
     Delete,
 }
@@ -61,16 +65,21 @@ const fn bind(
 pub const BINDINGS: &[Binding] = &[
     bind(&[Enter, Right, Char('l')], "enter", "open", "open (also → l)", Act::Open),
     bind(&[Esc, Left, Char('h')], "esc", "back", "unfilter, or back (← h)", Act::Back),
+    bind(&[Char('P')], "P", "promote", "promote a rollout", Act::Change(Change::Promote)),
+    bind(&[Char('A')], "A", "abort", "roll a rollout back", Act::Change(Change::Abort)),
+    bind(&[Char('p')], "p", "problems", "list every problem", Act::Problems),
+    bind(&[Char('L')], "L", "log", "live log of the row", Act::Log),
     bind(&[Char('d')], "d", "drain", "drain a member", Act::Change(Change::Drain)),
     bind(&[Char('e')], "e", "enable", "enable; end a drain", Act::Change(Change::Enable)),
     bind(&[Char('x')], "x", "disable", "disable", Act::Change(Change::Disable)),
     bind(&[Char('w')], "w", "weight", "reweight a member", Act::Change(Change::Weight)),
-    bind(&[Char('n')], "n", "new", "new pool, member, monitor", Act::Change(Change::New)),
+    bind(&[Char('n')], "n", "new", "new pool, member, ...", Act::Change(Change::New)),
     bind(&[Char('r')], "r", "route", "new route in a listener", Act::Change(Change::NewRoute)),
     bind(&[Char('/')], "/", "filter", "filter", Act::Filter),
-    bind(&[Char('!')], "!", "problems", "problems only", Act::Problems),
+    bind(&[Char('!')], "!", "only bad", "only problems or failures", Act::OnlyProblems),
     bind(&[Char('E')], "E", "edit", "edit", Act::Change(Change::Edit)),
     bind(&[Char('D'), Delete], "D", "delete", "delete", Act::Change(Change::Delete)),
+    bind(&[Char('N')], "N", "listener", "new listener", Act::Change(Change::NewListener)),
     bind(&[Char('s')], "s", "sort", "sort by the next column", Act::Sort),
     bind(&[Char('c')], "c", "config", "show the HAProxy config", Act::Config),
     bind(&[Char('S')], "S", "", "reverse the order", Act::Reverse),
@@ -105,7 +114,11 @@ impl Act {
             Self::Open => model.screen_behind_selection().is_some(),
             Self::Back => !model.back_stack.is_empty() || model.page.is_narrowed(),
             Self::Config => item.and_then(|item| item.loadbalancer(&model.data)).is_some(),
-            Self::Filter | Self::Problems | Self::Sort | Self::Reverse => is_table,
+            Self::Log => item.and_then(|item| item.loadbalancer(&model.data)).is_some(),
+            Self::Problems => {
+                !model.data.problems.is_empty() && model.page.screen != Screen::Problems
+            }
+            Self::OnlyProblems | Self::Sort | Self::Reverse => is_table,
             Self::Change(change) => {
                 !model.data.options.read_only
                     && model.data.disconnected.is_none()
@@ -113,6 +126,21 @@ impl Act {
             }
             _ => true,
         }
+    }
+
+    /// What to tell a user who presses a key that does not apply.
+    pub fn excuse(self, model: &Model) -> Option<String> {
+        let binding = BINDINGS.iter().find(|binding| binding.act == self)?;
+        Some(match self {
+            Self::Back => return None,
+            Self::Problems if model.data.problems.is_empty() => "there are no problems".into(),
+            Self::Change(_) if model.data.options.read_only => "the dashboard is read-only".into(),
+            _ => format!(
+                "{} ({}) does not apply here",
+                binding.keys,
+                binding.help.split(" (").next()?
+            ),
+        })
     }
 }
 
@@ -128,13 +156,22 @@ impl Change {
             Self::Weight => member.is_some(),
             Self::New => !matches!(
                 model.page.screen,
-                Screen::Agents | Screen::Events | Screen::Config(_) | Screen::PoolsOf(_)
+                Screen::Agents
+                    | Screen::Events
+                    | Screen::Config(_)
+                    | Screen::PoolsOf(_)
+                    | Screen::Problems
+                    | Screen::Log(..)
             ),
             Self::NewRoute => matches!(item, Some(Item::Listener(_) | Item::Route(_))),
-            Self::Edit => {
-                item.and_then(Item::resource).is_some_and(|(kind, _)| kind != Kind::Certificate)
+            Self::NewListener => {
+                matches!(model.page.screen, Screen::Balancer(_))
+                    || matches!(item, Some(Item::Lb(_)))
             }
-            Self::Delete => item.and_then(Item::resource).is_some(),
+            Self::Promote | Self::Abort => {
+                item.and_then(|it| it.rolling_pool(&model.data)).is_some()
+            }
+            Self::Edit | Self::Delete => item.and_then(Item::resource).is_some(),
         }
     }
 }

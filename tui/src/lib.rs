@@ -12,6 +12,7 @@ mod forms;
 mod item;
 mod keys;
 mod link;
+mod log_lines;
 mod model;
 mod page;
 mod request;

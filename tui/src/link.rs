@@ -6,11 +6,13 @@ use std::time::Duration;
 
 use lbctl_api::client::{Client, Destination};
 use lbctl_api::rpc::{
-    Changed, EventFilter, NoParams, RatesOf, RenderedConfig, Subscribe, Target, Update, methods,
+    Changed, EventFilter, LogPaging, NoParams, OfRollout, RatesOf, RenderedConfig, Subscribe,
+    Target, Update, methods,
 };
 use lbctl_api::value::Timestamp;
 use lbctl_api::{Error, ErrorKind, Result};
 
+use crate::log_lines::LINES_KEPT;
 use crate::model::EVENTS_KEPT;
 use crate::request::Request;
 use crate::update::{Effect, Msg};
@@ -24,7 +26,10 @@ const QUEUE: usize = 32;
 pub fn subscribe(daemon: &Destination, time_limit: Duration) -> Result<(Client, Box<Update>)> {
     let mut client = Client::open(daemon)?;
     let first = client.request::<methods::Subscribe>(
-        (Subscribe::default(), EventFilter { limit: Some(EVENTS_KEPT), ..EventFilter::default() }),
+        (
+            Subscribe::default(),
+            EventFilter { limit: Some(EVENTS_KEPT), with_problems: true, ..EventFilter::default() },
+        ),
         time_limit,
     )?;
     Ok((client, first.into()))
@@ -82,6 +87,24 @@ fn perform(daemon: &Destination, effect: Effect) -> Option<Msg> {
             });
             Some(Msg::Config(lb, reply.map(|reply: RenderedConfig| reply.config)))
         }
+        Effect::FetchLog(request) => {
+            let paging = LogPaging {
+                after: request.after.clone(),
+                limit: Some(LINES_KEPT),
+                ..LogPaging::default()
+            };
+            let params =
+                (Target { id: request.lb.uuid().into() }, (request.matching.clone(), paging));
+            let page = Client::open(daemon)
+                .and_then(|mut it| it.request::<methods::LbSearchLogs>(params, TIMEOUT));
+            Some(Msg::Log(request, page.into()))
+        }
+        Effect::FetchRollout(pool) => {
+            let params = OfRollout { pool_id: pool.uuid().into(), rollout_id: None };
+            let rollout =
+                Client::open(daemon).ok()?.request::<methods::RolloutGet>(params, UPDATE_TIMEOUT);
+            Some(Msg::Rollout(rollout.ok()?.into()))
+        }
         Effect::Quit => None,
     }
 }
@@ -89,6 +112,7 @@ fn perform(daemon: &Destination, effect: Effect) -> Option<Msg> {
 pub struct Link {
     changes: SyncSender<Effect>,
     reads: SyncSender<Effect>,
+    polls: SyncSender<Effect>,
 }
 
 impl Link {
@@ -103,10 +127,11 @@ impl Link {
             });
             queue
         };
-        // Changes are all sent, in order. Only the newest queued read is sent.
+        // Changes are all sent, in order. Of the queued reads, and of the polls, only the newest is.
         let link = Self {
             changes: worker(|effect, _| effect),
             reads: worker(|effect, rest| rest.try_iter().last().unwrap_or(effect)),
+            polls: worker(|effect, rest| rest.try_iter().last().unwrap_or(effect)),
         };
         let messages = messages.clone();
         thread::spawn(move || keep_following(client, &daemon, &messages));
@@ -116,7 +141,8 @@ impl Link {
     /// Queues the effect. Returns a failure message if a change could not be queued.
     pub fn queue(&self, effect: Effect) -> Option<Msg> {
         let Effect::Send(request) = &effect else {
-            let _ = self.reads.try_send(effect);
+            let is_poll = matches!(effect, Effect::FetchLog(_) | Effect::FetchRollout(_));
+            let _ = if is_poll { &self.polls } else { &self.reads }.try_send(effect);
             return None;
         };
         let command = request.command.clone();

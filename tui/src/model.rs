@@ -26,6 +26,7 @@ pub enum Overlay {
 
 /// The last action: its command, and how it went.
 pub struct Notice {
+    /// Empty for a key that did nothing.
     pub command: String,
     pub result: Option<(Tone, String)>,
 }
@@ -55,6 +56,9 @@ impl Model {
                 mirror: Mirror::default(),
                 events: VecDeque::new(),
                 health: HashMap::new(),
+                problems: Vec::new(),
+                log: Default::default(),
+                rollout: None,
             },
             size,
             series: HashMap::new(),
@@ -70,6 +74,19 @@ impl Model {
 
     pub(crate) fn selected(&self) -> Option<&Item> {
         self.rows.get(self.page.index)
+    }
+
+    /// The lines of the config that the filter admits, each under the heading of its section.
+    pub(crate) fn config_lines(&self) -> Vec<&str> {
+        let (needle, mut heading, mut lines) = (self.page.filter.to_lowercase(), None, Vec::new());
+        for line in self.config.iter().flatten().map(String::as_str) {
+            let is_heading = line.starts_with(char::is_alphabetic);
+            heading = Some(line).filter(|_| is_heading).or(heading);
+            if line.to_lowercase().contains(&needle) {
+                lines.extend(heading.take().filter(|_| !is_heading).into_iter().chain([line]));
+            }
+        }
+        lines
     }
 
     /// The screen that Enter opens. `None` if that is the current screen.
@@ -121,6 +138,9 @@ impl Model {
             points.drain(..old.saturating_sub(1));
         }
         self.data.mirror.apply(update);
+        let problems = self.data.mirror.all_problems();
+        self.data.problems = problems.map(|(lb, it)| (lb.map(|lb| lb.id), it.clone())).collect();
+        self.data.problems.sort_by_key(|(_, problem)| (problem.severity, problem.kind));
         if is_reshaped {
             self.data.health.clear();
             for pool in self.data.mirror.pools.values() {

@@ -53,7 +53,7 @@ impl Page {
         let needle = self.filter.to_lowercase();
         let mut rows: Vec<_> = items.filter(|item| self.admits(item, data, &needle)).collect();
         match self.sort {
-            None if self.screen == Screen::Events => {}
+            None if self.screen.is_log() => {}
             sort => sort.unwrap_or(Column::Status).sort(&mut rows, data),
         }
         if self.reversed {
@@ -126,6 +126,14 @@ impl Page {
             }
             Screen::Certificates => {
                 self.arrange(mirror.certificates.keys().copied().map(Item::Certificate), data)
+            }
+            Screen::Problems => {
+                self.arrange(data.problems.iter().map(|it| Item::of_problem(&it.1)), data)
+            }
+            // The daemon has filtered the lines, and searched all that are kept.
+            Screen::Log(..) => {
+                let page = Self { filter: String::new(), problems_only: false, ..self.clone() };
+                page.arrange(data.log.newest_first().map(Item::Line), data)
             }
             Screen::Config(_) => Vec::new(),
         }

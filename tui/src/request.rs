@@ -67,7 +67,7 @@ impl Request {
                     .with("host", host.as_str(), ""),
                 );
             }
-            Item::Event(_) => return None,
+            Item::Event(_) | Item::Problem(..) | Item::Line(_) => return None,
         };
         let (kind, id) = item.resource()?;
         Some(Self::new(kind, method, verb).with("id", id.to_string(), &words))

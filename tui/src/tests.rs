@@ -44,9 +44,14 @@ fn member(number: u64, name: &str, status: &str) -> Value {
     resource(number, name, (status, (status == "ERROR").then_some(check)), fields)
 }
 
+fn problem(member: u64, kind: &str, severity: &str, message: &str) -> Value {
+    json!({"kind": kind, "severity": severity, "message": message, "hint": "run `lbctl member disable shop s2`",
+        "since": at(20), "resource_type": "member", "resource_id": id(member)})
+}
+
 fn point(seconds_ago: i64, requests: f64) -> Value {
     json!({"time": at(seconds_ago), "seconds": 1, "requests": requests, "bytes_in": requests * 90.0, "bytes_out": requests * 4000.0,
-        "errors": if (20..26).contains(&seconds_ago) { 9 } else { 0 }})
+        "p95_ms": 20 + seconds_ago % 9, "errors": if (20..26).contains(&seconds_ago) { 9 } else { 0 }})
 }
 
 fn wave(scale: f64) -> Value {
@@ -93,6 +98,7 @@ fn sample() -> Box<Update> {
                 "active_connections": 12,
                 "queued": 0,
                 "response_time_ms": 23,
+                "latency": {"p50_ms": 9, "p95_ms": 23, "p99_ms": 1200},
                 "responses_2xx": 1_234_567,
                 "responses_5xx": 54,
             });
@@ -106,6 +112,15 @@ fn sample() -> Box<Update> {
         member(24, "s2", "ERROR"),
         member(25, "東京", "DRAINING")
     ]);
+    let down = problem(
+        24,
+        "member_down",
+        "warning",
+        "member s2 of pool shop fails its checks: got 503, expected 200",
+    );
+    for list in ["loadbalancers", "listeners", "pools"] {
+        all[list][1]["problems"] = json!([down]);
+    }
     let monitor = json!({
         "type": "HTTP",
         "url_path": "/healthz",
@@ -164,7 +179,18 @@ impl Dashboard {
                             Msg::Config(lb, Ok("global\n  nbthread 2\n".into())),
                         )
                     }
-                    Effect::Quit => {}
+                    Effect::FetchLog(request) => {
+                        let line = |status: u16, reason: &str| {
+                            json!({"time": at(2), "host": "host1", "client": "192.0.2.9:4000",
+                            "status": status, "failed": status >= 500, "reason": reason, "duration_ms": 12, "request": "GET /cart?\u{1b}[2J",
+                            "request_host": "shop.example", "member": "10.0.0.23:80", "member_name": "s1", "pool": "shop", "response_ms": 11})
+                        };
+                        let lines = [line(200, "completed"), line(500, "the member answered 500")];
+                        let lines = &lines[usize::from(request.matching.failed)..];
+                        let page = serde_json::from_value(json!({"lines": lines})).unwrap();
+                        _ = update(&mut self.0, Msg::Log(request, Box::new(Ok(page))))
+                    }
+                    Effect::FetchRollout(_) | Effect::Quit => {}
                 }
             }
         }
@@ -191,7 +217,9 @@ impl Dashboard {
     }
 }
 
-const VIEWS: [(&str, &str); 12] = [
+const VIEWS: [(&str, &str); 14] = [
+    ("problems", "p"),
+    ("log", "L"),
     ("overview", ""),
     ("balancer", "\n"),
     ("pool", "\n\n"),
@@ -267,11 +295,39 @@ fn a_member_that_starts_to_fail_requests_joins_the_problems() {
     let mut dashboard = Dashboard::new();
     dashboard.press("2!");
     assert_eq!(dashboard.names(), ["s2"]);
-    let mut reading = dashboard.0.data.mirror.reading(id(23));
-    reading.rate.rate.errors = reading.rate.rate.requests;
-    let stats = [(id(23), reading)].into_iter().collect();
-    update(&mut dashboard.0, Msg::Updated(Update { stats, ..Update::default() }.into()));
-    assert_eq!(dashboard.names(), ["s2", "s1"]);
+    let mut failing = member(23, "s1", "ONLINE");
+    failing["problems"] = json!([problem(23, "requests_failing", "critical", "it fails")]);
+    update(
+        &mut dashboard.0,
+        Msg::Updated(serde_json::from_value(json!({"members": [failing]})).unwrap()),
+    );
+    assert_eq!(dashboard.names(), ["s1", "s2"]);
+    dashboard.press("gL");
+    let asked = dashboard.0.data.log.next.clone().unwrap().matching;
+    assert_eq!(json!([asked.pool, asked.member, asked.failed]), json!(["shop", "s1", true]));
+    assert_eq!(dashboard.0.rows.len(), 1);
+    dashboard.press("!/cart\n");
+    let asked = dashboard.0.data.log.next.clone().unwrap().matching;
+    assert_eq!(
+        json!([asked.text, asked.failed, dashboard.0.rows.len()]),
+        json!(["cart", false, 2])
+    );
+}
+
+#[test]
+fn no_key_does_nothing_in_silence() {
+    for (keys, words) in [
+        ("4E", "E (edit) does not apply here"),
+        ("\nE", "Edit listener shop"),
+        ("6n", "New certificate"),
+        ("N", "New listener of load balancer shop"),
+        ("c/nothing", "Nothing matches"),
+        ("c/THREAD", "global"),
+    ] {
+        let mut dashboard = Dashboard::new();
+        dashboard.press(keys);
+        assert!(dashboard.draw().to_string().contains(words), "{keys}: {}", dashboard.draw());
+    }
 }
 
 #[test]

@@ -2,9 +2,9 @@
 
 use lbctl_api::link::Effect as Deployed;
 use lbctl_api::mirror::Mirror;
-use lbctl_api::model::{Kind, LbId};
+use lbctl_api::model::{Kind, LbId, PoolId, ProblemKind};
 use lbctl_api::rpc::methods::Verb;
-use lbctl_api::rpc::{Point, Update};
+use lbctl_api::rpc::{LogMatch, LogPage, Point, RolloutView, Update};
 use lbctl_api::text::is_unprintable;
 use lbctl_api::value::Timestamp;
 use lbctl_api::{ErrorKind, Result};
@@ -18,6 +18,7 @@ use crate::actions::{last_online, one_key};
 use crate::columns::{self, Column};
 use crate::item::Tone;
 use crate::keys::{self, Act, Change};
+use crate::log_lines::LogRequest;
 use crate::model::{Model, Notice, Overlay};
 use crate::page::Page;
 use crate::request::Request;
@@ -35,6 +36,8 @@ pub enum Msg {
     },
     Rates(Uuid, Vec<Point>),
     Config(LbId, Result<String>),
+    Log(Box<LogRequest>, Box<Result<LogPage>>),
+    Rollout(Box<RolloutView>),
     Done {
         command: String,
         result: Result<Deployed>,
@@ -47,6 +50,8 @@ pub enum Effect {
     Send(Request),
     FetchRates(LbId, Uuid),
     FetchConfig(LbId),
+    FetchLog(Box<LogRequest>),
+    FetchRollout(PoolId),
     Quit,
 }
 
@@ -64,12 +69,12 @@ pub fn update(model: &mut Model, msg: Msg) -> Vec<Effect> {
             effects.extend(model.rebuild_rows());
         }
         Msg::Updated(update) => {
-            // New figures matter in every sort order, because an error rate can change a status.
-            let has_new_figures = !update.stats.is_empty();
-            if model.apply_update(*update) || has_new_figures || model.page.screen == Screen::Agents
-            {
+            let is_resorted = !update.stats.is_empty() && model.page.sort.is_some();
+            let is_volatile = matches!(model.page.screen, Screen::Agents | Screen::Problems);
+            if model.apply_update(*update) || is_resorted || is_volatile {
                 effects.extend(model.rebuild_rows());
             }
+            effects.extend(model.poll());
         }
         Msg::Disconnected { reason, now } => {
             (model.data.disconnected, model.data.now) = (Some(reason), now)
@@ -87,6 +92,13 @@ pub fn update(model: &mut Model, msg: Msg) -> Vec<Effect> {
             );
         }
         Msg::Config(..) => {}
+        Msg::Log(request, page) => {
+            model.data.log.take(&request, *page);
+            if matches!(model.page.screen, Screen::Log(..)) {
+                effects.extend(model.rebuild_rows());
+            }
+        }
+        Msg::Rollout(rollout) => model.data.rollout = Some(*rollout),
         Msg::Done { command, result } => model.conclude(command, result),
     }
     model.keep_selection_in_view();
@@ -100,13 +112,33 @@ impl Model {
         while !self.page.screen.exists(&self.data) {
             self.page = self.back_stack.pop().unwrap_or_else(|| Page::new(Screen::Balancers(None)));
         }
+        let mut is_new_log = false;
+        if let Screen::Log(lb, scope, _) = &self.page.screen {
+            let text = self.page.filter.parse().ok().filter(|_| !self.page.filter.is_empty());
+            is_new_log = self
+                .data
+                .log
+                .want(*lb, LogMatch { text, failed: self.page.problems_only, ..*scope.clone() });
+        }
         self.rows = self.page.rows(&self.data);
-        // At the top of the log, the cursor stays on the newest event.
-        let follows = !(self.page.screen == Screen::Events && self.page.index == 0);
+        // At the top of the log, the cursor stays on the newest row.
+        let follows = !(self.page.screen.is_log() && self.page.index == 0);
         let found =
             self.rows.iter().position(|item| follows && Some(item) == self.page.selected.as_ref());
         self.select(found.unwrap_or(self.page.index));
-        if let Screen::Config(lb) = self.page.screen { Some(Effect::FetchConfig(lb)) } else { None }
+        match self.page.screen {
+            Screen::Config(lb) => Some(Effect::FetchConfig(lb)),
+            _ => self.poll().filter(|_| is_new_log),
+        }
+    }
+
+    /// Asks for what the subscription does not bring. Below the newest line, the log stands still.
+    fn poll(&self) -> Option<Effect> {
+        match self.page.screen {
+            Screen::Log(..) if self.page.index > 0 => None,
+            Screen::Log(..) => Some(Effect::FetchLog(self.data.log.next.clone()?.into())),
+            _ => Some(Effect::FetchRollout(self.selected()?.rolling_pool(&self.data)?.id)),
+        }
     }
 
     fn select(&mut self, index: usize) {
@@ -118,7 +150,7 @@ impl Model {
         let (visible, index) = (view::visible_rows(self).max(1), self.page.index);
         self.page.top = match self.page.screen {
             Screen::Config(_) => {
-                self.page.top.min(self.config.as_ref().map_or(0, Vec::len).saturating_sub(visible))
+                self.page.top.min(self.config_lines().len().saturating_sub(visible))
             }
             _ => self
                 .page
@@ -213,7 +245,15 @@ impl Model {
             (None, KeyCode::Char(digit @ '1'..='6')) => {
                 self.open_tab(digit as usize - '1' as usize)
             }
-            (None, _) => self.act(keys::lookup(key).filter(|act| act.applies(self))?),
+            (None, _) => {
+                let act = keys::lookup(key)?;
+                let excuse = Some(act).filter(|act| !act.applies(self)).map(|act| act.excuse(self));
+                self.notice.take_if(|notice| notice.command.is_empty());
+                let Some(excuse) = excuse else { return self.act(act) };
+                self.notice =
+                    Some(Notice { command: String::new(), result: Some((Tone::Plain, excuse?)) });
+                None
+            }
             (Some(Overlay::Confirm { request, .. }), KeyCode::Char('y' | 'Y')) => {
                 self.send(request)
             }
@@ -286,8 +326,15 @@ impl Model {
     }
 
     fn descend(&mut self, screen: Screen) -> Option<Effect> {
-        self.config = None;
-        let page = Page { selected: self.page.selected.clone(), ..Page::new(screen) };
+        (self.config, self.data.log) = Default::default();
+        let item = self.page.selected.as_ref();
+        let problem = item.and_then(|item| item.problem(&self.data));
+        let page = Page {
+            selected: item.and_then(|item| item.subject(&self.data)).or(item.cloned()),
+            problems_only: matches!(screen, Screen::Log(..))
+                && problem.is_some_and(|it| it.kind == ProblemKind::RequestsFailing),
+            ..Page::new(screen)
+        };
         self.back_stack.push(std::mem::replace(&mut self.page, page));
         self.rebuild_rows()
     }
@@ -300,6 +347,8 @@ impl Model {
             Act::Config => {
                 return self.descend(Screen::Config(self.selected()?.loadbalancer(&self.data)?.id));
             }
+            Act::Log => return self.descend(Screen::log_of(self.selected()?, &self.data)?),
+            Act::Problems => return self.descend(Screen::Problems),
             Act::Turn(by) => {
                 return self
                     .open_tab((self.tab() + TABS.len()).saturating_add_signed(by) % TABS.len());
@@ -312,7 +361,7 @@ impl Model {
                 (self.page.filter, self.page.problems_only) = (String::new(), false)
             }
             Act::Back => self.page = self.back_stack.pop()?,
-            Act::Problems => self.page.problems_only ^= true,
+            Act::OnlyProblems => self.page.problems_only ^= true,
             Act::Reverse => self.page.reversed ^= true,
             Act::Sort => {
                 let shown = columns::fit(&self.page.screen, view::table_width(self))
@@ -328,7 +377,7 @@ impl Model {
                 (self.page.sort, self.page.reversed) = (choices.get(next).copied(), false);
             }
         }
-        if matches!(act, Act::Back | Act::Problems | Act::Reverse | Act::Sort) {
+        if matches!(act, Act::Back | Act::OnlyProblems | Act::Reverse | Act::Sort) {
             self.rebuild_rows()
         } else {
             None
@@ -338,6 +387,7 @@ impl Model {
     fn change(&mut self, change: Change) -> Option<Effect> {
         self.overlay = Some(match change {
             Change::New => Overlay::Form(forms::new(self)?),
+            Change::NewListener => Overlay::Form(forms::new_listener(self)?),
             Change::NewRoute => Overlay::Form(forms::new_route(self.selected()?, self)?),
             Change::Edit => Overlay::Form(forms::edit(self.selected()?, self)?),
             Change::Weight => Overlay::Form(forms::reweight(self.selected()?, self)?),

@@ -73,7 +73,10 @@ impl EventKind {
     }
 
     pub fn is_recovery(self) -> bool {
-        matches!(self, Self::ProxyBack | Self::MemberUp | Self::AgentBack | Self::Moved | Self::ProblemSolved)
+        matches!(
+            self,
+            Self::ProxyBack | Self::MemberUp | Self::AgentBack | Self::Moved | Self::ProblemSolved
+        )
     }
 }
 

@@ -168,7 +168,8 @@ pub struct LogGap {
 
 impl fmt::Display for LogGap {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let lines = self.lines.map_or("lines may be".into(), |most| format!("up to {most} lines are"));
+        let lines =
+            self.lines.map_or("lines may be".into(), |most| format!("up to {most} lines are"));
         let (from, to) = (self.from.local(), self.to.local());
         write!(out, "on {}, {lines} missing from {from} to {to}: {}", self.host, self.reason)
     }

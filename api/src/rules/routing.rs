@@ -164,7 +164,13 @@ pub fn check_listener(listener: &Listener) -> Result<()> {
             listener,
             &[
                 &filters::HTTP_FILTERS[..],
-                &["health_path", "error_pages", "timeout_request", "timeout_keep_alive", "hide_query"],
+                &[
+                    "health_path",
+                    "error_pages",
+                    "timeout_request",
+                    "timeout_keep_alive",
+                    "hide_query",
+                ],
             ]
             .concat(),
             &format!("a {} listener sees no requests", listener.protocol),

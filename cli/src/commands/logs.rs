@@ -77,12 +77,18 @@ impl Reader<'_> {
     fn fetch(&mut self, paging: LogPaging) -> Result<LogPage> {
         let params = (self.target.clone(), (self.matching.clone(), paging)).into_fields()?;
         let page = match self.session.call_typed::<methods::LbSearchLogs>(params.clone()) {
-            Err(_) if self.is_following => call_again::<methods::LbSearchLogs>(self.session, &json!(params))?,
+            Err(_) if self.is_following => {
+                call_again::<methods::LbSearchLogs>(self.session, &json!(params))?
+            }
             page => page?,
         };
-        let missing = page.missing.iter().map(|(host, why)| format!("the lines of {host} are left out: {why}"));
+        let missing = page
+            .missing
+            .iter()
+            .map(|(host, why)| format!("the lines of {host} are left out: {why}"));
         // A gap that is still growing has the same start each time.
-        let gaps = page.gaps.iter().map(|gap| (format!("{} {}", gap.host, gap.from), gap.to_string()));
+        let gaps =
+            page.gaps.iter().map(|gap| (format!("{} {}", gap.host, gap.from), gap.to_string()));
         for (key, text) in missing.map(|text| (text.clone(), text)).chain(gaps) {
             if !self.warned.contains(&key) {
                 self.session.out.warn("warning", &lbctl_api::Error::internal(text));
@@ -102,7 +108,8 @@ impl Reader<'_> {
         let (mut older, mut left) = (Vec::new(), count.saturating_sub(page.lines.len()));
         while page.more && left > 0 {
             let before = Some(page.first);
-            let LogPage { lines, more, first, .. } = self.fetch(LogPaging { before, limit: Some(left), ..LogPaging::default() })?;
+            let LogPage { lines, more, first, .. } =
+                self.fetch(LogPaging { before, limit: Some(left), ..LogPaging::default() })?;
             (page.more, page.first, left) = (more, first, left.saturating_sub(lines.len()));
             older.push(lines);
         }
@@ -113,11 +120,41 @@ impl Reader<'_> {
 
 impl Logs {
     pub fn run(self, session: &mut Session) -> Result<()> {
-        let Self { lb, follow, limit, top, since, until, status, failed, slow, listener, route, pool, member, client, grep: text } = self;
-        let wants_successes = !failed && (status.is_empty() || status.iter().any(|it| !it.to_string().starts_with('5')));
-        let matching = LogMatch { since, until, status, failed, slow, listener, route, pool, member, client, text };
+        let Self {
+            lb,
+            follow,
+            limit,
+            top,
+            since,
+            until,
+            status,
+            failed,
+            slow,
+            listener,
+            route,
+            pool,
+            member,
+            client,
+            grep: text,
+        } = self;
+        let wants_successes = !failed
+            && (status.is_empty() || status.iter().any(|it| !it.to_string().starts_with('5')));
+        let matching = LogMatch {
+            since,
+            until,
+            status,
+            failed,
+            slow,
+            listener,
+            route,
+            pool,
+            member,
+            client,
+            text,
+        };
         let target = Target { id: reference("id", &lb)? };
-        let mut reader = Reader { session, target, matching, is_following: false, warned: Vec::new() };
+        let mut reader =
+            Reader { session, target, matching, is_following: false, warned: Vec::new() };
         let forward = |after| LogPaging { after: Some(after), ..LogPaging::default() };
         let mut page = match limit.or((follow && since.is_none()).then_some(10)) {
             _ if top.is_some() => reader.fetch(LogPaging { top, limit, ..LogPaging::default() })?,
@@ -134,7 +171,10 @@ impl Logs {
             reader.session.out.note("no line matches");
         }
         if let Some(top) = top {
-            return reader.session.out.table(&json!(page.groups), || Ok(groups_table(top, &page.groups)));
+            return reader
+                .session
+                .out
+                .table(&json!(page.groups), || Ok(groups_table(top, &page.groups)));
         }
         reader.is_following = follow;
         loop {

@@ -29,7 +29,8 @@ impl Verb {
                 session.out.table(&reply, || Ok(plugin_table(&reply.typed()?)))
             }
             Self::Delete { name } => {
-                let reply = session.call::<methods::PluginDelete>(PluginTarget { name: name.clone() })?;
+                let reply =
+                    session.call::<methods::PluginDelete>(PluginTarget { name: name.clone() })?;
                 session.out.note(&format!("plugin {name} deleted"));
                 session.out.data(&reply, || Ok(String::new()))
             }

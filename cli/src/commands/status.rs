@@ -29,7 +29,8 @@ pub fn status(session: &mut Session, lb: Option<String>) -> Result<()> {
         lb.is_none() || problem.host.as_ref().is_none_or(|host| agents().any(|it| it == host))
     };
     // A daemon of the first release has no such list.
-    let mut shared = session.call_typed::<methods::ProblemList>(Fields::default()).unwrap_or_default();
+    let mut shared =
+        session.call_typed::<methods::ProblemList>(Fields::default()).unwrap_or_default();
     shared.retain(is_relevant);
     session.out.write(&problems_text(&trees, &shared))
 }

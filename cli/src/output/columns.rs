@@ -18,7 +18,8 @@ pub trait Listed: Spec {
 
 /// The operating status, unless the resource is not deployed as it is stored, or a problem belies it.
 pub fn status_cell<S: Spec>(view: &View<S>) -> Cell {
-    let seems_well = matches!(view.operating_status, OperatingStatus::Online | OperatingStatus::NoMonitor);
+    let seems_well =
+        matches!(view.operating_status, OperatingStatus::Online | OperatingStatus::NoMonitor);
     match view.provisioning_status {
         _ if view.stale && S::KIND != Kind::LoadBalancer => Cell::status("STALE"),
         ProvisioningStatus::Active if seems_well && let Some(worst) = view.worst_problem() => {
@@ -37,7 +38,13 @@ pub fn table<S: Listed>(views: &[View<S>]) -> Table {
         row.extend([
             status_cell(view),
             Cell::new(view.id.short(), style::FAINT),
-            Cell::plain(view.worst_problem().filter(|_| view.status_reason.is_none()).map(|it| it.message.as_str()).or(S::note(view)).unwrap_or_default()),
+            Cell::plain(
+                view.worst_problem()
+                    .filter(|_| view.status_reason.is_none())
+                    .map(|it| it.message.as_str())
+                    .or(S::note(view))
+                    .unwrap_or_default(),
+            ),
         ]);
         table.push(row);
     }

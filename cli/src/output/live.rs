@@ -34,10 +34,23 @@ pub fn event_lines(events: &[Event]) -> String {
 /// Fixed fields come first, and then `name=value` for those that the request has.
 pub fn log_lines(lines: &[LogLine]) -> String {
     let line = |line: &LogLine| {
-        let LogLine { time, client, listener, member, member_name, bytes_out, duration_ms, request, .. } = line;
+        let LogLine {
+            time,
+            client,
+            listener,
+            member,
+            member_name,
+            bytes_out,
+            duration_ms,
+            request,
+            ..
+        } = line;
         let status = line.status.map_or("-".into(), |status| status.to_string());
         let label = if member_name.is_empty() { member } else { member_name };
-        let start = format!("{} {client} {listener} {label} {status} {bytes_out}B {duration_ms}ms {request}", time.local());
+        let start = format!(
+            "{} {client} {listener} {label} {status} {bytes_out}B {duration_ms}ms {request}",
+            time.local()
+        );
         let steps = [line.request_ms, line.queue_ms, line.connect_ms, line.response_ms];
         let steps = steps.map(|ms| ms.map_or("-".into(), |ms| ms.to_string())).join("/");
         let named = [
@@ -50,10 +63,15 @@ pub fn log_lines(lines: &[LogLine]) -> String {
             ("id", &line.request_id),
             ("user-agent", &line.user_agent),
         ];
-        let named = named.into_iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| {
-            // The quotes keep a client's text from passing for a field.
-            if value.contains([' ', '"']) { format!(" {name}={value:?}") } else { format!(" {name}={value}") }
-        });
+        let named =
+            named.into_iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| {
+                // The quotes keep a client's text from passing for a field.
+                if value.contains([' ', '"']) {
+                    format!(" {name}={value:?}")
+                } else {
+                    format!(" {name}={value}")
+                }
+            });
         let tone = if line.failed { style::BAD } else { style::PLAIN };
         let reason = match line.failed || line.retries > 0 {
             true => format!(" {tone}({}){tone:#}", printable(&line.reason)),
@@ -66,10 +84,17 @@ pub fn log_lines(lines: &[LogLine]) -> String {
 }
 
 pub fn groups_table(by: GroupBy, groups: &[LogGroup]) -> Table {
-    let mut table = Table::new(&["REQUESTS", "FAILED", "MEAN", "LONGEST", "OUT", &by.as_str().to_uppercase()]);
+    let mut table =
+        Table::new(&["REQUESTS", "FAILED", "MEAN", "LONGEST", "OUT", &by.as_str().to_uppercase()]);
     for LogGroup { key, requests, failed, bytes_out, total_ms, longest_ms } in groups {
         let mean = total_ms.checked_div(*requests).unwrap_or(0);
-        let figures = [requests.to_string(), failed.to_string(), millis(mean), millis(*longest_ms), bytes(*bytes_out)];
+        let figures = [
+            requests.to_string(),
+            failed.to_string(),
+            millis(mean),
+            millis(*longest_ms),
+            bytes(*bytes_out),
+        ];
         table.push(figures.map(Cell::number).into_iter().chain([Cell::plain(key)]).collect());
     }
     table
@@ -100,7 +125,9 @@ pub fn rates_table(mirror: &Mirror, in_detail: bool) -> Table {
             .collect()
     }
 
-    let mut table = Table::new(&["NAME", "ACTIVE", "REQ/S", "IN/S", "OUT/S", "ERR/S", "REQUESTS", "P50", "P95", "P99"]);
+    let mut table = Table::new(&[
+        "NAME", "ACTIVE", "REQ/S", "IN/S", "OUT/S", "ERR/S", "REQUESTS", "P50", "P95", "P99",
+    ]);
     for lb in mirror.loadbalancers.values() {
         table.push(row(mirror, lb, ""));
         for listener in mirror.listeners_of(lb.id).filter(|_| in_detail) {

@@ -9,7 +9,9 @@ mod style;
 mod table;
 mod trees;
 
-pub use cluster::{agent_table, network_table, plugin_table, provider_table, quota_table, token_table};
+pub use cluster::{
+    agent_table, network_table, plugin_table, provider_table, quota_table, token_table,
+};
 pub use columns::Listed;
 pub use live::{event_lines, groups_table, log_lines, rates_table};
 pub use printer::{Format, Output, typed};

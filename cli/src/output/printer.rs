@@ -161,7 +161,9 @@ impl Output {
             let field = Kind::ALL.iter().find_map(|kind| kind.field(name));
             let unit = field.and_then(Field::unit).map_or("", Unit::symbol);
             let text = match value.as_array().filter(|items| items.iter().any(Value::is_object)) {
-                Some(items) if name == "problems" => items.iter().map(|it| plain(&it["message"])).collect::<Vec<_>>().join("; "),
+                Some(items) if name == "problems" => {
+                    items.iter().map(|it| plain(&it["message"])).collect::<Vec<_>>().join("; ")
+                }
                 Some(items) => items.iter().map(plain).collect::<Vec<_>>().join("; "),
                 None if value.is_null() => String::new(),
                 None => field.map_or_else(|| plain(value), |field| field.shown(value)) + unit,

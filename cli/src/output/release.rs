@@ -136,7 +136,8 @@ pub fn history_table(revisions: &[Revision]) -> Table {
         };
         let change =
             if summary.is_empty() { method.clone() } else { format!("{method}: {summary}") };
-        let change = change + &change_message.as_ref().map(|it| format!(" [{it}]")).unwrap_or_default();
+        let change =
+            change + &change_message.as_ref().map(|it| format!(" [{it}]")).unwrap_or_default();
         table.push(vec![
             Cell::number(revision),
             Cell::plain(time.local()),
@@ -151,9 +152,11 @@ pub fn history_table(revisions: &[Revision]) -> Table {
 pub fn revision_text(RevisionDiff { revision, steps }: &RevisionDiff) -> String {
     let Revision { revision, time, user, method, summary, status, change_message } = revision;
     let user = user.as_deref().unwrap_or("lbd");
-    let heading = format!("revision {revision} ({status}), by {user} at {}: {method}", time.local());
+    let heading =
+        format!("revision {revision} ({status}), by {user} at {}: {method}", time.local());
     // A reload, a move or a step of a rollout changes no field.
-    let lines = [Some(&heading), change_message.as_ref(), Some(summary).filter(|_| steps.is_empty())];
+    let lines =
+        [Some(&heading), change_message.as_ref(), Some(summary).filter(|_| steps.is_empty())];
     let lines = lines.into_iter().flatten().map(|line| printable(line) + "\n");
     lines.chain(steps.iter().map(step_line)).collect()
 }

@@ -116,32 +116,51 @@ pub fn problems_text(trees: &[StatusTree], shared: &[Problem]) -> String {
     });
     let mut all: Vec<_> = inside.chain(shared.iter().map(|it| (None, it))).collect();
     all.sort_by_key(|(_, problem)| problem.severity);
-    let text = |(lb, Problem { severity, message, hint, since, .. }): (Option<&View<_>>, &Problem)| {
-        let tone = if *severity == Severity::Critical { style::BAD } else { style::WARN };
-        let message = printable(&lb.map_or(message.clone(), |lb| format!("{}: {message}", lb.label())));
-        let age = age(Timestamp::now().since(*since));
-        format!("{tone}{severity:8}{tone:#}  {message} (for {age})\n{:10}next: {}\n", "", printable(hint))
-    };
+    let text =
+        |(lb, Problem { severity, message, hint, since, .. }): (Option<&View<_>>, &Problem)| {
+            let tone = if *severity == Severity::Critical { style::BAD } else { style::WARN };
+            let message =
+                printable(&lb.map_or(message.clone(), |lb| format!("{}: {message}", lb.label())));
+            let age = age(Timestamp::now().since(*since));
+            format!(
+                "{tone}{severity:8}{tone:#}  {message} (for {age})\n{:10}next: {}\n",
+                "",
+                printable(hint)
+            )
+        };
     let gap = if all.is_empty() || trees.is_empty() { "" } else { "\n" };
     gap.to_owned() + &all.into_iter().map(text).collect::<String>()
 }
 
 /// `rounded` is for people; a pipe gets exact bytes.
 pub fn stats_table(all: &[LbStats], in_detail: bool, rounded: bool) -> Table {
-    let mut table =
-        Table::new(&["NAME", "ACTIVE", "CONNECTIONS", "REQUESTS", "IN", "OUT", "5XX", "ERRORS", "P50", "P95", "P99"]);
-    let mut push = |title: String, Traffic { active_connections, counters: total, latency, .. }: Traffic| {
-        let size = |number: u64| if rounded { bytes(number) } else { number.to_string() };
-        let errors = total.errors();
-        let mut row = vec![Cell::plain(title)];
-        row.extend(
-            [active_connections, total.total_connections, total.total_requests].map(Cell::number),
-        );
-        row.extend([size(total.bytes_in), size(total.bytes_out)].map(Cell::number));
-        row.extend([total.responses_5xx, errors].map(Cell::number));
-        row.extend(latency_cells(latency));
-        table.push(row);
-    };
+    let mut table = Table::new(&[
+        "NAME",
+        "ACTIVE",
+        "CONNECTIONS",
+        "REQUESTS",
+        "IN",
+        "OUT",
+        "5XX",
+        "ERRORS",
+        "P50",
+        "P95",
+        "P99",
+    ]);
+    let mut push =
+        |title: String, Traffic { active_connections, counters: total, latency, .. }: Traffic| {
+            let size = |number: u64| if rounded { bytes(number) } else { number.to_string() };
+            let errors = total.errors();
+            let mut row = vec![Cell::plain(title)];
+            row.extend(
+                [active_connections, total.total_connections, total.total_requests]
+                    .map(Cell::number),
+            );
+            row.extend([size(total.bytes_in), size(total.bytes_out)].map(Cell::number));
+            row.extend([total.responses_5xx, errors].map(Cell::number));
+            row.extend(latency_cells(latency));
+            table.push(row);
+        };
     for LbStats { loadbalancer, listeners, pools, hosts, .. } in all {
         push(loadbalancer.name.clone(), loadbalancer.traffic);
         for (host, branch, _) in branches(hosts, "", true).filter(|_| in_detail && hosts.len() > 1)

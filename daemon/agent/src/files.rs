@@ -29,4 +29,3 @@ pub async fn bind_datagram(path: PathBuf, owner: Option<u32>) -> io::Result<Unix
     });
     UnixDatagram::from_std(socket.await??)
 }
-

@@ -110,7 +110,12 @@ impl Plugin {
                 supervisor.run(Deletions { writer: writer.clone(), observed: observed.clone() }),
                 supervisor.run(Rollouts::new(writer.clone(), observed.clone())),
                 supervisor.run(Problems::new(writer.clone(), observed.clone())),
-                supervisor.run(StoreHealth { writer: writer.clone(), observed: observed.clone(), etcd: self.endpoints.etcd.clone(), quota: None }),
+                supervisor.run(StoreHealth {
+                    writer: writer.clone(),
+                    observed: observed.clone(),
+                    etcd: self.endpoints.etcd.clone(),
+                    quota: None
+                }),
                 OptionFuture::from(self.backups().map(|backups| supervisor.run(backups))),
             )
         };

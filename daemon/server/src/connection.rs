@@ -35,7 +35,8 @@ pub async fn serve_only_backup(
 ) -> io::Result<()> {
     let (reader, mut writer) = stream.split();
     let line = read_line(&mut BufReader::new(reader), Reservation::default()).await?;
-    let request: Value = line.ok().and_then(|(line, _)| serde_json::from_slice(&line).ok()).unwrap_or_default();
+    let request: Value =
+        line.ok().and_then(|(line, _)| serde_json::from_slice(&line).ok()).unwrap_or_default();
     let result = match request["method"] == Backup::name() {
         true => tokio::task::spawn_blocking(backup).await?,
         false => Err(why),

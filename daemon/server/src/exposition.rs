@@ -19,7 +19,11 @@ use uuid::Uuid;
 type Labels = Arc<[(&'static str, String)]>;
 
 /// `times` has the latency of each resource so far.
-pub fn render(mirror: &Mirror, times: &HashMap<Uuid, Histogram>, telemetry: Telemetry) -> Result<String> {
+pub fn render(
+    mirror: &Mirror,
+    times: &HashMap<Uuid, Histogram>,
+    telemetry: Telemetry,
+) -> Result<String> {
     let mut registry = Registry::default();
     telemetry.register(&mut registry);
     MetricSet::of(mirror, times).with_process(true).into_text(registry)
@@ -99,11 +103,19 @@ impl Collector for MetricSet {
             let help = "Time until a member's response began. A busy pool's counts are estimated from a sample.";
             let mut metric = out.encode_descriptor(name, help, None, MetricType::Histogram)?;
             for (labels, times) in rows {
-                let bounds = Histogram::BOUNDS_MS.map(|ms| (f64::from(ms) / 1000.0, times.count_up_to(ms)));
+                let bounds =
+                    Histogram::BOUNDS_MS.map(|ms| (f64::from(ms) / 1000.0, times.count_up_to(ms)));
                 let buckets = bounds.into_iter().chain([(f64::MAX, times.count())]);
-                let buckets = buckets.scan(0, |below, (bound, up_to)| Some((bound, up_to - std::mem::replace(below, up_to))));
+                let buckets = buckets.scan(0, |below, (bound, up_to)| {
+                    Some((bound, up_to - std::mem::replace(below, up_to)))
+                });
                 let (sum, buckets) = (times.sum_ms as f64 / 1000.0, Vec::from_iter(buckets));
-                metric.encode_family(&&**labels)?.encode_histogram::<NoLabelSet>(sum, times.count(), &buckets, None)?;
+                metric.encode_family(&&**labels)?.encode_histogram::<NoLabelSet>(
+                    sum,
+                    times.count(),
+                    &buckets,
+                    None,
+                )?;
             }
         }
         Ok(())
@@ -154,8 +166,13 @@ impl<S: Spec> Group<'_, (&View<S>, Traffic)> {
     }
 
     fn latency(&mut self, times: &HashMap<Uuid, Histogram>) -> &mut Self {
-        let timed = |(labels, (view, _)): &(Labels, (&View<S>, _))| Some((labels.clone(), times.get(&view.id.uuid())?.clone()));
-        self.sheet.latencies.push((format!("{}_latency_seconds", self.prefix), self.rows.iter().filter_map(timed).collect()));
+        let timed = |(labels, (view, _)): &(Labels, (&View<S>, _))| {
+            Some((labels.clone(), times.get(&view.id.uuid())?.clone()))
+        };
+        self.sheet.latencies.push((
+            format!("{}_latency_seconds", self.prefix),
+            self.rows.iter().filter_map(timed).collect(),
+        ));
         self
     }
 
@@ -311,9 +328,14 @@ impl MetricSet {
                 agent.state.orphans.len() as f64
             });
 
-        let problems: BTreeSet<_> = mirror.all_problems().map(|(lb, it)| problem_labels(lb, it)).collect();
-        Group { sheet: &mut sheet, prefix: "lbctl", rows: problems.into_iter().map(|it| (it, ())).collect() }
-            .gauge("problem", "1 for each problem that `lbctl status` shows.", |()| 1.0);
+        let problems: BTreeSet<_> =
+            mirror.all_problems().map(|(lb, it)| problem_labels(lb, it)).collect();
+        Group {
+            sheet: &mut sheet,
+            prefix: "lbctl",
+            rows: problems.into_iter().map(|it| (it, ())).collect(),
+        }
+        .gauge("problem", "1 for each problem that `lbctl status` shows.", |()| 1.0);
         sheet
     }
 
@@ -326,8 +348,11 @@ impl MetricSet {
 
     fn with_process(self, is_leader: bool) -> Self {
         let mut sheet = self;
-        Group { sheet: &mut sheet, prefix: "lbd", rows: vec![(labels(&[]), ())] }
-            .gauge("leader", "1 for the plugin that leads, which alone has the other metrics.", |()| is_leader.into());
+        Group { sheet: &mut sheet, prefix: "lbd", rows: vec![(labels(&[]), ())] }.gauge(
+            "leader",
+            "1 for the plugin that leads, which alone has the other metrics.",
+            |()| is_leader.into(),
+        );
         let build = vec![(labels(&[("version", env!("CARGO_PKG_VERSION"))]), ())];
         Group { sheet: &mut sheet, prefix: "lbd", rows: build }.gauge(
             "build",

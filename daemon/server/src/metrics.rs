@@ -33,9 +33,11 @@ async fn answer(
         ("/metrics", Method::GET | Method::HEAD) => {
             let _turn = turn.lock().await;
             let text = match leader {
-                Some((subscriptions, telemetry)) => subscriptions.survey().await.and_then(|(mirror, times)| {
-                    block_in_place(move || exposition::render(&mirror, &times, telemetry))
-                }),
+                Some((subscriptions, telemetry)) => {
+                    subscriptions.survey().await.and_then(|(mirror, times)| {
+                        block_in_place(move || exposition::render(&mirror, &times, telemetry))
+                    })
+                }
                 None => block_in_place(exposition::render_standby),
             };
             match text {

@@ -20,9 +20,9 @@ const FRESH_FOR: Duration = Duration::from_secs(10);
 async fn sudo_user(pid: Option<i32>) -> Option<String> {
     let path = format!("/proc/{}/environ", pid?);
     let environment = timeout(TIMEOUT, tokio::fs::read(path)).await.ok()?.ok()?;
-    let name = environment
-        .split(|byte| *byte == 0)
-        .find_map(|entry| entry.strip_prefix(b"SUDO_USER=").or(entry.strip_prefix(b"DOAS_USER=")))?;
+    let name = environment.split(|byte| *byte == 0).find_map(|entry| {
+        entry.strip_prefix(b"SUDO_USER=").or(entry.strip_prefix(b"DOAS_USER="))
+    })?;
     Some(str::from_utf8(name).ok()?.parse::<Tag>().ok()?.to_string())
 }
 

@@ -157,7 +157,11 @@ impl Store for SledStore {
     fn check_writable(&self) -> Result<(), StoreError> {
         let has_room = rustix::fs::access(&self.dir, rustix::fs::Access::WRITE_OK)
             .and_then(|()| rustix::fs::statvfs(&self.dir))
-            .map(|disk| disk.f_blocks == 0 || disk.f_bavail > 0 || rustix::process::geteuid().is_root() && disk.f_bfree > 0);
+            .map(|disk| {
+                disk.f_blocks == 0
+                    || disk.f_bavail > 0
+                    || rustix::process::geteuid().is_root() && disk.f_bfree > 0
+            });
         match has_room.map_err(std::io::Error::from)? {
             true => Ok(()),
             false => Err(std::io::Error::from(rustix::io::Errno::NOSPC).into()),

@@ -64,7 +64,9 @@ impl From<StoreError> for lbctl_api::Error {
             StoreError::EtcdFull => {
                 let hint = "traffic is untouched, and `lbctl backup` works; run `etcdctl compact REVISION`, \
                             `etcdctl defrag --cluster` and `etcdctl alarm disarm`";
-                return Self::new(lbctl_api::ErrorKind::Unavailable, error.to_string()).field("store").hint(hint);
+                return Self::new(lbctl_api::ErrorKind::Unavailable, error.to_string())
+                    .field("store")
+                    .hint(hint);
             }
             StoreError::Led => {
                 return Self::conflict(error.to_string())

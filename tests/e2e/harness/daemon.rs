@@ -249,6 +249,7 @@ impl Lbd {
         command
             .env("LBCTL_SOCKET", &self.socket)
             .env_remove("NO_COLOR")
+            .env_remove("SUDO_USER")
             .env_remove("CLICOLOR_FORCE")
             .current_dir(&self.dir)
             .stdin(Stdio::null());

@@ -1,33 +1,25 @@
 //! The header, the line of the last action, and the key bar.
 
-use lbctl_api::text::age;
+use lbctl_api::model::Severity;
+use lbctl_api::text::{age, count};
 use ratatui::layout::{Position, Rect};
 use ratatui::style::Modifier;
 
 use super::canvas::*;
 use crate::columns::compact;
 use crate::forms::new_kind;
-use crate::item::{Item, Tone};
+use crate::item::Tone;
 use crate::keys::{Act, BINDINGS, Change};
 use crate::model::{Model, Notice, Overlay};
-use crate::screen::TABS;
+use crate::screen::{Screen, TABS};
 
 /// The worst of what is wrong, in a few words.
 fn verdict(model: &Model) -> (Tone, String) {
-    let mirror = &model.data.mirror;
-    let tones: Vec<_> =
-        mirror.loadbalancers.keys().map(|id| Item::Lb(*id).status(&model.data).0).collect();
-    let having = |tone| tones.iter().filter(|other| **other == tone).count();
-    match (
-        mirror.agents.iter().filter(|agent| !agent.alive).count(),
-        having(Tone::Bad),
-        having(Tone::Warn),
-    ) {
-        (dead @ 1.., ..) => {
-            (Tone::Bad, format!("✗ {} dead", lbctl_api::text::count(dead, "agent")))
-        }
-        (_, failing @ 1.., _) => (Tone::Bad, format!("✗ {failing} failing")),
-        (.., degraded @ 1..) => (Tone::Warn, format!("▲ {degraded} degraded")),
+    let problems = &model.data.problems;
+    let critical = problems.iter().filter(|(_, it)| it.severity == Severity::Critical).count();
+    match (critical, problems.len()) {
+        (1.., _) => (Tone::Bad, format!("✗ {critical} critical")),
+        (_, warnings @ 1..) => (Tone::Warn, format!("▲ {}", count(warnings, "warning"))),
         _ => (Tone::Good, "● no problems".into()),
     }
 }
@@ -75,10 +67,15 @@ pub fn notice(canvas: &mut Canvas, model: &Model, area: Rect) -> Option<Position
         (_, Some(reason), _) => {
             _ = canvas.put(area, &format!(" Reconnecting: {reason}"), tone_style(Tone::Bad))
         }
+        _ if let (Screen::Log(..), Some(remark)) = (&model.page.screen, &model.data.log.remark) => {
+            _ = canvas.put(area, &format!(" {remark}"), PLAIN)
+        }
         (.., Some(Notice { command, result })) => {
             let (tone, words) = result.clone().unwrap_or((Tone::Busy, "◌ waiting".into()));
             let rest = canvas.put(area, &format!(" {words}  "), tone_style(tone));
-            canvas.put(rest, &format!("$ {command}"), PLAIN);
+            if !command.is_empty() {
+                canvas.put(rest, &format!("$ {command}"), PLAIN);
+            }
         }
         _ => {}
     }

@@ -1,6 +1,6 @@
 //! The lower pane: facts about the selection, and its live charts.
 
-use lbctl_api::model::{Rate, View};
+use lbctl_api::model::{PoolRollout, Rate, View};
 use lbctl_api::rpc::RATE_HISTORY;
 use lbctl_api::text::{age, count};
 use lbctl_api::value::Span;
@@ -9,7 +9,7 @@ use ratatui::style::Style;
 
 use super::canvas::*;
 use crate::chart;
-use crate::columns::{Column, bytes, compact};
+use crate::columns::{Column, bytes, compact, duration};
 use crate::item::{Item, Tone};
 use crate::model::Model;
 
@@ -21,9 +21,10 @@ struct Chart {
     tone: Tone,
 }
 
-const CHARTS: [Chart; 3] = [
-    Chart { title: " requests/s", pick: |rate| rate.requests, show: compact, tone: Tone::Busy },
+const CHARTS: [Chart; 4] = [
+    Chart { title: " req/s", pick: |rate| rate.requests, show: compact, tone: Tone::Busy },
     Chart { title: " errors/s", pick: |rate| rate.errors, show: compact, tone: Tone::Bad },
+    Chart { title: " p95", pick: |rate| rate.p95_ms, show: duration, tone: Tone::Warn },
     Chart {
         title: "/s",
         pick: |rate| rate.bytes_in + rate.bytes_out,
@@ -80,6 +81,32 @@ fn facts(item: &Item, model: &Model) -> Option<Vec<String>> {
                 monitor.map_or("no monitor".into(), |monitor| monitor.spec.summary()),
             ]
         }
+        Item::Problem(..) => {
+            vec![format!("since {}", (model.data.options.clock)(item.problem(&model.data)?.since))]
+        }
+        Item::Line(_) => {
+            let line = item.line(&model.data)?;
+            let named = |name: &str, value: &str| {
+                if value.is_empty() { String::new() } else { format!("{name} {value}") }
+            };
+            let step = |name, ms: Option<u32>| {
+                named(name, &ms.map(|ms| duration(ms.into())).unwrap_or_default())
+            };
+            vec![
+                line.request.clone(),
+                named("host", &line.request_host),
+                named("from", &line.client),
+                named("route", &line.route),
+                named("pool", &line.pool),
+                named("member", &line.member),
+                step("queue", line.queue_ms),
+                step("connect", line.connect_ms),
+                step("response", line.response_ms),
+                named("on", &line.host),
+                named("id", &line.request_id),
+                line.user_agent.clone(),
+            ]
+        }
         Item::Member(_) => vec![
             text(Column::Address),
             if item.member(&model.data)?.spec.backup { "backup" } else { "" }.into(),
@@ -130,6 +157,9 @@ fn facts(item: &Item, model: &Model) -> Option<Vec<String>> {
         ],
     };
     if item.stats_id().is_some() {
+        let latency =
+            [50, 95, 99].map(|percent| format!("p{percent} {}", text(Column::Latency(percent))));
+        facts.extend((!text(Column::Latency(50)).is_empty()).then(|| latency.join("  ")));
         facts.push(
             (2..=5)
                 .map(|class| format!("{class}xx {}", text(Column::Responses(class))))
@@ -137,7 +167,6 @@ fn facts(item: &Item, model: &Model) -> Option<Vec<String>> {
                 .join("  "),
         );
         facts.push(format!("{} open, {} queued", text(Column::Sessions), text(Column::Queue)));
-        facts.push(text(Column::ResponseTime));
     }
     facts.retain(|fact| !fact.is_empty());
     Some(facts)
@@ -155,22 +184,49 @@ fn pack(facts: Vec<String>, limit: u16) -> Vec<String> {
     lines
 }
 
+/// `rollout of web ████······ 40%, holds`
+fn rollout(item: &Item, model: &Model) -> Option<String> {
+    let pool = item.rolling_pool(&model.data)?;
+    let PoolRollout { percent, held, .. } = pool.detail.rollout.as_ref()?;
+    let fetched = model.data.rollout.as_ref().filter(|it| it.pool_id == pool.id);
+    let news = fetched.and_then(|it| match (&it.obstacle, &it.verdict, &it.activity) {
+        (Some(error), ..) | (_, Some(error), _) => Some(error.message.clone()),
+        (.., activity) => {
+            activity.as_ref().filter(|_| !held).map(|it| format!("{}: {}", it.title, it.detail))
+        }
+    });
+    let news = news.unwrap_or(if *held { "holds" } else { "under way" }.into());
+    let filled = usize::from(*percent).div_ceil(10).min(10);
+    let bar = "█".repeat(filled) + &"·".repeat(10 - filled);
+    Some(format!("rollout of {} {bar} {percent}%, {news}", pool.label()))
+}
+
 pub fn draw(canvas: &mut Canvas, model: &Model, area: Rect) {
     let Some(item) = model.selected().filter(|_| !area.is_empty()) else { return };
     let (inside, status) =
         (canvas.frame(area, &item.title(&model.data), FAINT), item.status(&model.data));
     let note = Some(item.note(&model.data)).filter(|note| {
-        status.is_problem() || item.event(&model.data).is_some() && !note.is_empty()
+        status.is_problem() || matches!(item, Item::Event(_) | Item::Line(_)) && !note.is_empty()
     });
-    let note = wrap(note.unwrap_or_default(), inside.width)
-        .into_iter()
-        .take(3)
-        .map(|text| (text, tone_style(status.0)));
+    let has_charts = item.stats_id().is_some();
+    // Charts need the room more, unless there is plenty.
+    let hint = item.problem(&model.data).filter(|_| !has_charts || inside.height > 10);
+    let hint = wrap(&hint.map(|it| format!("next: {}", it.hint)).unwrap_or_default(), inside.width);
+    let hint = hint.into_iter().take(2).map(|text| (text, PLAIN));
+    let rollout = rollout(item, model).map(|text| (text, tone_style(Tone::Busy)));
+    let note = wrap(
+        &item.event(&model.data).map_or(note.unwrap_or_default().into(), |it| it.text()),
+        inside.width,
+    )
+    .into_iter()
+    .take(if has_charts && inside.height < 8 { 1 } else { 3 })
+    .map(|text| (text, tone_style(status.0)));
     let facts = pack(facts(item, model).unwrap_or_default(), inside.width)
         .into_iter()
-        .take(2)
+        .take(if has_charts { 1 + usize::from(inside.height > 7) } else { 5 })
         .map(|text| (text, PLAIN));
-    let lines: Vec<(String, Style)> = note.chain(facts).collect();
+    let lines: Vec<(String, Style)> =
+        rollout.into_iter().chain(note).chain(hint).chain(facts).collect();
     for (index, (text, style)) in lines.iter().enumerate() {
         canvas.put(line(inside, index), text, *style);
     }
@@ -184,7 +240,7 @@ pub fn draw(canvas: &mut Canvas, model: &Model, area: Rect) {
     let seconds = (known / 60 * 60).clamp(60, RATE_HISTORY.get().as_secs());
     let window = format!(" last {} ", Span::from_millis(seconds * 1000));
     canvas.put_right(line(area.inner(ratatui::layout::Margin::new(1, 0)), 0), &window, PLAIN);
-    let shown = if inside.width >= 110 { 3 } else { 2 };
+    let shown = if inside.width >= 110 { 4 } else { 3 };
     for (chart, place) in CHARTS
         .iter()
         .zip(Layout::horizontal(vec![Constraint::Fill(1); shown]).spacing(3).split(room).iter())

@@ -11,24 +11,23 @@ use crate::screen::Screen;
 
 pub fn draw(canvas: &mut Canvas, model: &Model, area: Rect) {
     let page = &model.page;
-    let path: Vec<_> =
+    let mut path: Vec<_> =
         model.back_stack.iter().chain([page]).map(|page| page.screen.title(&model.data)).collect();
-    let inside = canvas.frame(area, &path.join(" › "), FAINT);
-    if let Screen::Config(_) = page.screen {
-        for (index, text) in
-            model.config.iter().flatten().skip(page.top).take(inside.height.into()).enumerate()
-        {
-            canvas.put(
-                line(inside, index),
-                text,
-                if text.starts_with([' ', '#']) { PLAIN } else { ACCENT },
-            );
-        }
-        return;
+    // The end of the path says what is shown, and needs the room more.
+    while path.len() > 1 && width(&path.join(" › ")) > area.width / 2 {
+        path.remove(0);
     }
-    let mut state = Vec::new();
+    let inside = canvas.frame(area, &path.join(" › "), FAINT);
+    let (mut state, is_access_log) = (Vec::new(), matches!(page.screen, Screen::Log(..)));
     state.extend((!page.filter.is_empty()).then(|| format!("/{}", page.filter)));
-    state.extend(page.problems_only.then(|| "problems only".to_owned()));
+    state.extend(
+        page.problems_only
+            .then(|| if is_access_log { "failed only" } else { "problems only" }.to_owned()),
+    );
+    state.extend(
+        is_access_log
+            .then(|| if page.index == 0 { "live" } else { "paused; g resumes" }.to_owned()),
+    );
     state.extend(page.sort.map(|column| format!("by {}", column.heading())));
     state.extend(page.reversed.then(|| "reversed".to_owned()));
     state.extend(
@@ -40,6 +39,17 @@ pub fn draw(canvas: &mut Canvas, model: &Model, area: Rect) {
             &format!(" {} ", state.join(" · ")),
             PLAIN,
         );
+    }
+    let config = model.config_lines();
+    if matches!(page.screen, Screen::Config(_)) && (page.filter.is_empty() || !config.is_empty()) {
+        for (index, text) in config.iter().skip(page.top).take(inside.height.into()).enumerate() {
+            canvas.put(
+                line(inside, index),
+                text,
+                if text.starts_with([' ', '#']) { PLAIN } else { ACCENT },
+            );
+        }
+        return;
     }
     if model.rows.is_empty() {
         return empty(canvas, model, inside);
@@ -110,10 +120,15 @@ fn text(model: &Model, item: &Item, column: Column, width: u16) -> String {
 
 fn empty(canvas: &mut Canvas, model: &Model, inside: Rect) {
     let (headline, command) = match &model.page.screen {
+        Screen::Log(..) if !model.data.log.has_answer => ("Searching the log.", ""),
+        Screen::Log(..) if !model.page.is_narrowed() => ("No request has been logged yet.", ""),
+        Screen::Problems if !model.page.is_narrowed() => ("No problems.", ""),
         _ if !model.page.filter.is_empty() => ("Nothing matches. Esc clears the filter.", ""),
         _ if model.page.problems_only => ("No problems here. Esc shows everything.", ""),
         Screen::Events => ("No events yet.", ""),
-        Screen::Certificates => ("No certificates yet. Add one with lbctl cert create.", ""),
+        Screen::Certificates => {
+            ("No certificates yet.", "lbctl cert create site fullchain.pem privkey.pem")
+        }
         Screen::Agents => ("No agent has registered. Start lbd without --no-agent.", ""),
         Screen::PoolsOf(_) => {
             ("No pool uses this monitor. Attach it with lbctl monitor attach.", "")

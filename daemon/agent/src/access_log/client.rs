@@ -96,7 +96,9 @@ async fn connect(root: &Path) -> io::Result<(Connection, String)> {
 
 async fn dismiss((from, mut to): Connection) -> io::Result<()> {
     protocol::send(&mut to, &Command::Exit).await?;
-    timeout(START_TIMEOUT, tokio::io::copy(&mut from.take(1 << 30), &mut tokio::io::sink())).await?.map(drop)
+    timeout(START_TIMEOUT, tokio::io::copy(&mut from.take(1 << 30), &mut tokio::io::sink()))
+        .await?
+        .map(drop)
 }
 
 impl AccessLogs {
@@ -123,7 +125,8 @@ impl AccessLogs {
 
     /// Finds the log writer of this build, or starts one.
     async fn reach_writer(&self) -> io::Result<Connection> {
-        let (own_build, give_up) = (spawn_blocking(protocol::build).await?, Instant::now() + START_TIMEOUT);
+        let (own_build, give_up) =
+            (spawn_blocking(protocol::build).await?, Instant::now() + START_TIMEOUT);
         let mut started: Option<(process::Process, Instant)> = None;
         loop {
             match connect(&self.root).await {
@@ -131,7 +134,10 @@ impl AccessLogs {
                 Ok((connection, _)) => dismiss(connection).await?,
                 Err(error) if Instant::now() > give_up => return Err(error),
                 // One that finds its predecessor's lock still held exits.
-                Err(_) if started.as_ref().is_some_and(|(it, at)| it.is_alive() || at.elapsed() < START_TIMEOUT / 10) => {}
+                Err(_)
+                    if started.as_ref().is_some_and(|(it, at)| {
+                        it.is_alive() || at.elapsed() < START_TIMEOUT / 10
+                    }) => {}
                 Err(_) => started = Some((self.spawn_writer()?, Instant::now())),
             }
             sleep(Duration::from_millis(5)).await;
@@ -157,7 +163,10 @@ impl AccessLogs {
                 Ok((from, to)) => {
                     self.shared.lock().outage = None;
                     let ended = tokio::select! { it = self.instruct(to) => it, it = self.listen(from) => it };
-                    tracing::warn!(error = ended.err().map(|it| it.to_string()), "the log writer has ended");
+                    tracing::warn!(
+                        error = ended.err().map(|it| it.to_string()),
+                        "the log writer has ended"
+                    );
                     sleep(Duration::from_millis(20)).await;
                 }
                 Err(error) => {
@@ -187,7 +196,9 @@ impl AccessLogs {
                 let commands = match wish {
                     None => vec![Command::Forget(id)],
                     Some(None) => Vec::new(),
-                    Some(Some(wanted)) => told.entry(id).or_insert(wanted).commands_after(&before, id),
+                    Some(Some(wanted)) => {
+                        told.entry(id).or_insert(wanted).commands_after(&before, id)
+                    }
                 };
                 for command in commands {
                     protocol::send(&mut to, &command).await?;
@@ -218,9 +229,13 @@ impl AccessLogs {
                 format!("see that {} can be written", self.root.display()),
             )
         });
-        let complaint = shared.shipping_error.as_ref().filter(|(at, _)| at.elapsed() < COMPLAINT_LIFE);
+        let complaint =
+            shared.shipping_error.as_ref().filter(|(at, _)| at.elapsed() < COMPLAINT_LIFE);
         let fix = "mend it, or change lbd's access_log_syslog or access_log_file; `lbctl logs` has the lines";
-        outage.into_iter().chain(complaint.map(|(_, error)| Finding::wrong("logs", error, fix))).collect()
+        outage
+            .into_iter()
+            .chain(complaint.map(|(_, error)| Finding::wrong("logs", error, fix)))
+            .collect()
     }
 
     /// Some of the load balancers that have a log here, but no proxy.
@@ -237,10 +252,12 @@ impl AccessLogs {
     }
 
     pub async fn search(self: Arc<Self>, lb: LbId, wanted: Search) -> Result<SearchResult> {
-        let busy = || Error::new(ErrorKind::Unavailable, "other searches are running").hint("try again");
+        let busy =
+            || Error::new(ErrorKind::Unavailable, "other searches are running").hint("try again");
         let _turn = timeout(SEARCH_WAIT, self.searches.acquire()).await.map_err(|_| busy())?;
         let is_wanted = |(gap, is_stored): &&(LogGap, bool)| {
-            !is_stored && wanted.matching.since.is_none_or(|it| Timestamp::now().since(gap.to) <= it.get())
+            !is_stored
+                && wanted.matching.since.is_none_or(|it| Timestamp::now().since(gap.to) <= it.get())
         };
         let unwritten = self.shared.lock().gaps.get(&lb).filter(is_wanted).map(|it| it.0.clone());
         let logs = self.clone();

@@ -118,7 +118,9 @@ impl Entry<'_> {
         ] {
             out.extend(["\t", text]);
         }
-        [self.bytes_in, self.bytes_out, self.retries.into()].into_iter().for_each(|it| number(out, Some(it)));
+        [self.bytes_in, self.bytes_out, self.retries.into()]
+            .into_iter()
+            .for_each(|it| number(out, Some(it)));
         self.steps_ms.into_iter().for_each(|it| number(out, it.map(u64::from)));
         out.push('\n');
     }
@@ -199,7 +201,8 @@ impl Entry<'_> {
             response_ms,
             retries: self.retries,
             user_agent: self.user_agent.to_string(),
-            request_id: if self.request_id.is_empty() { self.serial } else { &self.request_id }.into(),
+            request_id: if self.request_id.is_empty() { self.serial } else { &self.request_id }
+                .into(),
             failed: self.has_failed(),
             reason: self.reason(),
             termination: self.termination.into(),

@@ -61,7 +61,12 @@ impl ProxyLog {
     }
 
     /// `catalog` has the names of `tree`.
-    pub fn describe(&mut self, tree: &Tree, catalog: Catalog, streams: HashMap<ListenerId, StreamListener>) {
+    pub fn describe(
+        &mut self,
+        tree: &Tree,
+        catalog: Catalog,
+        streams: HashMap<ListenerId, StreamListener>,
+    ) {
         let ids: std::collections::HashSet<_> = tree.ids().chain([Uuid::nil()]).collect();
         self.with_state(|state| state.recent.keep(|id| ids.contains(id)));
         (self.wanted.catalog, self.wanted.streams) = (catalog.into(), streams.into());
@@ -105,10 +110,14 @@ impl ProxyLog {
     fn symptoms(&self) -> Vec<Symptom> {
         let mut symptoms = self.with_state(|state| state.recent.symptoms(Instant::now()));
         let shared = self.logs.shared.lock();
-        let gap = shared.gaps.get(&self.id.0).filter(|it| Timestamp::now().since(it.0.to) < GAP_LIFE);
+        let gap =
+            shared.gaps.get(&self.id.0).filter(|it| Timestamp::now().since(it.0.to) < GAP_LIFE);
         symptoms.extend(gap.map(|(gap, _)| {
             let text = format!("has lines missing from its access log: {}", gap.reason);
-            Symptom { since: gap.from, ..Symptom::warning(self.id.0.uuid(), ProblemKind::LogGap, text) }
+            Symptom {
+                since: gap.from,
+                ..Symptom::warning(self.id.0.uuid(), ProblemKind::LogGap, text)
+            }
         }));
         symptoms
     }

@@ -21,6 +21,6 @@ pub(crate) use catalog::{Catalog, Key, StreamListener};
 pub use client::AccessLogs;
 pub(crate) use handle::ProxyLog;
 pub(crate) use parse::{RING, haproxy_formats};
-pub use protocol::{Settings, Syslog};
 pub(crate) use protocol::{ProxyKind, Source};
+pub use protocol::{Settings, Syslog};
 pub use writer::run_writer;

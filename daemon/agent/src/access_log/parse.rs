@@ -87,7 +87,8 @@ pub fn haproxy<'a>(line: &'a str, names: &'a Names) -> Option<Request<'a>> {
         word
     };
     let (mark, serial, accepted) = (word(), word(), word().parse::<i64>().ok()?);
-    let (total_ms, client, listener) = (word().parse::<u32>().ok()?, address(word()), id_in(word())?);
+    let (total_ms, client, listener) =
+        (word().parse::<u32>().ok()?, address(word()), id_in(word())?);
     let mut entry = Entry {
         time: accepted.saturating_add(total_ms.into()),
         duration_ms: total_ms.into(),
@@ -163,7 +164,12 @@ pub fn nginx<'a>(line: &'a str, names: &'a Names, now: i64) -> Option<Request<'a
         ..Entry::default()
     };
     let is_to_store = stream.logs_all || entry.has_failed();
-    Some(Request { entry, path: Path { listener, pool: stream.pool, member: id }, weight: 1, is_to_store })
+    Some(Request {
+        entry,
+        path: Path { listener, pool: stream.pool, member: id },
+        weight: 1,
+        is_to_store,
+    })
 }
 
 #[cfg(test)]
@@ -189,15 +195,23 @@ mod tests {
         let Some(Stored::Entry(entry)) = Stored::read(rest) else { panic!("{stored}") };
         assert_eq!((id, &entry), (12, &request.entry));
         let shown = entry.to_line(id, "one");
-        assert_eq!([shown.client, shown.request, shown.request_id], ["[::1]:4000", "GET /x?y=1", "7-9"]);
+        assert_eq!(
+            [shown.client, shown.request, shown.request_id],
+            ["[::1]:4000", "GET /x?y=1", "7-9"]
+        );
         assert_eq!([shown.request_host, shown.user_agent], ["a.test", r"x|y 5% \té"]);
-        assert_eq!((shown.time.unix_millis(), shown.duration_ms, shown.response_ms), (1050, 8, Some(3)));
+        assert_eq!(
+            (shown.time.unix_millis(), shown.duration_ms, shown.response_ms),
+            (1050, 8, Some(3))
+        );
     }
 
     #[test]
     fn a_success_is_only_a_sample_and_a_failure_stands_for_itself() {
         let names = Names::default();
-        let judge = |status| haproxy(&line(status, "/", "{||}"), &names).map(|it| (it.is_to_store, it.weight));
+        let judge = |status| {
+            haproxy(&line(status, "/", "{||}"), &names).map(|it| (it.is_to_store, it.weight))
+        };
         assert_eq!([200, 503].map(judge), [Some((false, 40)), Some((true, 1))]);
     }
 

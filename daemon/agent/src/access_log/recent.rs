@@ -55,7 +55,10 @@ impl Part {
         }
         if self.run.faults >= FEWEST_FAULTS {
             let (count, cause) = (self.run.faults, self.sum(|_| true).cause);
-            return Some((Severity::Critical, format!("failed its last {count} requests: {cause}")));
+            return Some((
+                Severity::Critical,
+                format!("failed its last {count} requests: {cause}"),
+            ));
         }
         let Tally { requests, faults, cause, .. } = self.sum(|began| now - began <= WINDOW);
         // So many successes in a row would be unlikely, were it failing as often as before.
@@ -120,7 +123,8 @@ impl Recent {
     pub fn timings(&mut self, now: Instant) -> BTreeMap<Uuid, Timings> {
         self.expire(now);
         let timed = self.parts.iter().filter(|(_, part)| part.total.count() > 0);
-        let timings = |part: &Part| Timings { recent: part.sum(|_| true).times, total: part.total.clone() };
+        let timings =
+            |part: &Part| Timings { recent: part.sum(|_| true).times, total: part.total.clone() };
         timed.map(|(id, part)| (*id, timings(part))).collect()
     }
 
@@ -136,15 +140,21 @@ impl Recent {
             if suspects.is_empty() {
                 continue;
             }
-            let p95 = |(id, it): &(Uuid, &Part)| Some((it.sum(|_| true).times.percentile(95)?, *id));
+            let p95 =
+                |(id, it): &(Uuid, &Part)| Some((it.sum(|_| true).times.percentile(95)?, *id));
             let mut usual: Vec<_> = members.iter().filter_map(p95).collect();
             usual.sort_unstable();
             for (id, median) in suspects {
                 let middle = usual.len().saturating_sub(2) / 2;
                 let peer = usual.iter().filter(|(_, other)| *other != id).nth(middle);
-                if let Some((peers, _)) = peer.filter(|it| median >= it.0.saturating_mul(SLOW_FACTOR)) {
+                if let Some((peers, _)) =
+                    peer.filter(|it| median >= it.0.saturating_mul(SLOW_FACTOR))
+                {
                     let [median, peers] = [median, (*peers).max(1)].map(|ms| millis(ms.into()));
-                    slow.push((id, format!("takes {median} to answer, where its peers take up to {peers}")));
+                    slow.push((
+                        id,
+                        format!("takes {median} to answer, where its peers take up to {peers}"),
+                    ));
                 }
             }
         }
@@ -202,7 +212,8 @@ mod tests {
 
         fn at(&mut self, second: u64) -> Vec<String> {
             let symptoms = self.recent.symptoms(self.start + Duration::from_secs(second));
-            let show = |it: &Symptom| format!("{} {} {}", it.subject.as_u128(), it.kind, it.severity);
+            let show =
+                |it: &Symptom| format!("{} {} {}", it.subject.as_u128(), it.kind, it.severity);
             symptoms.iter().map(show).collect()
         }
     }

@@ -45,7 +45,9 @@ impl Scan<'_> {
         let has_room = self.groups.len() < MOST_GROUPS;
         match self.groups.get_mut(key) {
             Some(group) => group.add(&one),
-            None => self.groups.entry(if has_room { key } else { OTHERS }.into()).or_default().add(&one),
+            None => {
+                self.groups.entry(if has_room { key } else { OTHERS }.into()).or_default().add(&one)
+            }
         }
     }
 
@@ -54,16 +56,23 @@ impl Scan<'_> {
         let Some((id, rest)) = split_id(line) else { return ControlFlow::Continue(()) };
         if Some(id) <= *after || before.is_some_and(|before| id >= before) {
             let is_past_the_end = *is_forward == (Some(id) > *after);
-            return if is_past_the_end { ControlFlow::Break(()) } else { ControlFlow::Continue(()) };
+            return if is_past_the_end {
+                ControlFlow::Break(())
+            } else {
+                ControlFlow::Continue(())
+            };
         }
         let has_text = |entry: &Entry, text: &String| {
-            rest.to_lowercase().contains(text) || entry.has_failed() && entry.reason().contains(text)
+            rest.to_lowercase().contains(text)
+                || entry.has_failed() && entry.reason().contains(text)
         };
         match Stored::read(rest) {
             Some(Stored::Gap(gap)) => {
                 let [from, to] = [gap.from, gap.to].map(Timestamp::unix_millis);
                 let overlaps = to >= *self.times.start() && from <= *self.times.end();
-                self.result.gaps.extend((overlaps && self.result.gaps.len() < MOST_GAPS).then_some((id, gap)));
+                self.result
+                    .gaps
+                    .extend((overlaps && self.result.gaps.len() < MOST_GAPS).then_some((id, gap)));
             }
             Some(Stored::Entry(entry))
                 if self.times.contains(&entry.time)
@@ -74,7 +83,8 @@ impl Scan<'_> {
                     Some(group) => self.count(&entry.key(*group), &entry),
                     None if self.result.lines.len() >= LOG_PAGE.min(*limit) => {
                         self.result.more = true;
-                        self.result.newest = self.result.newest.max(if *is_forward { 0 } else { id });
+                        self.result.newest =
+                            self.result.newest.max(if *is_forward { 0 } else { id });
                         return ControlFlow::Break(());
                     }
                     None => self.result.lines.push(entry.to_line(id, self.host)),
@@ -92,7 +102,8 @@ fn skip_to(text: &str, id: u64) -> &str {
     let (mut low, mut high) = (0, text.len());
     while high - low > 1 << 14 {
         let middle = low.midpoint(high);
-        let start = text.as_bytes()[middle..].iter().position(|it| *it == b'\n').map(|at| middle + at + 1);
+        let start =
+            text.as_bytes()[middle..].iter().position(|it| *it == b'\n').map(|at| middle + at + 1);
         match start.filter(|at| *at < high && split_id(&text[*at..]).is_some_and(|it| it.0 <= id)) {
             Some(start) => low = start,
             None => high = middle,
@@ -131,7 +142,8 @@ pub fn search(root: &Path, settings: &Settings, lb: LbId, search: &Search) -> Re
         let text = match segment.read(u64::MAX) {
             // It has just made room for new lines.
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => continue,
-            text => text.map_err(|error| Error::internal(format!("{}: {error}", segment.path.display())))?,
+            text => text
+                .map_err(|error| Error::internal(format!("{}: {error}", segment.path.display())))?,
         };
         let mut lines = skip_to(&text, floor).split_terminator('\n');
         let flow = match search.is_forward {
@@ -153,18 +165,26 @@ mod tests {
 
     #[test]
     fn pages_in_either_direction_give_each_matching_line_once() {
-        let (root, lb, now) = (tempfile::tempdir().unwrap(), LbId::random(), Timestamp::now().unix_millis());
-        let (mut files, first) = (segments::Segments::open(root.path().into()), now.cast_unsigned() * 1000);
+        let (root, lb, now) =
+            (tempfile::tempdir().unwrap(), LbId::random(), Timestamp::now().unix_millis());
+        let (mut files, first) =
+            (segments::Segments::open(root.path().into()), now.cast_unsigned() * 1000);
         files.most_bytes = 1 << 20;
         for id in first..first + 4000 {
             let (status, mut line) = (Some(if id % 10 == 0 { 503 } else { 200 }), String::new());
             Entry { time: now, status, termination: "--", ..Entry::default() }.write(id, &mut line);
             files.append(lb, id, &line).unwrap();
         }
-        let settings =
-            Settings { host: "a".into(), most_bytes: 0, most_age: Duration::MAX, syslog: None, file: None };
+        let settings = Settings {
+            host: "a".into(),
+            most_bytes: 0,
+            most_age: Duration::MAX,
+            syslog: None,
+            file: None,
+        };
         for is_forward in [true, false] {
-            let (mut wanted, mut ids) = (Search { is_forward, limit: 70, ..Search::default() }, Vec::new());
+            let (mut wanted, mut ids) =
+                (Search { is_forward, limit: 70, ..Search::default() }, Vec::new());
             wanted.matching.failed = true;
             loop {
                 let page = search(root.path(), &settings, lb, &wanted).unwrap();

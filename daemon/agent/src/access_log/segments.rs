@@ -33,7 +33,8 @@ impl Segment {
         file.take(2 * LARGEST_SEGMENT).read_to_end(&mut text)?;
         text.truncate(text.iter().rposition(|byte| *byte == b'\n').map_or(0, |last| last + 1));
         // The strict check is many times quicker than the lossy one.
-        Ok(String::from_utf8(text).unwrap_or_else(|it| String::from_utf8_lossy(it.as_bytes()).into()))
+        Ok(String::from_utf8(text)
+            .unwrap_or_else(|it| String::from_utf8_lossy(it.as_bytes()).into()))
     }
 }
 
@@ -42,7 +43,12 @@ pub fn list(root: &Path, lb: LbId) -> Vec<Segment> {
     let segment = |entry: fs::DirEntry| {
         let (name, file) = (entry.file_name(), entry.metadata().ok()?);
         let first_id = name.to_str()?.strip_suffix(".log")?.parse().ok()?;
-        Some(Segment { first_id, path: entry.path(), bytes: file.len(), written_at: file.modified().ok()? })
+        Some(Segment {
+            first_id,
+            path: entry.path(),
+            bytes: file.len(),
+            written_at: file.modified().ok()?,
+        })
     };
     let entries = fs::read_dir(root.join(lb.to_string())).into_iter().flatten().flatten();
     let mut segments: Vec<_> = entries.filter_map(segment).collect();
@@ -80,7 +86,10 @@ impl Segments {
     pub fn open(root: PathBuf) -> Self {
         let log = |lb| {
             let segments = VecDeque::from(list(&root, lb));
-            (lb, Log { bytes: segments.iter().map(|it| it.bytes).sum(), segments, open_since: None })
+            (
+                lb,
+                Log { bytes: segments.iter().map(|it| it.bytes).sum(), segments, open_since: None },
+            )
         };
         let logs: HashMap<_, _> = owners(&root).into_iter().map(log).collect();
         let bytes = logs.values().map(|log| log.bytes).sum();
@@ -89,7 +98,8 @@ impl Segments {
 
     /// The newest lines of a log.
     pub fn tail(&self, lb: LbId) -> String {
-        let newest = self.logs.get(&lb).into_iter().flat_map(|log| log.segments.iter().rev().take(2).rev());
+        let newest =
+            self.logs.get(&lb).into_iter().flat_map(|log| log.segments.iter().rev().take(2).rev());
         newest.filter_map(|segment| segment.read(256 << 10).ok()).collect()
     }
 
@@ -128,7 +138,8 @@ impl Segments {
     fn claim(&mut self, bytes: u64) -> io::Result<()> {
         while self.bytes + bytes > self.most_bytes && self.make_room().is_some() {}
         let disk = rustix::fs::statvfs(&self.root)?;
-        let [free, size] = [disk.f_bavail, disk.f_blocks].map(|it| it.saturating_mul(disk.f_frsize));
+        let [free, size] =
+            [disk.f_bavail, disk.f_blocks].map(|it| it.saturating_mul(disk.f_frsize));
         if free >= RESERVE.min(size / 4) + bytes || size == 0 {
             self.credit = 0;
             return Ok(());
@@ -137,7 +148,8 @@ impl Segments {
         while self.credit < bytes && self.logs.values().any(|log| log.segments.len() > 2) {
             self.credit += self.make_room().unwrap_or(0);
         }
-        let full = || io::Error::other("the disk is nearly full, and the rest is left to the store");
+        let full =
+            || io::Error::other("the disk is nearly full, and the rest is left to the store");
         self.credit = self.credit.checked_sub(bytes).ok_or_else(full)?;
         Ok(())
     }
@@ -178,7 +190,8 @@ mod tests {
     #[test]
     fn a_busy_log_loses_its_own_oldest_lines_and_an_old_log_goes_whole() {
         let root = tempfile::tempdir().unwrap();
-        let (quiet, busy, mut files) = (LbId::random(), LbId::random(), Segments::open(root.path().into()));
+        let (quiet, busy, mut files) =
+            (LbId::random(), LbId::random(), Segments::open(root.path().into()));
         files.most_bytes = 16_000;
         files.append(quiet, 1, "1\tquiet\n").unwrap();
         for id in 100..900 {

@@ -32,7 +32,8 @@ impl Tally {
         // Having no member to choose is a problem of its own.
         let had_no_member = path.member.is_none() && entry.termination == "SC";
         if ending::is_fault(entry.termination, entry.status) && !had_no_member {
-            (self.faults, self.run) = (self.faults + 1, Run { faults: self.run.faults + 1, successes: 0 });
+            (self.faults, self.run) =
+                (self.faults + 1, Run { faults: self.run.faults + 1, successes: 0 });
             if self.faults == 1 {
                 self.cause = ending::reason(entry.termination, entry.status, path.member.is_some());
             }

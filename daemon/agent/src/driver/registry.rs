@@ -31,10 +31,15 @@ pub fn infos() -> Vec<DriverInfo> {
     REGISTRY.iter().map(info).collect()
 }
 
-pub async fn open_all(state_dir: &Path, options: &Options, logs: &Arc<AccessLogs>) -> Result<Vec<Arc<dyn Driver>>> {
+pub async fn open_all(
+    state_dir: &Path,
+    options: &Options,
+    logs: &Arc<AccessLogs>,
+) -> Result<Vec<Arc<dyn Driver>>> {
     let open = async |entry: &Entry| -> Result<Arc<dyn Driver>> {
         let driver =
-            (entry.open)(state_dir.join((entry.provider)().driver), options.clone(), logs.clone()).await?;
+            (entry.open)(state_dir.join((entry.provider)().driver), options.clone(), logs.clone())
+                .await?;
         if !driver.provider().has(Feature::UdpBeside) {
             return Ok(driver);
         }

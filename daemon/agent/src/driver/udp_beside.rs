@@ -135,8 +135,16 @@ impl Device for Both {
     async fn observe(&mut self) -> Observation {
         let mut seen = self.main.observe().await;
         if let Some(udp) = &mut self.udp {
-            let Observation { running, old_workers, total, listeners, pools, members, symptoms, .. } =
-                udp.observe().await;
+            let Observation {
+                running,
+                old_workers,
+                total,
+                listeners,
+                pools,
+                members,
+                symptoms,
+                ..
+            } = udp.observe().await;
             seen.running |= running;
             seen.old_workers += old_workers;
             seen.total += total;

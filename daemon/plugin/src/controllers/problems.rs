@@ -36,11 +36,17 @@ impl Problems {
             let message = format!("{lead}{}", problem.message);
             tracing::warn!(kind = %problem.kind, "{message}");
             let (resource_type, resource_id) = (problem.resource_type, problem.resource_id);
-            Event { resource_type, resource_id, problem: Some(problem.into()), ..about(kind, message) }
+            Event {
+                resource_type,
+                resource_id,
+                problem: Some(problem.into()),
+                ..about(kind, message)
+            }
         };
         let events: Vec<_> = due.into_iter().take(MOST_EVENTS_AT_ONCE).map(event).collect();
         if !events.is_empty() {
-            self.writer.commit_in_background(|txn| events.into_iter().try_for_each(|it| txn.log(it)));
+            self.writer
+                .commit_in_background(|txn| events.into_iter().try_for_each(|it| txn.log(it)));
         }
     }
 }

@@ -42,7 +42,8 @@ fn of_etcd(health: &Health, quota: Option<u64>, plugins: &[PluginView]) -> Vec<P
     let space = match () {
         () if *is_full => Some(unwritable(StoreError::EtcdFull.into())),
         () if *is_uncompacted && (*revision > MANY_REVISIONS || has_passed(25)) => {
-            let message = format!("etcd is never compacted: it keeps all {revision} revisions, in {room}");
+            let message =
+                format!("etcd is never compacted: it keeps all {revision} revisions, in {room}");
             Some(Problem::new(StoreFilling, Warning, message, COMPACT.into()))
         }
         () if has_passed(80) => {
@@ -54,14 +55,20 @@ fn of_etcd(health: &Health, quota: Option<u64>, plugins: &[PluginView]) -> Vec<P
     let silent = (!dead.is_empty()).then(|| {
         let which = some_of(dead.iter().map(|(member, error)| format!("{member} ({error})")));
         let message = format!("{} of etcd's {members} members do not answer: {which}", dead.len());
-        let hint = "start them; changes stop once half are gone. See `etcdctl endpoint health --cluster`";
+        let hint =
+            "start them; changes stop once half are gone. See `etcdctl endpoint health --cluster`";
         Problem::new(EtcdMemberDead, Warning, message, hint.into())
     });
-    let gone: Vec<_> = plugins.iter().filter(|it| it.role == PluginRole::Dead).map(|it| it.name.clone()).collect();
+    let gone: Vec<_> =
+        plugins.iter().filter(|it| it.role == PluginRole::Dead).map(|it| it.name.clone()).collect();
     let gone = gone.first().map(|first| {
         let left = plugins.iter().filter(|it| it.role == PluginRole::Standby).count();
-        let message = format!("a plugin is dead: {}. Standbys left to take over: {left}", some_of(gone.clone()));
-        let hint = format!("start its lbd, or forget it with `lbctl plugin delete {}`", shell_word(first));
+        let message = format!(
+            "a plugin is dead: {}. Standbys left to take over: {left}",
+            some_of(gone.clone())
+        );
+        let hint =
+            format!("start its lbd, or forget it with `lbctl plugin delete {}`", shell_word(first));
         Problem::new(PluginDead, Warning, message, hint)
     });
     [space, silent, gone].into_iter().flatten().collect()
@@ -81,14 +88,19 @@ impl Controller for StoreHealth {
                 let quota = known.filter(|quota| health.bytes < quota / 4).or_else(|| etcd.quota());
                 (quota, of_etcd(&health, quota, &etcd.plugins().unwrap_or_default()))
             };
-            (self.quota, problems) = tokio::task::spawn_blocking(look).await.map_err(Error::internal)?;
+            (self.quota, problems) =
+                tokio::task::spawn_blocking(look).await.map_err(Error::internal)?;
         }
         if board.write_failure.lock().is_some() {
             // Only a write can show that writes work again.
             let _ = self.writer.commit(Caller::Daemon, None, |txn| txn.next_serial()).await;
         }
         let failure = board.write_failure.lock().clone();
-        problems.extend(failure.filter(|_| problems.iter().all(|it| it.kind != StoreUnwritable)).map(unwritable));
+        problems.extend(
+            failure
+                .filter(|_| problems.iter().all(|it| it.kind != StoreUnwritable))
+                .map(unwritable),
+        );
         *board.of_store.lock() = problems;
         Ok(())
     }

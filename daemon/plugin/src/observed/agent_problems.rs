@@ -3,24 +3,30 @@
 use lbctl_api::model::{AgentView, Problem, ProblemKind, Severity};
 use lbctl_api::text::count;
 
-pub fn agent_problems(AgentView { host, alive, state, heartbeat_timestamp, .. }: &AgentView) -> Vec<Problem> {
+pub fn agent_problems(
+    AgentView { host, alive, state, heartbeat_timestamp, .. }: &AgentView,
+) -> Vec<Problem> {
     let problem = |kind, message, hint| Problem {
         host: Some(host.clone()),
         ..Problem::new(kind, Severity::Warning, message, hint)
     };
     if !alive {
         let hint = format!("start lbd on {host}, or forget it with `lbctl agent delete {host}`");
-        let dead = problem(ProblemKind::AgentDead, format!("agent {host} has stopped reporting"), hint);
+        let dead =
+            problem(ProblemKind::AgentDead, format!("agent {host} has stopped reporting"), hint);
         return vec![Problem { since: *heartbeat_timestamp, ..dead }];
     }
     let orphans = (!state.orphans.is_empty()).then(|| {
         let orphans = count(state.orphans.len(), "load balancer");
-        let fix = format!("restore a backup that has them, or stop them with `lbctl agent prune {host}`");
+        let fix =
+            format!("restore a backup that has them, or stop them with `lbctl agent prune {host}`");
         (format!("it runs {orphans} that the store has no record of"), fix)
     });
     let failed = state.findings.iter().filter(|it| !it.ok);
     let failed = failed.map(|it| (it.message.clone(), it.fix.clone().unwrap_or_default()));
     let (messages, fixes): (Vec<_>, Vec<_>) = failed.chain(orphans).unzip();
     let message = format!("on {host}: {}", messages.join("; "));
-    Vec::from_iter((!messages.is_empty()).then(|| problem(ProblemKind::HostUnfit, message, fixes.join("; "))))
+    Vec::from_iter(
+        (!messages.is_empty()).then(|| problem(ProblemKind::HostUnfit, message, fixes.join("; "))),
+    )
 }

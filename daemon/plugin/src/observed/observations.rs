@@ -127,7 +127,8 @@ impl Observations {
 
     /// Gets a new report on each of these whose last one is more than a second old.
     pub async fn refresh_old(&self, state: &State, ids: impl Iterator<Item = LbId>) {
-        let is_old = |id: &LbId| self.get(*id).observed_at().is_none_or(|at| at.elapsed() > FRESH_FOR);
+        let is_old =
+            |id: &LbId| self.get(*id).observed_at().is_none_or(|at| at.elapsed() > FRESH_FOR);
         futures_util::future::join_all(ids.filter(is_old).map(|id| self.refresh(state, id))).await;
     }
 

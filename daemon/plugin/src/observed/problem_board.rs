@@ -54,7 +54,12 @@ impl ProblemBoard {
                 (EventKind::MemberDown | EventKind::MemberUp, _) => Problem {
                     since: event.time,
                     resource_id: event.resource_id,
-                    ..Problem::new(ProblemKind::MemberDown, Severity::Warning, String::new(), String::new())
+                    ..Problem::new(
+                        ProblemKind::MemberDown,
+                        Severity::Warning,
+                        String::new(),
+                        String::new(),
+                    )
                 },
                 _ => continue,
             };
@@ -62,7 +67,10 @@ impl ProblemBoard {
             let is_logged = event.problem.is_some();
             match event.kind.is_recovery() {
                 true => own.remove(&key),
-                false => own.insert(key, Entry { problem, noticed_at: event.time, gone_since: None, is_logged }),
+                false => own.insert(
+                    key,
+                    Entry { problem, noticed_at: event.time, gone_since: None, is_logged },
+                ),
             };
         }
         entries.retain(|_, own| !own.is_empty());
@@ -79,15 +87,29 @@ impl ProblemBoard {
 
     /// Takes all of an owner's present problems. Gives those that are due an event, each with its
     /// kind, and whether time alone can bring more.
-    pub fn update(&self, owner: Owner, present: Vec<Problem>, now: Timestamp) -> (Vec<(EventKind, Problem)>, bool) {
+    pub fn update(
+        &self,
+        owner: Owner,
+        present: Vec<Problem>,
+        now: Timestamp,
+    ) -> (Vec<(EventKind, Problem)>, bool) {
         let mut all = self.entries.lock();
         let (entries, mut due) = (all.entry(owner).or_default(), Vec::new());
         let keys: HashSet<_> = present.iter().map(key).collect();
         for problem in present {
-            let fresh = || Entry { problem: problem.clone(), noticed_at: now, gone_since: None, is_logged: false };
+            let fresh = || Entry {
+                problem: problem.clone(),
+                noticed_at: now,
+                gone_since: None,
+                is_logged: false,
+            };
             let entry = entries.entry(key(&problem)).or_insert_with(fresh);
-            (entry.problem, entry.gone_since) = (Problem { since: entry.problem.since, ..problem }, None);
-            if !entry.is_logged && !has_own_event(entry.problem.kind) && now.since(entry.noticed_at) >= LOGGED_AFTER {
+            (entry.problem, entry.gone_since) =
+                (Problem { since: entry.problem.since, ..problem }, None);
+            if !entry.is_logged
+                && !has_own_event(entry.problem.kind)
+                && now.since(entry.noticed_at) >= LOGGED_AFTER
+            {
                 entry.is_logged = true;
                 due.push((EventKind::ProblemFound, entry.problem.clone()));
             }
@@ -95,10 +117,13 @@ impl ProblemBoard {
         for (_, entry) in entries.iter_mut().filter(|(key, _)| !keys.contains(key)) {
             entry.gone_since.get_or_insert(now);
         }
-        let is_solved = |entry: &Entry| entry.gone_since.is_some_and(|it| now.since(it) >= SOLVED_AFTER);
+        let is_solved =
+            |entry: &Entry| entry.gone_since.is_some_and(|it| now.since(it) >= SOLVED_AFTER);
         let solved = entries.extract_if(|_, entry| is_solved(entry)).filter(|(_, it)| it.is_logged);
         due.extend(solved.map(|(_, entry)| (EventKind::ProblemSolved, entry.problem)));
-        let is_waiting = |it: &Entry| it.gone_since.is_some() || !it.is_logged && !has_own_event(it.problem.kind);
+        let is_waiting = |it: &Entry| {
+            it.gone_since.is_some() || !it.is_logged && !has_own_event(it.problem.kind)
+        };
         let is_unsettled = entries.values().any(is_waiting);
         if entries.is_empty() {
             all.remove(&owner);
@@ -117,7 +142,8 @@ mod tests {
 
     #[test]
     fn a_problem_that_comes_and_goes_gets_one_pair_of_events_and_keeps_its_start() {
-        let (board, at) = (ProblemBoard::default(), |second: i64| Timestamp::from_unix_millis(second * 1000));
+        let (board, at) =
+            (ProblemBoard::default(), |second: i64| Timestamp::from_unix_millis(second * 1000));
         let problem = |second| Problem {
             since: at(second),
             ..Problem::new(ProblemKind::MemberSlow, Severity::Warning, String::new(), String::new())
@@ -128,7 +154,10 @@ mod tests {
             let due = board.update(None, present, at(second)).0;
             events.extend(due.into_iter().map(|(kind, it)| (second, kind, it.since)));
         }
-        assert_eq!(events, [(2, EventKind::ProblemFound, at(0)), (29, EventKind::ProblemSolved, at(0))]);
+        assert_eq!(
+            events,
+            [(2, EventKind::ProblemFound, at(0)), (29, EventKind::ProblemSolved, at(0))]
+        );
         assert_eq!(board.dated(None, problem(50)).since, at(50));
     }
 }

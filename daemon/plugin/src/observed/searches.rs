@@ -25,24 +25,36 @@ type Waiting = (HostName, oneshot::Sender<Result<SearchResult>>);
 pub struct Searches(Mutex<HashMap<Uuid, Waiting>>);
 
 impl Searches {
-    pub async fn ask(&self, agents: &AgentRegistry, host: &HostName, lb: LbId, search: Search) -> Result<SearchResult> {
+    pub async fn ask(
+        &self,
+        agents: &AgentRegistry,
+        host: &HostName,
+        lb: LbId,
+        search: Search,
+    ) -> Result<SearchResult> {
         let (id, (reply, mut replied)) = (Uuid::new_v4(), oneshot::channel());
         {
             let mut waiting = self.0.lock();
             waiting.retain(|_, (_, reply)| !reply.is_closed());
             if waiting.len() >= MOST_AT_ONCE {
-                return Err(Error::new(ErrorKind::Unavailable, "too many searches are running").hint("try again"));
+                return Err(Error::new(ErrorKind::Unavailable, "too many searches are running")
+                    .hint("try again"));
             }
             waiting.insert(id, (host.clone(), reply));
         }
-        agents.post(host, lb, SyncRequest { searches: vec![(id, search)], ..SyncRequest::default() });
+        agents.post(
+            host,
+            lb,
+            SyncRequest { searches: vec![(id, search)], ..SyncRequest::default() },
+        );
         let give_up = Instant::now() + TIMEOUT;
         while agents.is_alive(host) && Instant::now() < give_up {
             if let Ok(Ok(result)) = timeout(POLL, &mut replied).await {
                 return result;
             }
         }
-        Err(Error::new(ErrorKind::Timeout, "its agent did not answer").hint("see `lbctl agent list`"))
+        Err(Error::new(ErrorKind::Timeout, "its agent did not answer")
+            .hint("see `lbctl agent list`"))
     }
 
     pub fn answer(&self, host: &HostName, id: Uuid, result: Result<SearchResult>) {

@@ -132,9 +132,11 @@ impl Call {
     ) -> impl FnOnce(&mut Txn) -> Result<T> + use<T, F> {
         let (method, revision, is_octavia_client) =
             (self.method.clone(), self.options.if_revision, self.peer.is_octavia_client);
-        let message = self.options.message.as_ref().map(Text::to_string).filter(|it| !it.is_empty());
+        let message =
+            self.options.message.as_ref().map(Text::to_string).filter(|it| !it.is_empty());
         move |txn| {
-            (txn.method, txn.message, txn.allows_duplicate_names) = (method, message, is_octavia_client);
+            (txn.method, txn.message, txn.allows_duplicate_names) =
+                (method, message, is_octavia_client);
             let value = change(txn)?;
             revision.map_or(Ok(()), |revision| txn.require_revision(revision)).map(|()| value)
         }

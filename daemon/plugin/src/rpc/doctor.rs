@@ -107,8 +107,10 @@ pub async fn doctor(
             "start lbd without --no-agent, or `lbd agent`",
         ));
     }
-    let certificates = state.certificates.iter().flat_map(|it| context.observed.view(&state, it).problems);
-    findings.extend(context.observed.store_problems().into_iter().chain(certificates).map(of_problem));
+    let certificates =
+        state.certificates.iter().flat_map(|it| context.observed.view(&state, it).problems);
+    findings
+        .extend(context.observed.store_problems().into_iter().chain(certificates).map(of_problem));
     state.loadbalancers.iter().for_each(|lb| of_loadbalancer(&state, context, lb, &mut findings));
     findings.extend(controllers.findings());
     findings
@@ -125,7 +127,10 @@ fn of_loadbalancer(
     let own = problems.filter(|problem| problem.resource_type != Some(Kind::Certificate));
     findings.extend(own.map(|problem| match problem.resource_id == Some(lb.id.uuid()) {
         true => of_problem(problem),
-        false => of_problem(Problem { message: format!("{}: {}", lb.label(), problem.message), ..problem }),
+        false => of_problem(Problem {
+            message: format!("{}: {}", lb.label(), problem.message),
+            ..problem
+        }),
     }));
     for pool in state.children::<Pool, _>(lb.id) {
         findings.extend(state.rollout(pool).map(|rollout| of_rollout(context, pool, rollout)));

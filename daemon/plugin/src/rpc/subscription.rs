@@ -225,7 +225,11 @@ impl Subscription {
         let mut update = Update { time: Timestamp::now(), ..Update::default() };
         if self.topics.contains(&Topic::Events) {
             update.events = self.scope.select(&state, &self.filter);
-            self.filter = EventFilter { after: Some(state.last_event()), with_problems: self.filter.with_problems, ..EventFilter::default() };
+            self.filter = EventFilter {
+                after: Some(state.last_event()),
+                with_problems: self.filter.with_problems,
+                ..EventFilter::default()
+            };
         }
         let (status, stats) =
             (self.topics.contains(&Topic::Status), self.topics.contains(&Topic::Stats));

@@ -16,8 +16,10 @@ pub const LONGEST_VALUE: usize = 200;
 
 /// `weight 1 → 5, backup false → true`
 pub fn differences<T: Serialize>(states: [&State; 2], values: [&T; 2], table: &[Field]) -> String {
-    let parts: Vec<_> =
-        changed_fields(states, values, table, LONGEST_VALUE).iter().map(FieldChange::to_string).collect();
+    let parts: Vec<_> = changed_fields(states, values, table, LONGEST_VALUE)
+        .iter()
+        .map(FieldChange::to_string)
+        .collect();
     parts.join(", ")
 }
 

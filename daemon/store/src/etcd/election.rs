@@ -127,7 +127,8 @@ impl Candidate {
             (Some(_), Some(leader)) => Role::Follower(leader.value),
             _ => {
                 let put = json!({"request_put": {"key": key(&self.etcd, lease), "lease": lease.to_string()}});
-                let registration = self.name.as_ref().map(|name| self.etcd.registration(name, lease));
+                let registration =
+                    self.name.as_ref().map(|name| self.etcd.registration(name, lease));
                 let puts = Vec::from_iter(registration.into_iter().chain([put]));
                 return self.call("kv/txn", json!({"success": puts})).map(|_| undecided);
             }
@@ -154,7 +155,11 @@ impl Election {
                     Ok(standing) => drop(publish.send_replace(standing)),
                     Err(error) => publish.send_modify(|ElectionState { trouble, .. }| {
                         let since = trouble.as_ref().map_or_else(Instant::now, |it| it.since);
-                        *trouble = Some(Outage { since, latest: error.to_string(), is_full: matches!(error, StoreError::EtcdFull) });
+                        *trouble = Some(Outage {
+                            since,
+                            latest: error.to_string(),
+                            is_full: matches!(error, StoreError::EtcdFull),
+                        });
                     }),
                 }
                 std::thread::sleep(POLL);

@@ -166,13 +166,24 @@ impl Gateway {
         self.client.get(format!("{member}{path}")).timeout(time_limit).send().ok()?.text().ok()
     }
 
-    pub(super) fn call_member(&self, member: &Url, path: &str, body: &str, time_limit: Duration) -> Result<Value, String> {
+    pub(super) fn call_member(
+        &self,
+        member: &Url,
+        path: &str,
+        body: &str,
+        time_limit: Duration,
+    ) -> Result<Value, String> {
         let request = self.client.post(format!("{member}v3/{path}")).timeout(time_limit);
         let sent = request.body(body.to_owned()).send().and_then(|reply| reply.bytes());
         match sent.map(|bytes| serde_json::from_slice::<Value>(&bytes)) {
-            Ok(Ok(reply)) if reply["header"].is_object() || reply["result"].is_object() => Ok(reply),
+            Ok(Ok(reply)) if reply["header"].is_object() || reply["result"].is_object() => {
+                Ok(reply)
+            }
             Ok(Ok(reply)) => Err(lbctl_api::text::printable(
-                reply["message"].as_str().or(reply["error"]["message"].as_str()).unwrap_or("it refused"),
+                reply["message"]
+                    .as_str()
+                    .or(reply["error"]["message"].as_str())
+                    .unwrap_or("it refused"),
             )),
             Ok(Err(_)) => Err("it is not etcd's gateway".into()),
             Err(error) => Err(lbctl_api::text::root_cause(&error)),
@@ -196,7 +207,9 @@ impl Gateway {
                     self.last_good_member.store(index, Relaxed);
                     return Ok(reply);
                 }
-                Err(problem) if problem.contains("database space exceeded") => return Err(StoreError::EtcdFull),
+                Err(problem) if problem.contains("database space exceeded") => {
+                    return Err(StoreError::EtcdFull);
+                }
                 Err(problem) => problems.push(format!("{}: {problem}", member.authority())),
             }
         }

@@ -55,8 +55,10 @@ impl Gateway {
 
     /// The size at which etcd refuses writes.
     pub fn quota(&self) -> Option<u64> {
-        let metrics = self.members().iter().find_map(|it| self.get(it, "metrics", MEMBER_TIMEOUT))?;
-        let value = metrics.lines().find_map(|it| it.strip_prefix("etcd_server_quota_backend_bytes "));
+        let metrics =
+            self.members().iter().find_map(|it| self.get(it, "metrics", MEMBER_TIMEOUT))?;
+        let value =
+            metrics.lines().find_map(|it| it.strip_prefix("etcd_server_quota_backend_bytes "));
         value?.parse::<f64>().ok().map(|bytes| bytes as u64).filter(|bytes| *bytes > 0)
     }
 
@@ -67,10 +69,12 @@ impl Gateway {
     }
 
     pub fn plugins(&self) -> Result<Vec<PluginView>, StoreError> {
-        let ranges = [PLUGINS, CANDIDATES].map(|folder| json!({"request_range": self.range(folder, "")}));
+        let ranges =
+            [PLUGINS, CANDIDATES].map(|folder| json!({"request_range": self.range(folder, "")}));
         let reply = self.call("kv/txn", &json!({"success": ranges}), TIMEOUT)?;
-        let [plugins, mut candidates] = [(0, PLUGINS), (1, CANDIDATES)]
-            .map(|(index, folder)| self.entries(folder, &reply["responses"][index]["response_range"]));
+        let [plugins, mut candidates] = [(0, PLUGINS), (1, CANDIDATES)].map(|(index, folder)| {
+            self.entries(folder, &reply["responses"][index]["response_range"])
+        });
         candidates.sort_by_key(|candidate| candidate.created);
         let view = |entry: super::gateway::Entry| {
             let Registration { version, lease } = serde_json::from_slice(&entry.value).ok()?;

@@ -115,25 +115,23 @@ impl EtcdStore {
     }
 }
 
-    /// Reads a folder page by page. Only the leader writes, so the pages need not be read at one
-    /// revision, which compaction could remove.
-    fn read(etcd: &Gateway, folder: &str) -> Result<Records, StoreError> {
-        let mut found = Records::new();
-        loop {
-            let mut range = etcd.range(
-                folder,
-                &found.last_key_value().map(|(last, _)| format!("{last}\0")).unwrap_or_default(),
-            );
-            range["limit"] = PAGE.into();
-            let page = etcd.call("kv/range", &range, 5 * TIMEOUT)?;
-            found.extend(
-                etcd.entries(folder, &page).into_iter().map(|entry| (entry.key, entry.value)),
-            );
-            if page["more"] != true {
-                return Ok(found);
-            }
+/// Reads a folder page by page. Only the leader writes, so the pages need not be read at one
+/// revision, which compaction could remove.
+fn read(etcd: &Gateway, folder: &str) -> Result<Records, StoreError> {
+    let mut found = Records::new();
+    loop {
+        let mut range = etcd.range(
+            folder,
+            &found.last_key_value().map(|(last, _)| format!("{last}\0")).unwrap_or_default(),
+        );
+        range["limit"] = PAGE.into();
+        let page = etcd.call("kv/range", &range, 5 * TIMEOUT)?;
+        found.extend(etcd.entries(folder, &page).into_iter().map(|entry| (entry.key, entry.value)));
+        if page["more"] != true {
+            return Ok(found);
         }
     }
+}
 
 fn unstage(bytes: &[u8]) -> Result<Writes, StoreError> {
     let text: BTreeMap<String, Option<String>> = serde_json::from_slice(bytes)
@@ -161,7 +159,8 @@ impl Store for EtcdStore {
                 return Err(StoreError::Damaged(format!("its format is unreadable: {error}")));
             }
         }
-        let staged = if meta.contains_key("sealed") { read(&self.etcd, STAGED)? } else { Records::new() };
+        let staged =
+            if meta.contains_key("sealed") { read(&self.etcd, STAGED)? } else { Records::new() };
         self.finish(&staged.values().map(|bytes| unstage(bytes)).collect::<Result<Vec<_>, _>>()?)?;
         let records;
         (self.parts, records) = Parts::join(read(&self.etcd, RECORDS)?);

@@ -82,7 +82,13 @@ impl Control {
         result
     }
 
-    async fn open_ring(&self, id: ProxyId, socket: &Path, pid: i32, bytes: u64) -> io::Result<Follower> {
+    async fn open_ring(
+        &self,
+        id: ProxyId,
+        socket: &Path,
+        pid: i32,
+        bytes: u64,
+    ) -> io::Result<Follower> {
         let ring = timeout(OPEN_TIMEOUT, Ring::open(id, socket, pid)).await??;
         self.record(Input::Attached(id, pid, bytes)).await;
         let (age, seen) = watch::channel(Age::Current);
@@ -90,7 +96,8 @@ impl Control {
     }
 
     async fn follow_socket(&mut self, id: ProxyId, source: &Source) -> io::Result<()> {
-        if let (Some((path, number, _)), Source::Datagrams { socket, .. }) = (self.sockets.get(&id), source)
+        if let (Some((path, number, _)), Source::Datagrams { socket, .. }) =
+            (self.sockets.get(&id), source)
             && (path, Some(*number)) == (socket, inode(socket).await)
         {
             return Ok(());
@@ -158,7 +165,11 @@ impl Control {
     }
 
     /// Serves one agent until it goes. Returns whether it said to exit.
-    async fn serve(&mut self, agent: UnixStream, is_in_place: &impl AsyncFn() -> bool) -> io::Result<bool> {
+    async fn serve(
+        &mut self,
+        agent: UnixStream,
+        is_in_place: &impl AsyncFn() -> bool,
+    ) -> io::Result<bool> {
         let ((from, mut to), (queue, mut commands)) = (agent.into_split(), mpsc::channel(1));
         // Reading a line is not safe to cancel, so it has a task of its own.
         tokio::spawn(async move {
@@ -228,7 +239,8 @@ impl Control {
 
 fn lock(root: &Path) -> io::Result<File> {
     DirBuilder::new().recursive(true).mode(0o700).create(root)?;
-    let file = OpenOptions::new().append(true).create(true).mode(0o600).open(root.join("writer.lock"))?;
+    let file =
+        OpenOptions::new().append(true).create(true).mode(0o600).open(root.join("writer.lock"))?;
     file.try_lock()?;
     Ok(file)
 }
@@ -243,7 +255,8 @@ pub fn run_writer(root: &Path) -> io::Result<()> {
     listener.set_nonblocking(true)?;
     let ((recorder, input), outbox) = (mpsc::channel(INPUTS_QUEUED), Arc::<Outbox>::default());
     let (root, shared) = (root.to_owned(), outbox.clone());
-    let recording = std::thread::Builder::new().spawn(|| Recorder::run(root, lock, shared, input))?;
+    let recording =
+        std::thread::Builder::new().spawn(|| Recorder::run(root, lock, shared, input))?;
     let control = Control {
         recorder: recorder.clone(),
         outbox,

@@ -65,7 +65,8 @@ impl Outbox {
 
     pub fn take(&self) -> News {
         let Unsent { tallies, gaps, shipping_error } = std::mem::take(&mut *self.unsent.lock());
-        let of_proxy = |(id, all): (_, HashMap<_, _>)| all.into_iter().map(move |it| (id, it.0, it.1));
+        let of_proxy =
+            |(id, all): (_, HashMap<_, _>)| all.into_iter().map(move |it| (id, it.0, it.1));
         News {
             tallies: tallies.into_iter().flat_map(of_proxy).collect(),
             gaps: gaps.into_iter().map(|(lb, (gap, is_stored))| (lb, gap, is_stored)).collect(),
@@ -91,7 +92,8 @@ struct Replay {
 impl Replay {
     fn is_new(&self, entry: &Entry) -> bool {
         entry.time > self.attached_at
-            || entry.time >= self.stored_until && !self.stored.contains(&(entry.time, entry.serial.into()))
+            || entry.time >= self.stored_until
+                && !self.stored.contains(&(entry.time, entry.serial.into()))
     }
 
     /// The times between which lines were lost, once `entry` shows that some were.
@@ -160,7 +162,8 @@ impl Recorder {
                 let outbox = self.outbox.clone();
                 let complain = move |error| outbox.put(|it| it.shipping_error = Some(error));
                 self.shipping = Shipping::start(&settings, complain);
-                (self.files.most_bytes, self.files.most_age) = (settings.most_bytes, settings.most_age);
+                (self.files.most_bytes, self.files.most_age) =
+                    (settings.most_bytes, settings.most_age);
                 self.host = settings.host;
                 self.files.enforce_limits();
             }
@@ -181,7 +184,9 @@ impl Recorder {
             Input::Tick => {
                 self.files.enforce_limits();
                 let unwritten = self.logs.iter().filter(|(_, log)| log.gap.is_some());
-                Vec::from_iter(unwritten.map(|(lb, _)| *lb)).into_iter().for_each(|lb| self.store(lb, &[]));
+                Vec::from_iter(unwritten.map(|(lb, _)| *lb))
+                    .into_iter()
+                    .for_each(|lb| self.store(lb, &[]));
             }
             Input::Flush(done) => drop(done),
         }
@@ -194,7 +199,9 @@ impl Recorder {
     fn attach(&mut self, id: ProxyId, pid: i32, ring_bytes: u64) {
         let (tail, prefix) = (self.files.tail(id.0), format!("{pid}-"));
         let own = tail.lines().filter_map(|line| match Stored::read(split_id(line)?.1)? {
-            Stored::Entry(it) if it.serial.starts_with(&prefix) => Some((it.time, it.serial.to_owned())),
+            Stored::Entry(it) if it.serial.starts_with(&prefix) => {
+                Some((it.time, it.serial.to_owned()))
+            }
             _ => None,
         });
         let mut stored: HashSet<_> = own.collect();
@@ -204,7 +211,8 @@ impl Recorder {
         let stored_until = oldest.max(newest - DISORDER_MS);
         stored.retain(|(time, _)| *time >= stored_until);
         let (read_until, room) = (self.read_until(id.0).max(newest), Some(ring_bytes / 10 * 9));
-        let replay = Replay { stored_until, stored, attached_at: now_ms(), read_until, oldest: None, room };
+        let replay =
+            Replay { stored_until, stored, attached_at: now_ms(), read_until, oldest: None, room };
         self.replays.insert((id, pid), replay);
     }
 
@@ -221,7 +229,8 @@ impl Recorder {
 
     fn record(&mut self, id: ProxyId, pid: i32, text: &str) {
         let ((lb, kind), now) = (id, now_ms());
-        let (names, mut replay) = (self.names.remove(&id).unwrap_or_default(), self.replays.remove(&(id, pid)));
+        let (names, mut replay) =
+            (self.names.remove(&id).unwrap_or_default(), self.replays.remove(&(id, pid)));
         let (mut entries, mut tallies) = (Vec::new(), HashMap::<Path, Tally>::new());
         let mut read_until = self.read_until(lb);
         for line in text.lines() {
@@ -230,15 +239,22 @@ impl Recorder {
                 ProxyKind::Nginx => parse::nginx(line, &names, now),
             };
             let Some(request) = request else {
-                let dropped = line.trim_end_matches(" dropped").trim_end_matches('s').strip_suffix(" event");
+                let dropped =
+                    line.trim_end_matches(" dropped").trim_end_matches('s').strip_suffix(" event");
                 if let Some(count) = dropped.and_then(|count| count.parse().ok()) {
                     let reason = "the proxy wrote them faster than they could be stored".into();
                     self.note_gap(lb, [read_until, now], Some(count), reason);
                 }
                 continue;
             };
-            if let Some(times) = replay.as_mut().and_then(|it| it.loss(&request.entry, line.len())) {
-                self.note_gap(lb, times, None, "the log writer was not reading the proxy's lines".into());
+            if let Some(times) = replay.as_mut().and_then(|it| it.loss(&request.entry, line.len()))
+            {
+                self.note_gap(
+                    lb,
+                    times,
+                    None,
+                    "the log writer was not reading the proxy's lines".into(),
+                );
             }
             if replay.as_ref().is_some_and(|it| !it.is_new(&request.entry)) {
                 continue;
@@ -272,7 +288,8 @@ impl Recorder {
             return;
         }
         // Ids must rise even if the clock is set back.
-        let on_disk = || self.files.tail(lb).lines().next_back().and_then(split_id).map_or(0, |it| it.0);
+        let on_disk =
+            || self.files.tail(lb).lines().next_back().and_then(split_id).map_or(0, |it| it.0);
         let first_id = micros(SystemTime::now()).max(log.last_id.unwrap_or_else(on_disk) + 1);
         let gap = log.gap.as_ref().and_then(|gap| serde_json::to_string(gap).ok());
         let mut text = gap.map(|gap| format!("{first_id}\t{gap}\n")).unwrap_or_default();

@@ -38,7 +38,12 @@ fn to_file(path: &Path, batch: &[Shipped]) -> io::Result<()> {
         text.push(b'\n');
     }
     let no_links = OFlags::NOFOLLOW.bits().cast_signed();
-    let mut file = OpenOptions::new().append(true).create(true).mode(0o640).custom_flags(no_links).open(path)?;
+    let mut file = OpenOptions::new()
+        .append(true)
+        .create(true)
+        .mode(0o640)
+        .custom_flags(no_links)
+        .open(path)?;
     file.write_all(&text)
 }
 
@@ -73,8 +78,12 @@ impl Shipping {
         }
         let ship = move || {
             for batch in batches {
-                if let Some((path, Err(error))) = file.as_ref().map(|it| (it, to_file(it, &batch))) {
-                    complain(format!("cannot write access log lines to {}: {error}", path.display()));
+                if let Some((path, Err(error))) = file.as_ref().map(|it| (it, to_file(it, &batch)))
+                {
+                    complain(format!(
+                        "cannot write access log lines to {}: {error}",
+                        path.display()
+                    ));
                 }
                 if let Some(Err(error)) = syslog.as_ref().map(|it| to_syslog(it, &batch)) {
                     complain(format!("cannot send access log lines to syslog: {error}"));

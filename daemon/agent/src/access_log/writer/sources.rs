@@ -62,7 +62,8 @@ impl Ring {
         let whole = self.unfinished.iter().rposition(|it| *it == b'\n').map_or(0, |last| last + 1);
         let text = String::from_utf8_lossy(&self.unfinished[..whole]).into_owned();
         // An idle proxy keeps no buffer.
-        self.unfinished = self.unfinished.get(whole..).filter(|it| it.len() < CHUNK).unwrap_or_default().into();
+        self.unfinished =
+            self.unfinished.get(whole..).filter(|it| it.len() < CHUNK).unwrap_or_default().into();
         let is_stopping = text.starts_with("Proxy ") || text.contains("\nProxy ");
         let _ = recorder.send(Input::Lines(self.id, self.pid, text)).await;
         is_stopping
@@ -112,7 +113,9 @@ pub async fn receive(id: ProxyId, socket: UnixDatagram, recorder: mpsc::Sender<I
     let mut datagram = vec![0; 1024];
     while socket.readable().await.is_ok() {
         let mut text = String::new();
-        while text.len() < CHUNK && let Ok(length) = socket.try_recv(&mut datagram) {
+        while text.len() < CHUNK
+            && let Ok(length) = socket.try_recv(&mut datagram)
+        {
             text.extend([&*String::from_utf8_lossy(&datagram[..length]), "\n"]);
         }
         if !text.is_empty() && recorder.send(Input::Lines(id, 0, text)).await.is_err() {

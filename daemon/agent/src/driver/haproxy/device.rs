@@ -239,7 +239,9 @@ impl Device for HaproxyDevice {
             })
             .map(|shape| Proxy::new(shape, tree, resolved, good.as_deref()));
         let (wanted, unresolved) = built.unzip();
-        wanted.as_ref().inspect(|it| self.deployer.logs.describe(tree, &it.shape, Some(desired.revision)));
+        wanted
+            .as_ref()
+            .inspect(|it| self.deployer.logs.describe(tree, &it.shape, Some(desired.revision)));
         let result = match (self.offer_ports(wanted.as_ref()).await, &wanted) {
             (Err(error), _) => Err(error),
             (Ok(()), Some(wanted)) => self.converge(wanted.clone()).await,
@@ -256,7 +258,10 @@ impl Device for HaproxyDevice {
                     Some(wanted) => self.fall_back(wanted, desired, resolved).await,
                     None => Effect::Nothing,
                 };
-                self.deployer.journal.good().inspect(|it| self.deployer.logs.describe(tree, &it.shape, None));
+                self.deployer
+                    .journal
+                    .good()
+                    .inspect(|it| self.deployer.logs.describe(tree, &it.shape, None));
                 (
                     effect,
                     Some(Failure {

@@ -30,7 +30,9 @@ pub const ENTRY: Entry = Entry {
     forecast: plan::forecast,
     features,
     marker: MARKER,
-    open: |root, options, logs| Box::pin(async { Ok(Arc::new(Haproxy::new(root, options, logs).await?) as _) }),
+    open: |root, options, logs| {
+        Box::pin(async { Ok(Arc::new(Haproxy::new(root, options, logs).await?) as _) })
+    },
 };
 
 fn features() -> Features {

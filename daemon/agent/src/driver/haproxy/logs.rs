@@ -39,7 +39,11 @@ impl Logs {
 
     /// Binds the socket again if its file is gone.
     pub async fn mend(&mut self) -> io::Result<()> {
-        if self.health.is_some() && self.dir.has(LOG_SOCKET).await { Ok(()) } else { self.reopen().await }
+        if self.health.is_some() && self.dir.has(LOG_SOCKET).await {
+            Ok(())
+        } else {
+            self.reopen().await
+        }
     }
 
     /// Binds the socket again, because its directory may have been removed.
@@ -68,8 +72,12 @@ impl Logs {
     pub fn follow(&mut self, processes: &Processes, shape: Option<&Shape>) {
         // A worker of the first release has no ring.
         let Some(shape) = shape.filter(|it| it.has_ring) else { return };
-        let old: Vec<_> =
-            processes.old_workers.iter().filter(|it| !it.lacks_ring).map(|it| it.identity.pid).collect();
+        let old: Vec<_> = processes
+            .old_workers
+            .iter()
+            .filter(|it| !it.lacks_ring)
+            .map(|it| it.identity.pid)
+            .collect();
         let current = processes.worker.as_ref().map(|it| it.identity.pid).or(self.current);
         self.current = current.filter(|pid| processes.is_running() && !old.contains(pid));
         self.requests.follow(Source::Rings {

@@ -123,7 +123,11 @@ fn first_matches(ranks: BTreeMap<String, u64>) -> Map {
     ranks.into_iter().map(entry).collect()
 }
 
-fn backend_id(frontend: &Frontend, ids: &BTreeMap<PoolId, usize>, target: Option<&Target>) -> usize {
+fn backend_id(
+    frontend: &Frontend,
+    ids: &BTreeMap<PoolId, usize>,
+    target: Option<&Target>,
+) -> usize {
     target
         .and_then(|it| Some(ids.get(&it.pool)? + it.variant))
         .unwrap_or(1 + usize::from(frontend.http))
@@ -161,7 +165,8 @@ fn routes(frontend: &Frontend, ids: &BTreeMap<PoolId, usize>) -> Map {
         let key = format!("{host}{}{}", if lookup.is_by_segments { '?' } else { '|' }, lookup.path);
         ranks.entry(key).and_modify(|other: &mut u64| *other = rank.min(*other)).or_insert(rank);
     };
-    for found @ (_, lookup) in valued(frontend, ids).filter_map(|(value, route)| Some((value, route.lookup.as_ref()?)))
+    for found @ (_, lookup) in
+        valued(frontend, ids).filter_map(|(value, route)| Some((value, route.lookup.as_ref()?)))
     {
         match &lookup.host {
             HostKey::Any => add("", found),

@@ -114,7 +114,8 @@ impl Session {
             return false;
         }
         let mut wait = async |limit| {
-            timeout(limit, Self::read_reply(&mut self.stream, self.ping.get_or_insert_default())).await
+            timeout(limit, Self::read_reply(&mut self.stream, self.ping.get_or_insert_default()))
+                .await
         };
         // The second look is for when it was this process that stood still.
         let is_frozen = wait(limit).await.is_err() && wait(PING_TIMEOUT / 30).await.is_err();
@@ -136,8 +137,10 @@ impl Session {
             reply.truncate(reply.len() - PROMPT.len());
             let reply = reply.trim_ascii();
             // The strict check is many times quicker than the lossy one.
-            io::Result::Ok(str::from_utf8(reply)
-                .map_or_else(|_| String::from_utf8_lossy(reply).into(), String::from))
+            io::Result::Ok(
+                str::from_utf8(reply)
+                    .map_or_else(|_| String::from_utf8_lossy(reply).into(), String::from),
+            )
         };
         let reply = timeout(TIMEOUT, exchange).await??;
         self.broken = false;

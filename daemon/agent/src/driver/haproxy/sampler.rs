@@ -263,7 +263,9 @@ impl Sampler {
             self.leaving.clear();
         }
         // The master cannot reload without its directory, so this must not wait for the next resync.
-        if current.is_some() && !(self.dir.has(MASTER_SOCKET).await && self.dir.has(ADMIN_SOCKET).await) {
+        if current.is_some()
+            && !(self.dir.has(MASTER_SOCKET).await && self.dir.has(ADMIN_SOCKET).await)
+        {
             self.drift = Some(Drift::FilesRemoved);
         }
         if let Some(rows) = &current {
@@ -302,7 +304,9 @@ impl Sampler {
             processes.worker.as_ref().and_then(|worker| worker.build.clone()).unzip();
         let mut seen = Observation {
             running: processes.is_running(),
-            silent: processes.silent_since.is_some_and(|since| processes.is_frozen || since.elapsed() > SILENT_AFTER),
+            silent: processes
+                .silent_since
+                .is_some_and(|since| processes.is_frozen || since.elapsed() > SILENT_AFTER),
             old_workers: old.len(),
             proxy_version,
             capacity,

@@ -140,7 +140,9 @@ fn row(texts: [&str; TEXTS.len()], numbers: [u64; NUMBERS.len()]) -> Option<Row>
         is_twin: svname.contains('_'),
         is_http: mode == "http",
         weight: uweight,
-        responses: [hrsp_1xx, hrsp_2xx, hrsp_3xx, hrsp_4xx, hrsp_5xx, hrsp_other].into_iter().fold(0, u64::saturating_add),
+        responses: [hrsp_1xx, hrsp_2xx, hrsp_3xx, hrsp_4xx, hrsp_5xx, hrsp_other]
+            .into_iter()
+            .fold(0, u64::saturating_add),
         idle_seconds: u32::try_from(lastsess).unwrap_or(0),
         relayed: None,
         check: (!matches!(outcome, "" | "INI" | "UNK")).then(|| CheckResult {

@@ -68,11 +68,17 @@ pub fn most_connections(descriptor_limit: u64) -> u64 {
 /// What the log writer must know to make sense of each listener's lines.
 pub fn streams(tree: &Tree, places: &MemberAddresses) -> HashMap<ListenerId, StreamListener> {
     let stream = |listener: &Listener| {
-        let members = listener.default_pool_id.and_then(|id| tree.pool(id)).into_iter().flat_map(|it| &it.members);
+        let members = listener
+            .default_pool_id
+            .and_then(|id| tree.pool(id))
+            .into_iter()
+            .flat_map(|it| &it.members);
         StreamListener {
             pool: listener.default_pool_id,
             logs_all: listener.access_log,
-            members: members.filter_map(|it| Some((*places.get(&it.id)?.as_ref().ok()?, it.id))).collect(),
+            members: members
+                .filter_map(|it| Some((*places.get(&it.id)?.as_ref().ok()?, it.id)))
+                .collect(),
         }
     };
     tree.listeners.iter().map(|it| (it.id, stream(&it.spec))).collect()

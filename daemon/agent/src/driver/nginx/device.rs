@@ -23,13 +23,13 @@ use uuid::Uuid;
 
 use super::config;
 use super::config::{Host, MemberAddresses, Proxy};
-use super::installation::{Installation, MARKER};
 use super::exhaustion::Exhaustion;
+use super::installation::{Installation, MARKER};
 use crate::access_log::{Catalog, ProxyLog, Source};
 use crate::driver::addresses::Resolved;
 use crate::driver::device::{Applied, Device, Signal};
-use crate::driver::rundir::RunDir;
 use crate::driver::ports;
+use crate::driver::rundir::RunDir;
 use crate::process;
 use crate::process::{Found, Identity, Privileges, Process, STOP_GRACE};
 
@@ -72,7 +72,8 @@ impl NginxDevice {
         log: ProxyLog,
     ) -> io::Result<Self> {
         let dir = RunDir::new(root, id, privileges);
-        let (ledger, totals) = dir.load(COUNTERS).await.unwrap_or_else(|| (Uuid::new_v4(), HashMap::new()));
+        let (ledger, totals) =
+            dir.load(COUNTERS).await.unwrap_or_else(|| (Uuid::new_v4(), HashMap::new()));
         dir.create().await?;
         let mut device = Self {
             log,

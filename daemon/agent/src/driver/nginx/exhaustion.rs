@@ -38,7 +38,9 @@ impl Exhaustion {
         }
         self.seen.take_if(|[_, last]| now.since(*last) > LIFE);
         let most = most_connections(getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX)) / 2;
-        let text = format!("drops new clients: nginx has all of the {most} UDP sessions and connections that it can hold");
+        let text = format!(
+            "drops new clients: nginx has all of the {most} UDP sessions and connections that it can hold"
+        );
         let symptom = Symptom::warning(id.uuid(), ProblemKind::ConnectionLimit, text);
         Some(Symptom { severity: Severity::Critical, since: self.seen?[0], ..symptom })
     }

@@ -90,7 +90,8 @@ impl Statuses<'_> {
             enabled().filter(|one| self.health(one.id) == Health::Down).count(),
         );
         let tally = || format!("{down} of {} down", count(all, "member"));
-        let has_member_up = |host| enabled().any(|one| self.on(host).health(one.id) != Health::Down);
+        let has_member_up =
+            |host| enabled().any(|one| self.on(host).health(one.id) != Health::Down);
         let expected = pool.spec.expect_online.map(|Whole(expected)| expected as usize);
         match down {
             _ if pool.spec.maintenance => because(Offline, "in maintenance"),
@@ -128,10 +129,8 @@ impl Statuses<'_> {
         let socket = sample.map_or(ListenerState::Absent, |sample| sample.state);
         let pools: BTreeSet<_> = self.state.pools_behind(listener).collect();
         let pools_behind: Vec<_> = pools.into_iter().filter_map(|id| self.state.get(id)).collect();
-        let mut pools: Vec<_> = pools_behind
-            .iter()
-            .map(|pool| (pool.title(), self.pool_status(pool)))
-            .collect();
+        let mut pools: Vec<_> =
+            pools_behind.iter().map(|pool| (pool.title(), self.pool_status(pool))).collect();
         pools.sort_by_key(|(_, (status, _))| *status);
         let worst =
             if pools.iter().all(|(_, (status, _))| *status == Error) { Error } else { Degraded };
@@ -147,7 +146,9 @@ impl Statuses<'_> {
             (_, Some((pool, (Error | Degraded, reason)))) => {
                 because(worst, format!("{pool}: {}", reason.unwrap_or_default()))
             }
-            _ if !pools_behind.is_empty() && pools_behind.iter().all(|it| !it.spec.admin_state_up) => {
+            _ if !pools_behind.is_empty()
+                && pools_behind.iter().all(|it| !it.spec.admin_state_up) =>
+            {
                 because(Degraded, "its pool is disabled")
             }
             (ListenerState::Full, _) => because(Degraded, "at its connection limit"),

@@ -49,17 +49,26 @@ impl Statuses<'_> {
         let message = format!("{place}{} {text}", full_title(self.state, record));
         let (resource_type, resource_id) = (Some(S::KIND), Some(record.id.uuid()));
         let problem = Problem::new(kind, severity, message, hint);
-        self.observed.problems.dated(self.id, Problem { resource_type, resource_id, host, ..problem })
+        self.observed
+            .problems
+            .dated(self.id, Problem { resource_type, resource_id, host, ..problem })
     }
 
     /// The problems that agents have seen in `record`.
-    fn symptoms<S: Stored>(&self, record: &Record<S>, hint: impl Fn(ProblemKind) -> String) -> Vec<Problem> {
+    fn symptoms<S: Stored>(
+        &self,
+        record: &Record<S>,
+        hint: impl Fn(ProblemKind) -> String,
+    ) -> Vec<Problem> {
         let mut problems = Vec::new();
         for (host, seen) in self.known.reporting() {
             let id = record.id.uuid();
             let from = &seen.symptoms[seen.symptoms.partition_point(|it| it.subject < id)..];
-            for Symptom { kind, severity, since, text, .. } in from.iter().take_while(|it| it.subject == id) {
-                let problem = self.problem((record, Some(host)), (*kind, *severity), text, hint(*kind));
+            for Symptom { kind, severity, since, text, .. } in
+                from.iter().take_while(|it| it.subject == id)
+            {
+                let problem =
+                    self.problem((record, Some(host)), (*kind, *severity), text, hint(*kind));
                 problems.push(Problem { since: problem.since.min(*since), ..problem });
             }
         }
@@ -73,18 +82,31 @@ impl Statuses<'_> {
             format!("`lbctl member {verb} {} {}`", pool.unwrap_or_default(), name())
         };
         // With `--expect-online`, the user has said how many members may be down.
-        let may_be_down = || self.state.get(member.spec.pool_id).is_some_and(|it| it.spec.expect_online.is_some());
+        let may_be_down = || {
+            self.state.get(member.spec.pool_id).is_some_and(|it| it.spec.expect_online.is_some())
+        };
         match self.member_status(member) {
             (OperatingStatus::Error, reason) if !may_be_down() => {
-                let text = format!("fails its checks: {}", reason.as_deref().unwrap_or("no result yet"));
-                let hint = format!("mend the server at {}, or run {}", member.spec.endpoint(), command("disable"));
+                let text =
+                    format!("fails its checks: {}", reason.as_deref().unwrap_or("no result yet"));
+                let hint = format!(
+                    "mend the server at {}, or run {}",
+                    member.spec.endpoint(),
+                    command("disable")
+                );
                 vec![self.problem((member, None), (MemberDown, Warning), &text, hint)]
             }
-            (OperatingStatus::Online | OperatingStatus::NoMonitor, _) => self.symptoms(member, |kind| {
-                let logs = format!("see `lbctl logs {} --member {} --failed`; ", self.lb_reference(), name());
-                let logs = if kind == RequestsFailing { &logs } else { "" };
-                format!("{logs}{} takes it out of service", command("drain"))
-            }),
+            (OperatingStatus::Online | OperatingStatus::NoMonitor, _) => {
+                self.symptoms(member, |kind| {
+                    let logs = format!(
+                        "see `lbctl logs {} --member {} --failed`; ",
+                        self.lb_reference(),
+                        name()
+                    );
+                    let logs = if kind == RequestsFailing { &logs } else { "" };
+                    format!("{logs}{} takes it out of service", command("drain"))
+                })
+            }
             // It gets no new clients, so its last requests no longer matter.
             _ => Vec::new(),
         }
@@ -123,23 +145,40 @@ impl Statuses<'_> {
             return Vec::new();
         }
         let mut problems = self.symptoms(pool, |_| {
-            format!("see `lbctl logs {} --pool {} --failed`", self.lb_reference(), shell_word(&pool.label()))
+            format!(
+                "see `lbctl logs {} --pool {} --failed`",
+                self.lb_reference(),
+                shell_word(&pool.label())
+            )
         });
         let lacks: Vec<_> = (self.known.deciding())
             .map(|host| (host, self.on(host).lack_of_members(pool)))
             .collect();
-        let severity = if lacks.iter().all(|(_, lack)| lack.is_some()) { Critical } else { Warning };
+        let severity =
+            if lacks.iter().all(|(_, lack)| lack.is_some()) { Critical } else { Warning };
         let is_in_use = || self.state.listeners_of(pool).any(|it| it.spec.admin_state_up);
         let mut lacks = lacks.into_iter().filter_map(|(host, lack)| Some((host, lack?))).peekable();
         if lacks.peek().is_some() && is_in_use() {
             let name = self.reference(pool);
-            let hint = format!("see `lbctl member list {name}`; `lbctl member create {name} ADDRESS:PORT` adds one");
-            problems.extend(lacks.take(if severity == Critical { 1 } else { usize::MAX }).map(|(host, lack)| {
-                let (place, text) = ((pool, Some(host).filter(|_| severity == Warning)), lack + ", so its clients fail");
-                self.problem(place, (NoMember, severity), &text, hint.clone())
-            }));
-        } else if let (Some(Whole(expected)), OperatingStatus::Degraded) = (pool.spec.expect_online, status) {
-            let text = format!("has fewer than the {expected} members online that it expects: {}", reason.unwrap_or_default());
+            let hint = format!(
+                "see `lbctl member list {name}`; `lbctl member create {name} ADDRESS:PORT` adds one"
+            );
+            problems.extend(lacks.take(if severity == Critical { 1 } else { usize::MAX }).map(
+                |(host, lack)| {
+                    let (place, text) = (
+                        (pool, Some(host).filter(|_| severity == Warning)),
+                        lack + ", so its clients fail",
+                    );
+                    self.problem(place, (NoMember, severity), &text, hint.clone())
+                },
+            ));
+        } else if let (Some(Whole(expected)), OperatingStatus::Degraded) =
+            (pool.spec.expect_online, status)
+        {
+            let text = format!(
+                "has fewer than the {expected} members online that it expects: {}",
+                reason.unwrap_or_default()
+            );
             let hint = format!("see `lbctl member list {}`", self.reference(pool));
             problems.push(self.problem((pool, None), (TooFewMembers, Warning), &text, hint));
         }
@@ -160,7 +199,11 @@ impl Statuses<'_> {
     }
 
     /// The problem of a listener or route whose pools are all disabled.
-    fn disabled_pools<S: Stored>(&self, record: &Record<S>, pools: impl Iterator<Item = PoolId>) -> Option<Problem> {
+    fn disabled_pools<S: Stored>(
+        &self,
+        record: &Record<S>,
+        pools: impl Iterator<Item = PoolId>,
+    ) -> Option<Problem> {
         let pools: Vec<_> = pools.filter_map(|id| self.state.get(id)).collect();
         let pool = pools.first().filter(|_| pools.iter().all(|it| !it.spec.admin_state_up))?;
         let text = format!("leads to {}, which is disabled, so its clients fail", pool.title());
@@ -170,44 +213,77 @@ impl Statuses<'_> {
 
     pub(super) fn route_problems(&self, route: &Record<Policy>) -> Vec<Problem> {
         let listener = self.state.get(route.spec.listener_id);
-        let is_live = route.spec.admin_state_up && listener.is_some_and(|it| it.spec.admin_state_up);
-        Vec::from_iter(self.disabled_pools(route, route.spec.pools()).filter(|_| is_live && self.is_enabled()))
+        let is_live =
+            route.spec.admin_state_up && listener.is_some_and(|it| it.spec.admin_state_up);
+        Vec::from_iter(
+            self.disabled_pools(route, route.spec.pools()).filter(|_| is_live && self.is_enabled()),
+        )
     }
 
     pub(super) fn certificate_problems(&self, certificate: &Record<Certificate>) -> Vec<Problem> {
-        let Some(((is_over, when), at)) = certificate.spec.expiry(self.now).zip(certificate.spec.expires_at) else {
+        let Some(((is_over, when), at)) =
+            certificate.spec.expiry(self.now).zip(certificate.spec.expires_at)
+        else {
             return Vec::new();
         };
-        let hint = format!("renew it, and run `lbctl cert update {} FILE...`", shell_word(&certificate.label()));
+        let hint = format!(
+            "renew it, and run `lbctl cert update {} FILE...`",
+            shell_word(&certificate.label())
+        );
         let severity = if is_over { Critical } else { Warning };
         let notice = if is_over { Span::from_millis(0) } else { EXPIRY_WARNING };
-        let since = lbctl_api::value::Timestamp::from_unix_millis(at.unix_millis().saturating_sub_unsigned(notice.millis()));
-        vec![Problem { since, ..self.problem((certificate, None), (CertificateExpiry, severity), &when, hint) }]
+        let since = lbctl_api::value::Timestamp::from_unix_millis(
+            at.unix_millis().saturating_sub_unsigned(notice.millis()),
+        );
+        vec![Problem {
+            since,
+            ..self.problem((certificate, None), (CertificateExpiry, severity), &when, hint)
+        }]
     }
 
     /// Those of the listener and its routes, without its pools and certificates.
     fn own_listener_problems(&self, listener: &Record<Listener>) -> Vec<Problem> {
         let Record { id, spec, .. } = listener;
         let state = self.observation().and_then(|seen| seen.listeners.get(id)).map(|it| it.state);
-        if !spec.admin_state_up || !self.is_enabled() || self.observation().is_none_or(|it| it.silent) {
+        if !spec.admin_state_up
+            || !self.is_enabled()
+            || self.observation().is_none_or(|it| it.silent)
+        {
             return Vec::new();
         }
-        let problem = |kind, text: &str, hint| self.problem((listener, None), (kind, Critical), text, hint);
-        let update = |flags: &str| format!("run `lbctl listener update {} {flags}`", self.reference(listener));
+        let problem =
+            |kind, text: &str, hint| self.problem((listener, None), (kind, Critical), text, hint);
+        let update = |flags: &str| {
+            format!("run `lbctl listener update {} {flags}`", self.reference(listener))
+        };
         let mut routes = self.state.children::<Policy, _>(*id).peekable();
-        let answers_itself = spec.https_redirect.is_some() || spec.health_path.is_some() || !spec.extra.is_empty();
+        let answers_itself =
+            spec.https_redirect.is_some() || spec.health_path.is_some() || !spec.extra.is_empty();
         let own = match state.unwrap_or_default() {
-            ListenerState::Absent if self.should_listen(listener) && self.deployment.is_some_and(|it| !it.deleting) => {
-                let hint = format!("see `lbctl events --lb {}`, and lbd's log", self.lb_reference());
+            ListenerState::Absent
+                if self.should_listen(listener)
+                    && self.deployment.is_some_and(|it| !it.deleting) =>
+            {
+                let hint =
+                    format!("see `lbctl events --lb {}`, and lbd's log", self.lb_reference());
                 Some(problem(NotListening, "is not listening, so its clients are refused", hint))
             }
             ListenerState::Absent => None,
             ListenerState::Full => {
-                let text = format!("is at its limit of {} connections, so new clients wait", spec.connection_limit.connections());
+                let text = format!(
+                    "is at its limit of {} connections, so new clients wait",
+                    spec.connection_limit.connections()
+                );
                 Some(problem(ConnectionLimit, &text, update("--connection-limit N")))
             }
-            ListenerState::Open if spec.default_pool_id.is_none() && !answers_itself && routes.peek().is_none() => {
-                Some(problem(NoPool, "has no pool and no route, so its clients fail", update("--default-pool POOL")))
+            ListenerState::Open
+                if spec.default_pool_id.is_none() && !answers_itself && routes.peek().is_none() =>
+            {
+                Some(problem(
+                    NoPool,
+                    "has no pool and no route, so its clients fail",
+                    update("--default-pool POOL"),
+                ))
             }
             ListenerState::Open => self.disabled_pools(listener, spec.default_pool_id.into_iter()),
         };
@@ -217,15 +293,28 @@ impl Statuses<'_> {
         problems
     }
 
-    fn problems_of_certificates<'a>(&self, listeners: impl Iterator<Item = &'a Listener>) -> Vec<Problem> {
-        let ids: BTreeSet<_> = listeners.filter(|it| it.admin_state_up).flat_map(Listener::key_pairs).collect();
-        ids.into_iter().filter_map(|id| self.state.get(id)).flat_map(|it| self.certificate_problems(it)).collect()
+    fn problems_of_certificates<'a>(
+        &self,
+        listeners: impl Iterator<Item = &'a Listener>,
+    ) -> Vec<Problem> {
+        let ids: BTreeSet<_> =
+            listeners.filter(|it| it.admin_state_up).flat_map(Listener::key_pairs).collect();
+        ids.into_iter()
+            .filter_map(|id| self.state.get(id))
+            .flat_map(|it| self.certificate_problems(it))
+            .collect()
     }
 
     pub(super) fn listener_problems(&self, listener: &Record<Listener>) -> Vec<Problem> {
-        let pools: BTreeSet<_> = self.state.pools_behind(listener).filter(|_| listener.spec.admin_state_up).collect();
+        let pools: BTreeSet<_> =
+            self.state.pools_behind(listener).filter(|_| listener.spec.admin_state_up).collect();
         let mut problems = self.own_listener_problems(listener);
-        problems.extend(pools.into_iter().filter_map(|id| self.state.get(id)).flat_map(|it| self.pool_problems(it)));
+        problems.extend(
+            pools
+                .into_iter()
+                .filter_map(|id| self.state.get(id))
+                .flat_map(|it| self.pool_problems(it)),
+        );
         problems.extend(self.problems_of_certificates([&listener.spec].into_iter()));
         worst_first(problems)
     }
@@ -235,33 +324,61 @@ impl Statuses<'_> {
         let mut problems = Vec::new();
         // Only limits that the user has set count, and not the default.
         let limits = self.state.children::<Listener, _>(lb.id).map(|it| it.spec.connection_limit);
-        let asked: u64 = limits.filter(|it| *it != Default::default()).map(|it| u64::from(it.connections())).sum();
+        let asked: u64 = limits
+            .filter(|it| *it != Default::default())
+            .map(|it| u64::from(it.connections()))
+            .sum();
         let more_files = || {
             let files = asked.max(50_000) * 2 + 5000;
-            format!("raise lbd's limit on open files to {files} (LimitNOFILE), restart lbd, then disable and enable {}", lb.title())
+            format!(
+                "raise lbd's limit on open files to {files} (LimitNOFILE), restart lbd, then disable and enable {}",
+                lb.title()
+            )
         };
         let severity = if self.known.is_served() { Warning } else { Critical };
         for (host, seen) in self.known.reporting() {
-            let mut add = |kind, text: &str, hint| problems.push(self.problem((lb, Some(host)), kind, text, hint));
+            let mut add = |kind, text: &str, hint| {
+                problems.push(self.problem((lb, Some(host)), kind, text, hint))
+            };
             if seen.silent {
-                let hint = format!("check the load and memory of {host}; lbd resumes or restarts the proxy after 30s");
-                add((ProxySilent, severity), "has a frozen proxy, which answers neither lbd nor clients", hint);
+                let hint = format!(
+                    "check the load and memory of {host}; lbd resumes or restarts the proxy after 30s"
+                );
+                add(
+                    (ProxySilent, severity),
+                    "has a frozen proxy, which answers neither lbd nor clients",
+                    hint,
+                );
             }
             let capacity = seen.capacity.unwrap_or(u64::MAX);
             if seen.is_at_capacity() {
-                let text = format!("has all of the {capacity} connections that its open files allow, so new clients wait");
+                let text = format!(
+                    "has all of the {capacity} connections that its open files allow, so new clients wait"
+                );
                 add((ConnectionLimit, Critical), &text, more_files());
             } else if capacity < asked {
-                add((OpenFileLimit, Warning), &format!("asks for {asked} connections, but can hold {capacity}"), more_files());
+                add(
+                    (OpenFileLimit, Warning),
+                    &format!("asks for {asked} connections, but can hold {capacity}"),
+                    more_files(),
+                );
             }
             if seen.old_workers >= MANY_OLD_WORKERS {
-                let text = format!("keeps {} old workers in memory, for connections from before its reloads", seen.old_workers);
-                let hint = "have those clients reconnect, or lower lbd's --old-worker-lifetime".into();
+                let text = format!(
+                    "keeps {} old workers in memory, for connections from before its reloads",
+                    seen.old_workers
+                );
+                let hint =
+                    "have those clients reconnect, or lower lbd's --old-worker-lifetime".into();
                 add((OldWorkers, Warning), &text, hint);
             }
-            let is_at_rest = self.known.is_at_rest() && self.known.is_served() && self.known.failure().is_none();
+            let is_at_rest =
+                self.known.is_at_rest() && self.known.is_served() && self.known.failure().is_none();
             if !seen.running && is_at_rest {
-                let hint = format!("see `lbctl events --lb {}`, and lbd's log on {host}", self.reference(lb));
+                let hint = format!(
+                    "see `lbctl events --lb {}`, and lbd's log on {host}",
+                    self.reference(lb)
+                );
                 add((NotListening, Warning), "has no running proxy", hint);
             }
         }
@@ -283,7 +400,8 @@ impl Statuses<'_> {
                 (true, Some(why)) => (Critical, format!("it stays there: {why}")),
                 (true, None) => (Critical, "its proxy may still be serving".into()),
             };
-            let hint = format!("start lbd on {host}, or run `lbctl lb move {}`", self.reference(lb));
+            let hint =
+                format!("start lbd on {host}, or run `lbctl lb move {}`", self.reference(lb));
             let text = format!("is on agent {host}, which is dead; {fate}");
             problems.push(self.problem((lb, Some(host)), (AgentDead, severity), &text, hint));
         }

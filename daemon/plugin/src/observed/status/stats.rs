@@ -53,7 +53,10 @@ impl Statuses<'_> {
             host: host.clone(),
             stale: !self.observed.agents.is_alive(host),
             traffic: (on_host.observation.as_ref())
-                .map(|seen| Traffic { latency: seen.timings.get(&Uuid::nil()).and_then(|it| it.recent.latency()), ..seen.total })
+                .map(|seen| Traffic {
+                    latency: seen.timings.get(&Uuid::nil()).and_then(|it| it.recent.latency()),
+                    ..seen.total
+                })
                 .unwrap_or_default(),
         };
         LbStats {

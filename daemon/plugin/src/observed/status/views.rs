@@ -249,7 +249,11 @@ impl Statuses<'_> {
             operating_status,
             status_reason: pending.or(trouble),
             stale: self.is_stale,
-            problems: self.state.get(record.id).map(|_| S::problems(self, record)).unwrap_or_default(),
+            problems: self
+                .state
+                .get(record.id)
+                .map(|_| S::problems(self, record))
+                .unwrap_or_default(),
             detail: S::detail(self, record),
             project_id: record.project_id.clone(),
             created_at: record.created_at,
@@ -322,7 +326,8 @@ impl Observations {
         view.state.former_logs.retain(|id| state.get(*id).is_some_and(|lb| state.sees(lb)));
         // Agents get some time to reach a plugin that has just started.
         if view.alive || agent.lost_at.is_some() {
-            view.problems = agent_problems(&view).into_iter().map(|it| self.problems.dated(None, it)).collect();
+            view.problems =
+                agent_problems(&view).into_iter().map(|it| self.problems.dated(None, it)).collect();
         }
         view
     }

@@ -61,18 +61,29 @@ pub fn list(state: &State, observed: &Observations, lb: LbId) -> Vec<Revision> {
 }
 
 /// All that one revision changed.
-pub fn diff(state: &State, observed: &Observations, lb: &Record<LoadBalancer>, number: u64) -> Result<RevisionDiff> {
+pub fn diff(
+    state: &State,
+    observed: &Observations,
+    lb: &Record<LoadBalancer>,
+    number: u64,
+) -> Result<RevisionDiff> {
     let revision = list(state, observed, lb.id).into_iter().find(|it| it.revision == number);
     let Some((revision, entry)) = revision.zip(state.history.get(&(lb.id, number))) else {
-        return Err(Error::not_found(format!("{} has no revision {number} among those kept", lb.title()))
-            .hint(format!("see `lbctl history {}`", shell_word(&lb.label()))));
+        return Err(Error::not_found(format!(
+            "{} has no revision {number} among those kept",
+            lb.title()
+        ))
+        .hint(format!("see `lbctl history {}`", shell_word(&lb.label()))));
     };
     let mut after = state.clone();
     state.history_of(lb.id).take_while(|it| it.0 > number).for_each(|it| it.1.undo(&mut after));
     let mut before = after.clone();
     before.set_deployment(lb.id, None);
     // Hosts are not part of the history, but a deletion that is under way is marked there.
-    after.set_deployment(lb.id, state.deployments.get(&lb.id).filter(|it| it.deleting && it.revision == number).cloned());
+    after.set_deployment(
+        lb.id,
+        state.deployments.get(&lb.id).filter(|it| it.deleting && it.revision == number).cloned(),
+    );
     entry.undo(&mut before);
     let mut touched: Vec<_> = entry.undo.iter().map(Undo::record).collect();
     // The first revision has nothing to undo: it created all that there was.
@@ -82,15 +93,27 @@ pub fn diff(state: &State, observed: &Observations, lb: &Record<LoadBalancer>, n
     Ok(RevisionDiff { revision, steps: plan::steps(&before, &after, &touched, usize::MAX)? })
 }
 
-fn records_of(Tree { loadbalancer, listeners, pools, policies, certificates: _ }: &Tree) -> Vec<(Kind, Uuid)> {
+fn records_of(
+    Tree { loadbalancer, listeners, pools, policies, certificates: _ }: &Tree,
+) -> Vec<(Kind, Uuid)> {
     fn key<S: Spec>(record: &Row<S>) -> (Kind, Uuid) {
         (S::KIND, record.id.uuid())
     }
     let pools = pools.iter().flat_map(|it| {
-        [key(&it.pool)].into_iter().chain(it.monitor.iter().map(key)).chain(it.members.iter().map(key))
+        [key(&it.pool)]
+            .into_iter()
+            .chain(it.monitor.iter().map(key))
+            .chain(it.members.iter().map(key))
     });
-    let routes = policies.iter().flat_map(|it| [key(&it.policy)].into_iter().chain(it.rules.iter().map(key)));
-    [key(loadbalancer)].into_iter().chain(listeners.iter().map(key)).chain(pools).chain(routes).collect()
+    let routes = policies
+        .iter()
+        .flat_map(|it| [key(&it.policy)].into_iter().chain(it.rules.iter().map(key)));
+    [key(loadbalancer)]
+        .into_iter()
+        .chain(listeners.iter().map(key))
+        .chain(pools)
+        .chain(routes)
+        .collect()
 }
 
 /// One kept revision.

@@ -26,7 +26,12 @@ fn full_name<S: Stored>(state: &State, record: &Record<S>) -> String {
     parent.unwrap_or_default() + &record.label()
 }
 
-fn step<S: Stored>(before: &State, after: &State, id: Id<S>, longest: usize) -> Result<Option<Step>> {
+fn step<S: Stored>(
+    before: &State,
+    after: &State,
+    id: Id<S>,
+    longest: usize,
+) -> Result<Option<Step>> {
     let (action, name, fields) = match (living(before, id), living(after, id)) {
         (None, Some(new)) => {
             let is_nameless = new.spec.name().as_str().is_empty();
@@ -90,7 +95,12 @@ fn step<S: Stored>(before: &State, after: &State, id: Id<S>, longest: usize) -> 
 }
 
 /// What became of the `touched` records. A value is cut to `longest` columns.
-pub fn steps(before: &State, after: &State, touched: &[(Kind, Uuid)], longest: usize) -> Result<Vec<Step>> {
+pub fn steps(
+    before: &State,
+    after: &State,
+    touched: &[(Kind, Uuid)],
+    longest: usize,
+) -> Result<Vec<Step>> {
     let step = |(kind, id): &(Kind, Uuid)| for_kind!(kind, S => step::<S>(before, after, (*id).into(), longest));
     touched.iter().map(step).filter_map(Result::transpose).collect()
 }

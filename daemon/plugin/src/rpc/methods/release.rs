@@ -33,7 +33,9 @@ pub fn register(registry: &mut Registry) {
     });
     registry.add(LbRevision, async |call: Call, (Target { id }, OfRevision { revision })| {
         let state = call.state();
-        block_in_place(|| history::diff(&state, call.observed(), &*find_even_if_deleted(&state, &id)?, revision))
+        block_in_place(|| {
+            history::diff(&state, call.observed(), &*find_even_if_deleted(&state, &id)?, revision)
+        })
     });
     registry.add(LbRollback, |call, (Target { id }, RollbackTo { to })| {
         call.planned(move |txn| {

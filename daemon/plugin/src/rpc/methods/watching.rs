@@ -1,9 +1,9 @@
 //! Methods for watching: events, problems, rates and subscriptions.
 
+use lbctl_api::Error;
 use lbctl_api::model::{Listener, LoadBalancer};
 use lbctl_api::rpc::methods::{self, EventList, LbRates, ListenerRoute, ProblemList};
 use lbctl_api::rpc::*;
-use lbctl_api::Error;
 use tokio::task::block_in_place;
 
 use crate::rpc::call::Call;
@@ -24,7 +24,9 @@ pub fn register(registry: &mut Registry) {
             .ok_or_else(|| Error::internal("the listener has no load balancer"))?;
         block_in_place(|| lbctl_api::route::trace(&tree, &listener, &trial))
     });
-    registry.add(ProblemList, async |call: Call, ()| Ok(call.observed().shared_problems(&call.state())));
+    registry.add(ProblemList, async |call: Call, ()| {
+        Ok(call.observed().shared_problems(&call.state()))
+    });
     registry.add(LbRates, async |call: Call, RatesOf { loadbalancer_id, resource_id }| {
         let lb = find::<LoadBalancer>(&call.state(), &loadbalancer_id)?.id;
         Ok(call.observed().get(lb).rates.series(lb, resource_id.unwrap_or(lb.uuid())))

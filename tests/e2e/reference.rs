@@ -227,6 +227,19 @@ fn the_events_page_is_current() {
     );
 }
 
+#[test]
+fn the_problems_page_is_current() {
+    let row = |kind: &ProblemKind| [code([kind]), kind.meaning().into()];
+    let text = "# Problems
+
+[Incidents](../guides/incidents.md) explains where problems show, and when each begins and ends.
+";
+    check(
+        "problems",
+        &(text.to_owned() + &table(["Kind", "Meaning"], ProblemKind::ALL.iter().map(row))),
+    );
+}
+
 /// Read from a running daemon that has one of everything, so that each metric has a sample.
 #[test]
 fn the_metrics_page_is_current() {
@@ -241,12 +254,17 @@ fn the_metrics_page_is_current() {
         "created",
     ]);
     lbd.create_web(&[&a], "");
+    a.behaviour.status.store(500, std::sync::atomic::Ordering::SeqCst);
     lbd.bash(
         "openssl req -x509 -newkey ed25519 -nodes -subj /CN=a -keyout - | lbctl cert create a -",
     )
     .succeeded();
     eventually(true, || {
-        get(metrics, "/metrics", "").body.contains("\nlbd_webhook_deliveries_total")
+        let body = get(metrics, "/metrics", "").body;
+        who(lbd.front()) == "500"
+            && ["\nlbd_webhook_deliveries_total", "\nlbctl_problem{"]
+                .iter()
+                .all(|it| body.contains(it))
     });
 
     let (body, mut all) = (get(metrics, "/metrics", "").body, BTreeMap::new());

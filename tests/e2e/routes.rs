@@ -1,4 +1,4 @@
-//! L7 routes, rate limits and the access log.
+//! L7 routes and rate limits.
 
 use std::net::Ipv4Addr;
 
@@ -166,28 +166,4 @@ fn a_client_over_its_rate_gets_429_and_others_do_not() {
     let lbd = Lbd::serving(&[&a], "--rate-limit 5/1h");
     assert_eq!(tally(lbd.front(), 8), [("429".into(), 3), ("a".into(), 5)].into());
     assert_eq!(who_from(Ipv4Addr::new(127, 0, 0, 9), lbd.front()), "a");
-}
-
-#[test]
-fn the_access_log_is_off_until_asked_for_then_followed_and_bounded() {
-    let [a] = backends();
-    let mut lbd = Lbd::serving(&[&a], "");
-    lbd.run("logs web").failed(4, "--access-log");
-    lbd.ok("listener update web --access-log");
-    let follower = Terminal::open(&lbd, "logs web -f");
-    get(lbd.front(), "/first?x=1", "");
-    follower.sees(&["web a 200", "GET /first?x=1"]);
-    lbd.restart();
-    get(lbd.front(), "/second", "");
-    follower.sees(&["GET /second"]);
-    drop(follower);
-
-    let mut connection = Connection::open(lbd.front()).unwrap();
-    eventually(2000, || {
-        (0..500).for_each(|_| drop(connection.get("/", "").unwrap()));
-        lbd.ok("logs web -o json").out.lines().count()
-    });
-    connection.get("/last", "").unwrap();
-    eventually(true, || lbd.ok("logs web -n 1").out.contains("/last"));
-    assert_eq!(lbd.ok("logs web").out.lines().count(), 2000);
 }

@@ -270,3 +270,10 @@ fn webhooks_post_chosen_events_signed_and_retry_what_may_pass() {
     let _unanswered = mute.accept().unwrap();
     assert_eq!(receive(&mute, 200).1, body, "a silent endpoint times out and is tried again");
 }
+
+#[test]
+fn the_example_alerts_fire_when_they_should_and_only_then() {
+    let mut promtool = std::process::Command::new("promtool");
+    promtool.args(["test", "rules", "packaging/alerts-test.yml"]);
+    Ran::from(promtool.output().unwrap()).succeeded();
+}

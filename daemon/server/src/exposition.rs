@@ -105,7 +105,7 @@ impl Collector for MetricSet {
             for (labels, times) in rows {
                 let bounds =
                     Histogram::BOUNDS_MS.map(|ms| (f64::from(ms) / 1000.0, times.count_up_to(ms)));
-                let buckets = bounds.into_iter().chain([(f64::MAX, times.count())]);
+                let buckets = bounds.into_iter().chain([(f64::INFINITY, times.count())]);
                 let buckets = buckets.scan(0, |below, (bound, up_to)| {
                     Some((bound, up_to - std::mem::replace(below, up_to)))
                 });

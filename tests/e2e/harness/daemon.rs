@@ -320,6 +320,33 @@ impl Lbd {
         self.json(line)["operating_status"].take()
     }
 
+    /// The kind and severity of each problem that `status` has for a load balancer.
+    pub fn problems(&self) -> Vec<String> {
+        let all = self.json("status");
+        let problems =
+            all.as_array().unwrap().iter().flat_map(|lb| lb["problems"].as_array().unwrap());
+        problems.map(|it| format!("{} {}", it["kind"], it["severity"]).replace('"', "")).collect()
+    }
+
+    /// Waits until `status` shows a problem of this kind, and checks that `doctor` fails too.
+    #[track_caller]
+    pub fn sees_problem(&self, kind: &str) {
+        eventually(kind, || {
+            let all = self.problems().join(", ");
+            if all.contains(kind) { kind.into() } else { all }
+        });
+        assert_eq!(self.run("doctor").code, 9);
+    }
+
+    pub fn log_writers(&self) -> Vec<u32> {
+        let is_own = |pid: &u32| {
+            let command = fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+            command.starts_with("lb-log-writer")
+                && command.contains(self.dir.path().to_str().unwrap())
+        };
+        all_pids().filter(is_own).collect()
+    }
+
     /// An agent is known once it has joined, and fit for work only after its first heartbeat.
     #[track_caller]
     pub fn await_agent(&self, host: &str) {
@@ -327,13 +354,10 @@ impl Lbd {
         eventually(true, || self.json(&format!("agent show {host}"))["alive"].take());
     }
 
-    /// Every process that this daemon has started, oldest first.
+    /// Every proxy process that this daemon has started, oldest first.
     pub fn proxies(&self) -> Vec<u32> {
         let own = self.dir.path().to_str().unwrap();
-        let pids = fs::read_dir("/proc")
-            .unwrap()
-            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse::<u32>().ok());
-        let mut found: Vec<(u64, u32, u32)> = pids
+        let mut found: Vec<(u64, u32, u32)> = all_pids()
             .filter_map(|pid| {
                 let command = fs::read_to_string(format!("/proc/{pid}/cmdline")).ok()?;
                 let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
@@ -358,6 +382,12 @@ impl Lbd {
     }
 }
 
+fn all_pids() -> impl Iterator<Item = u32> {
+    fs::read_dir("/proc")
+        .unwrap()
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+}
+
 impl Drop for Lbd {
     fn drop(&mut self) {
         self.kill();
@@ -366,6 +396,7 @@ impl Drop for Lbd {
             eprintln!("lbd's log:\n{}", self.log());
         } else {
             assert_eq!((stopped.code, self.proxies()), (0, Vec::new()), "{}", stopped.err);
+            eventually(Vec::<u32>::new(), || self.log_writers());
         }
     }
 }

@@ -193,7 +193,11 @@ impl Control {
             tokio::select! {
                 command = commands.recv() => match command {
                     None => return Ok(false),
-                    Some(Command::Exit) => return Ok(true),
+                    Some(Command::Exit) => {
+                        // The connection then closes only with the process, which the agent waits for.
+                        to.forget();
+                        return Ok(true);
+                    }
                     Some(command) => if let Some(notice) = self.obey(command).await {
                         tell(notice).await?;
                     },

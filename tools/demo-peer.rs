@@ -1,10 +1,13 @@
 //! The backends and clients of `scripts/demo`, on loopback or else at `DEMO_IP`.
 //!
 //! ```text
-//! demo-peer serve NAME [flapping|faulty]    print an address, then answer there with NAME
-//! demo-peer load ADDRESS RATE               send about RATE requests a second, in waves
-//! demo-peer free-address                    print an address that nothing listens on
+//! demo-peer serve NAME [TEMPER]    print an address, then answer there with NAME
+//! demo-peer load ADDRESS RATE      send about RATE requests a second, in waves
+//! demo-peer free-address           print an address that nothing listens on
 //! ```
+//!
+//! After a calm start, a `faulty` backend fails some requests and a `slow` one delays them all. Both
+//! go on passing their checks.
 
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -13,6 +16,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 const CLIENTS: u32 = 8;
+const CALM: Duration = Duration::from_secs(8);
 
 /// From 0 to 1.
 fn chance() -> f64 {
@@ -47,7 +51,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         }
         _ => {
             return Err(
-                "usage: demo-peer serve NAME [flapping|faulty] | load ADDRESS RATE | free-address"
+                "usage: demo-peer serve NAME [faulty|slow] | load ADDRESS RATE | free-address"
                     .into(),
             );
         }
@@ -65,14 +69,16 @@ fn serve(
     let mut lines = BufReader::new(stream).lines();
     while let Some(request) = lines.next().transpose()? {
         while lines.next().transpose()?.is_some_and(|header| !header.is_empty()) {}
+        let is_page = request.contains("/page");
+        let temper = if is_page && started.elapsed() > CALM { temper } else { &[] };
         let status = match temper {
-            ["flapping"] if started.elapsed().as_secs() % 24 >= 12 => 503,
-            _ if !request.contains("/page") => 200,
-            ["faulty"] if chance() < 0.05 => 500,
+            _ if !is_page => 200,
+            ["faulty"] if chance() < 0.3 => 500,
             _ => [200, 200, 200, 200, 200, 200, 200, 200, 302, 404][(chance() * 9.9) as usize],
         };
-        let padding = if request.contains("/page") { (chance() * 9000.0) as usize } else { 0 };
-        thread::sleep(Duration::from_secs_f64(delay * chance() * 2.0));
+        let padding = if is_page { (chance() * 9000.0) as usize } else { 0 };
+        let pause = if temper == ["slow"] { 0.6 + 0.6 * chance() } else { delay * chance() * 2.0 };
+        thread::sleep(Duration::from_secs_f64(pause));
         let body = format!("{name}{}\n", " ".repeat(padding));
         stream.write_all(
             format!("HTTP/1.1 {status} Demo\r\nContent-Length: {}\r\n\r\n{body}", body.len())

@@ -1,7 +1,7 @@
 //! Runs a command in a terminal and prints its screen as SVG.
 //!
 //! `screenshot COLUMNS ROWS STEP... -- COMMAND...`, where a step is `wait:SECONDS`, `until:TEXT`,
-//! `keys:TEXT` or `snap`.
+//! `keys:TEXT`, `snap` or `snap:light`.
 
 use std::fmt::Write as _;
 use std::io::{Read, Write};
@@ -13,10 +13,12 @@ use portable_pty::{CommandBuilder, PtySize, native_pty_system};
 type Failure = Box<dyn std::error::Error>;
 
 const CELL: (f32, f32) = (8.4, 18.0);
-const BACKGROUND: &str = "#14171f";
-const FOREGROUND: &str = "#d5dae3";
-const PALETTE: [&str; 8] =
-    [BACKGROUND, "#f2777a", "#7ecb8f", "#f0c060", "#6699cc", "#cc99cc", "#5fc3d6", FOREGROUND];
+/// A terminal's colours. The first is its background, and the last its foreground.
+type Palette = [&'static str; 8];
+const DARK: Palette =
+    ["#14171f", "#f2777a", "#7ecb8f", "#f0c060", "#6699cc", "#cc99cc", "#5fc3d6", "#d5dae3"];
+const LIGHT: Palette =
+    ["#ffffff", "#c01c28", "#26a269", "#a2734c", "#12488b", "#a347ba", "#2aa1b3", "#171421"];
 
 fn main() -> Result<(), Failure> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
@@ -58,7 +60,10 @@ fn main() -> Result<(), Failure> {
                     std::thread::sleep(Duration::from_millis(50));
                 }
             }
-            _ => std::io::stdout().write_all(svg(&screen(), size)?.as_bytes())?,
+            theme => {
+                let palette = if theme == Some(("snap", "light")) { LIGHT } else { DARK };
+                std::io::stdout().write_all(svg(&screen(), size, palette)?.as_bytes())?;
+            }
         }
     }
     child.wait()?;
@@ -92,10 +97,11 @@ fn shape(symbol: &str, x: f32, y: f32, ink: &str) -> Option<String> {
     Some(format!(r##"<path d="{path}" fill="none" stroke="#4b5363"/>"##))
 }
 
-fn svg(screen: &vt100::Screen, size: PtySize) -> Result<String, Failure> {
+fn svg(screen: &vt100::Screen, size: PtySize, palette: Palette) -> Result<String, Failure> {
+    let [background, .., foreground] = palette;
     let (width, height) = (f32::from(size.cols + 2) * CELL.0, f32::from(size.rows + 1) * CELL.1);
     let mut out = format!(
-        r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width:.0} {height}" width="{width:.0}" font-size="14" font-family="DejaVu Sans Mono,Menlo,Consolas,monospace"><rect width="100%" height="100%" rx="8" fill="{BACKGROUND}"/>"#
+        r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width:.0} {height}" width="{width:.0}" font-size="14" font-family="DejaVu Sans Mono,Menlo,Consolas,monospace"><rect width="100%" height="100%" rx="8" fill="{background}"/>"#
     );
     for row in 0..size.rows {
         for (column, cell) in
@@ -103,9 +109,9 @@ fn svg(screen: &vt100::Screen, size: PtySize) -> Result<String, Failure> {
         {
             let (x, y) = (f32::from(column + 1) * CELL.0, (f32::from(row) + 0.5) * CELL.1);
             let mut ink = match cell.fgcolor() {
-                vt100::Color::Idx(index) => PALETTE[usize::from(index % 8)],
+                vt100::Color::Idx(index) => palette[usize::from(index % 8)],
                 _ if cell.dim() => "#7b8494",
-                _ => FOREGROUND,
+                _ => foreground,
             };
             if cell.inverse() {
                 write!(
@@ -113,7 +119,7 @@ fn svg(screen: &vt100::Screen, size: PtySize) -> Result<String, Failure> {
                     r#"<path d="M{x:.1} {y}h{}v{}h-{0}z" fill="{ink}" shape-rendering="crispEdges"/>"#,
                     CELL.0, CELL.1
                 )?;
-                ink = BACKGROUND;
+                ink = background;
             }
             let symbol = cell.contents().trim().replace('&', "&amp;").replace('<', "&lt;");
             let weight = if cell.bold() { r#" font-weight="bold""# } else { "" };

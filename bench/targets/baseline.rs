@@ -74,6 +74,13 @@ impl ByHand {
         Self::run(Command::new("setsid").arg("haproxy"), &[("haproxy.cfg".into(), config.into())])
     }
 
+    /// Like [`Self::detached`], with its standard output in `file`.
+    pub fn logging_to(file: &std::path::Path, config: &str) -> Self {
+        let mut command = Command::new("setsid");
+        command.args(["sh", "-c", r#"exec haproxy "$@" >>"$0""#]).arg(file);
+        Self::run(&mut command, &[("haproxy.cfg".into(), config.into())])
+    }
+
     fn run(haproxy: &mut Command, files: &[(String, String)]) -> Self {
         let dir = tempfile::tempdir().unwrap();
         files.iter().for_each(|(name, text)| std::fs::write(dir.path().join(name), text).unwrap());

@@ -14,6 +14,7 @@ mod changes;
 #[path = "../common/mod.rs"]
 mod common;
 mod fleet;
+mod logs;
 mod report;
 mod routes;
 mod scale;
@@ -29,6 +30,7 @@ fn main() {
     let parts = [
         ("changes", changes::run as fn(&mut Report)),
         ("traffic", traffic::run),
+        ("logs", logs::run),
         ("routes", routes::run),
         ("scale", scale::run),
         ("fleet", fleet::run),

@@ -14,32 +14,36 @@ fn wrk(lbd: &Lbd, front: SocketAddr) -> [f64; 2] {
     [cost, p99].map(|figure| figure.parse().unwrap())
 }
 
+/// A member that answers at once.
+pub fn origin(address: SocketAddr) -> ByHand {
+    ByHand::start(&format!(
+        "global\n nbthread 1\nfrontend a\n mode http\n bind {address}\n http-request return status 200 content-type text/plain string a\n"
+    ))
+}
+
+/// Both figures of each turn, for `lbd`'s proxy and for the one on the test's port 2.
+pub fn take_turns(lbd: &Lbd, turns: usize) -> [[Vec<f64>; 2]; 2] {
+    let (fronts, mut figures) = ([lbd.front(), lbd.port(2)], <[[Vec<f64>; 2]; 2]>::default());
+    // Whichever goes second finds the machine warmer, so they take that in turn.
+    for side in (0..turns).flat_map(|turn| [turn % 2, 1 - turn % 2]) {
+        figures[side].iter_mut().zip(wrk(lbd, fronts[side])).for_each(|(all, one)| all.push(one));
+    }
+    figures
+}
+
 pub fn run(report: &mut Report) {
     let lbd = Lbd::new();
-    let _origin = ByHand::start(&format!(
-        "global\n nbthread 1\nfrontend a\n mode http\n bind {}\n http-request return status 200 content-type text/plain string a\n",
-        lbd.port(1)
-    ));
+    let _origin = origin(lbd.port(1));
     lbd.ok(&format!("pool create web --listen {} --member {}", lbd.front(), lbd.port(1)));
     let config = lbd.ok("lb config web").out;
     let proxy = ByHand::detached(&tuned(&config, lbd.port(2), &[lbd.port(1)]));
     until(|| who(lbd.port(2)) == "a");
-    // Whichever goes second finds the machine warmer, so they take that in turn.
-    let turn = |turn: usize| {
-        let (fronts, mut figures) = ([lbd.front(), lbd.port(2)], [[0.0; 2]; 2]);
-        [turn % 2, 1 - turn % 2]
-            .into_iter()
-            .for_each(|side| figures[side] = wrk(&lbd, fronts[side]));
-        figures
-    };
-    let runs: Vec<_> = (0..report.many(30)).map(turn).collect();
+    let [ours, theirs] = take_turns(&lbd, report.many(30));
     for (figure, name, unit, most) in [
         (0, "Time per request, against hand-tuned", "µs", 1.0 / 0.97),
         (1, "p99 latency, against hand-tuned", "ms", 1.1),
     ] {
-        let [ours, theirs] =
-            [0, 1].map(|side| runs.iter().map(|run| run[side][figure]).collect::<Vec<_>>());
-        report.compare(name, [&ours, &theirs], unit, most);
+        report.compare(name, [&ours[figure], &theirs[figure]], unit, most);
     }
 
     let [b] = backends();

@@ -33,7 +33,8 @@ fn data_goes_to_stdout_in_the_format_asked_for() {
 
 #[test]
 fn colour_is_for_terminals_that_want_it() {
-    let lbd = Lbd::serving(&[], "");
+    let [a] = backends();
+    let lbd = Lbd::serving(&[&a], "");
     let in_terminal = |no_color: &str| {
         let mut command = Command::new("script");
         command.args(["-qec", &format!("{LBCTL} status"), "/dev/null"]).stdin(Stdio::null());

@@ -1,5 +1,7 @@
 //! `lbctl top` in a real terminal.
 
+use std::sync::atomic::Ordering::SeqCst;
+
 use rustix::process::Signal;
 
 use crate::harness::*;
@@ -54,6 +56,63 @@ fn an_operator_creates_a_pool_watches_it_and_rides_out_an_incident() {
     top.sees(&["member a of pool web is down"]);
     top.press("q");
     assert_eq!(top.exits(), 0);
+}
+
+#[test]
+fn three_keys_lead_to_the_requests_of_a_failing_member_and_of_a_slow_one() {
+    let [a, b, c] = backends();
+    let lbd = Lbd::serving(&[&a, &b, &c], "--monitor http:/healthz --access-log");
+    b.behaviour.status.store(500, SeqCst);
+    c.behaviour.delay_ms.store(400, SeqCst);
+    for (keys, member, status) in [("pL", " b ", " 500 "), ("pjL", " c ", " 200 ")] {
+        let mut top = Terminal::open(&lbd, "top");
+        eventually(2, || {
+            tally(lbd.front(), 6);
+            lbd.problems().len()
+        });
+        top.sees(&["member b of pool web failed"]);
+        top.sees(&["member c of pool web takes"]);
+        top.press(keys);
+        top.sees(&[status, member, "GET /"]);
+    }
+}
+
+#[test]
+fn a_held_rollout_is_aborted_or_promoted_with_one_key() {
+    let [a, b] = backends();
+    let lbd = Lbd::serving(&[&a], "");
+    let mut top = Terminal::open(&lbd, "top");
+    for (key, left) in [("A", "a"), ("P", "b")] {
+        lbd.ok(&format!("pool rollout web --to {} --steps 50 --pause 100ms --hold", b.address));
+        top.sees(&["50%"]);
+        top.press(&format!("{key}y"));
+        eventually(left, || answering(lbd.front()));
+        top.sees(&["web", "1/1"]);
+    }
+}
+
+#[test]
+fn a_certificate_a_listener_and_its_route_are_made_with_forms() {
+    let [a] = backends();
+    let lbd = Lbd::serving(&[&a], "");
+    let directory = script(&lbd, "issue site.test self 30; pwd");
+    let (directory, secure) = (directory.trim(), lbd.port(1));
+    let mut top = Terminal::open(&lbd, "top");
+    top.sees(&["web", "1/1"]);
+    top.press("6");
+    top.sees(&["n new certificate"]);
+    top.press(&format!("nsite\t{directory}/site.test.crt {directory}/site.test.key\r"));
+    top.sees(&["✓ live", "lbctl cert create site"]);
+    top.press(&format!("1Nsecure\tterminated-https\t{}\tsite\r", secure.port()));
+    top.sees(&["✓ live", "lbctl listener create --lb web secure"]);
+    top.press("\r/secure\r");
+    top.sees(&["1 of 1"]);
+    top.press("rall\tpath-prefix /\tweb\r");
+    top.sees(&["✓ live", "lbctl route create secure"]);
+    let fetch = format!(
+        "curl -fsS --cacert site.test.crt --connect-to ::{secure} https://site.test/ | head -1"
+    );
+    assert_eq!(lbd.bash(&fetch).succeeded().out, "a\n");
 }
 
 #[test]

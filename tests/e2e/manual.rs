@@ -33,6 +33,7 @@ pages! {
     the_etcd_guide_runs: "docs/guides/etcd.md",
     the_front_door_guide_runs: "docs/guides/front-door.md",
     the_importing_guide_runs: "docs/guides/importing.md",
+    the_incidents_guide_runs: "docs/guides/incidents.md",
     the_installing_guide_runs: "docs/guides/installing.md",
     the_monitoring_guide_runs: "docs/guides/monitoring.md",
     the_openstack_guide_runs: "docs/guides/openstack.md",

@@ -122,7 +122,8 @@ fn a_long_pause_of_the_daemon_or_of_the_proxy_kills_nothing() {
     load.finish();
     eventually(vec!["HAProxy was suspended, and was resumed"], || frozen.events("proxy_restarted"));
     assert_eq!(([paused.proxies(), frozen.proxies()], who(frozen.front())), (proxies, "a".into()));
-    assert_eq!(paused.events("proxy_silent"), [""; 0]);
+    assert_eq!(paused.events("proxy_restarted"), [""; 0]);
+    eventually([""; 0], || paused.problems());
 }
 
 #[test]

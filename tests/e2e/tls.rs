@@ -141,7 +141,7 @@ fn a_renewal_under_load_reloads_nothing_and_expiry_shows_everywhere() {
         ),
     );
     let mut top = Terminal::open(&lbd, "top");
-    top.sees(&["ONLINE"]);
+    top.sees(&["WARNING", "certificate a.test expires"]);
     top.press("6");
     top.sees(&["EXPIRING", "a.test", "web/web"]);
 }

@@ -193,7 +193,7 @@ fn metrics_cover_everything_keep_names_as_text_and_back_the_example_alerts() {
     lbd.start(&["--metrics", &metrics.to_string()]);
     lbd.create_web(&[&a], "");
     lbd.ok("member update web a --name a\"}\\");
-    lbd.bash("openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=a.test -keyout k -out c; lbctl cert create site c k").succeeded();
+    lbd.bash("openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 5 -subj /CN=a.test -keyout k -out c; lbctl cert create site c k").succeeded();
     tally(lbd.front(), 3);
     let value = |start: &str| {
         let body = get(metrics, "/metrics", "").body;

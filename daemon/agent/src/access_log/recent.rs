@@ -140,8 +140,10 @@ impl Recent {
             if suspects.is_empty() {
                 continue;
             }
-            let p95 =
-                |(id, it): &(Uuid, &Part)| Some((it.sum(|_| true).times.percentile(95)?, *id));
+            // Members that turn slow together, as behind one slow database, are not to blame.
+            let p95 = |(id, it): &(Uuid, &Part)| {
+                Some((it.sum(|_| true).times.percentile(95).max(it.latest_median())?, *id))
+            };
             let mut usual: Vec<_> = members.iter().filter_map(p95).collect();
             usual.sort_unstable();
             for (id, median) in suspects {

@@ -26,7 +26,7 @@ async fn each_role_is_refused_exactly_these_methods() {
     {
         roles.push(fixture.token(json!({"role": role, "project_id": project})).await);
     }
-    let mut table = format!("{:24}project  read-only  read-only in a project\n", "");
+    let mut table = format!("{:26}project  read-only  read-only in a project\n", "");
     for method in document["methods"].as_array().unwrap() {
         let (name, mut cells) = (method["name"].as_str().unwrap(), Vec::new());
         for caller in &roles {
@@ -34,7 +34,7 @@ async fn each_role_is_refused_exactly_these_methods() {
             let error = fixture.call_as(caller, name, json!({"unknown": 1})).await.unwrap_err();
             cells.push(if error.kind == ErrorKind::Forbidden { "-" } else { "yes" });
         }
-        table += &format!("{name:24}{:9}{:11}{}\n", cells[0], cells[1], cells[2]);
+        table += &format!("{name:26}{:9}{:11}{}\n", cells[0], cells[1], cells[2]);
     }
     insta::assert_snapshot!(table);
 }

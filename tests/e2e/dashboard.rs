@@ -107,7 +107,7 @@ fn a_certificate_a_listener_and_its_route_are_made_with_forms() {
     top.sees(&["✓ live", "lbctl listener create --lb web secure"]);
     top.press("\r/secure\r");
     top.sees(&["1 of 1"]);
-    top.press("rall\tpath-prefix /\tweb\r");
+    top.press("rall\tpath-prefix /\t\tweb\r");
     top.sees(&["✓ live", "lbctl route create secure"]);
     let fetch = format!(
         "curl -fsS --cacert site.test.crt --connect-to ::{secure} https://site.test/ | head -1"

@@ -11,6 +11,8 @@ pub mod link;
 pub mod manifest;
 pub mod mirror;
 pub mod model;
+#[doc(hidden)]
+pub mod open_port;
 pub mod paths;
 pub mod remote;
 pub mod route;

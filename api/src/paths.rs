@@ -63,3 +63,8 @@ impl AsRef<Path> for ShortPath {
         &self.path
     }
 }
+
+/// The abstract Unix socket that `lbctl takeover` listens on while an agent may share this port.
+pub fn takeover_socket(port: u16) -> String {
+    format!("lbctl-takeover/{port}")
+}

@@ -9,6 +9,7 @@ mod import;
 mod input;
 mod output;
 mod session;
+mod takeover;
 mod usage;
 
 use std::process::ExitCode;

@@ -89,6 +89,17 @@ fn a_member_that_answers_nothing_is_named_before_any_request_times_out() {
 }
 
 #[test]
+fn a_listener_whose_routes_miss_most_requests_is_named() {
+    let [a] = backends();
+    let lbd = Lbd::serving(&[&a], "");
+    lbd.ok("route create web --host mistyped.test --pool web");
+    lbd.ok("listener update web --unset default-pool");
+    assert_eq!(under_traffic(&lbd, &["no_pool warning"]), "503");
+    lbd.ok("route create web --host test --pool web");
+    assert_eq!(under_traffic(&lbd, &NONE), "a");
+}
+
+#[test]
 fn each_way_of_having_nowhere_to_send_a_client_is_critical_and_the_others_are_not() {
     let [mut a, b] = backends();
     let lbd = Lbd::serving(&[&a], "--monitor http:/healthz --delay 100ms");

@@ -88,7 +88,7 @@ pub const MAINTENANCE_PAGE: &str = "pool.maintenance_page";
 
 /// Whether the feature is that of extra lines, which an agent has only if it is told to.
 pub fn is_extra(feature: &str) -> bool {
-    feature.ends_with(".extra")
+    feature.ends_with(".extra") || feature.ends_with(".extra_sections")
 }
 
 /// The features that an agent must have to run `tree` as it is.

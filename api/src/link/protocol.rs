@@ -249,6 +249,16 @@ pub enum Effect {
 /// balancer does not exist.
 pub type Forecast = fn(Option<&Tree>, Option<&Tree>) -> Effect;
 
+/// Writes a load balancer so that it runs without lbd. Gives `None` if nothing would listen.
+pub type Exporter = fn(&Tree) -> Option<Standalone>;
+
+pub struct Standalone {
+    pub config: String,
+    /// What must lie beside the config, by file name.
+    pub files: BTreeMap<String, String>,
+    pub certificates: BTreeMap<String, CertificateId>,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Outcome {
     pub ticket: Ticket,
@@ -274,6 +284,7 @@ pub struct Failure {
 pub struct DriverInfo {
     pub provider: Provider,
     pub forecast: Forecast,
+    pub export: Option<Exporter>,
     pub features: Features,
 }
 

@@ -229,7 +229,9 @@ impl Reader<'_> {
                     .unwrap_or_else(|error| self.complain(path, error));
             }
         }
-        crate::rules::check_pages(&tree).unwrap_or_else(|error| self.complain(path, error));
+        crate::rules::check_pages(&tree)
+            .and_then(|()| crate::rules::check_pool_names(&tree))
+            .unwrap_or_else(|error| self.complain(path, error));
         self.manifest.loadbalancers.push((path.to_owned(), tree));
     }
 

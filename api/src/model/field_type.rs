@@ -80,8 +80,12 @@ field_types! {
     Count => ValueKind::Number, "0 to 1000";
     Credential => ValueKind::Credential, "USER:HASH";
     ExtraLine => ValueKind::Text, "line of haproxy.cfg";
+    ExtraSection => ValueKind::Text, "section of haproxy.cfg";
+    CheckStep => ValueKind::Text, "send TEXT, expect TEXT or match REGEX";
+    CookieOption => ValueKind::Text, "option of a cookie";
+    CookieValue => ValueKind::Text, "text";
     Header => ValueKind::Header, "NAME=VALUE";
-    MemberSni => ValueKind::Text, "DNS name, member, client or none";
+    MemberSni => ValueKind::Text, "DNS name, member, client, host or none";
     Page => ValueKind::Page, "text";
     Pages => ValueKind::Pages, "text for each HTTP status";
     Payload => ValueKind::Text, "text";

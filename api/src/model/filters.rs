@@ -10,6 +10,7 @@ use crate::value::*;
 pub type Pages = BTreeMap<StatusCode, Page>;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Filters {
     pub allowed_cidrs: Vec<Cidr>,
     pub rate_limit: Option<RateLimit>,
@@ -19,8 +20,10 @@ pub struct Filters {
     pub rewrite: Option<Rewrite>,
     pub remove_headers: Vec<CookieName>,
     pub set_headers: Vec<Header>,
+    pub add_headers: Vec<Header>,
     pub remove_response_headers: Vec<CookieName>,
     pub set_response_headers: Vec<Header>,
+    pub add_response_headers: Vec<Header>,
     pub compress: bool,
 }
 
@@ -36,8 +39,10 @@ impl Filters {
             rewrite,
             remove_headers,
             set_headers,
+            add_headers,
             remove_response_headers,
             set_response_headers,
+            add_response_headers,
             compress,
         } = self;
         let by = rate_limit_header.as_ref().map_or("client", CookieName::as_str);
@@ -57,11 +62,15 @@ impl Filters {
         words.extend(rewrite.iter().map(|rewrite| format!("rewrite {rewrite}")));
         words.extend(remove_headers.iter().map(|name| format!("remove header {name}")));
         words.extend(set_headers.iter().map(|header| format!("set header {header}")));
+        words.extend(add_headers.iter().map(|header| format!("add header {header}")));
         words.extend(
             remove_response_headers.iter().map(|name| format!("remove response header {name}")),
         );
         words.extend(
             set_response_headers.iter().map(|header| format!("set response header {header}")),
+        );
+        words.extend(
+            add_response_headers.iter().map(|header| format!("add response header {header}")),
         );
         words.extend(compress.then(|| "compress".into()));
         words
@@ -96,6 +105,9 @@ macro_rules! resource_with_filters {
                 /// Set this header in requests. A value may hold named values, such as {client_ip}.
                 #[serde(default)]
                 pub set_headers: Vec<Header> => ordered().flag(long("set-header", "NAME=VALUE").heading(FILTERS)),
+                /// Add this header to requests, beside any of the same name.
+                #[serde(default)]
+                pub add_headers: Vec<Header> => ordered().flag(long("add-header", "NAME=VALUE").heading(FILTERS)),
                 /// Remove this header from responses.
                 #[serde(default)]
                 pub remove_response_headers: Vec<CookieName> =>
@@ -104,6 +116,10 @@ macro_rules! resource_with_filters {
                 #[serde(default)]
                 pub set_response_headers: Vec<Header> =>
                     ordered().flag(long("set-response-header", "NAME=VALUE").heading(FILTERS)),
+                /// Add this header to responses, beside any of the same name.
+                #[serde(default)]
+                pub add_response_headers: Vec<Header> =>
+                    ordered().flag(long("add-response-header", "NAME=VALUE").heading(FILTERS)),
                 /// Compress text responses with gzip, for clients that accept it.
                 #[serde(default)]
                 pub compress: bool => flag(switch("compress").heading(FILTERS)),
@@ -123,6 +139,8 @@ macro_rules! resource_with_filters {
                     set_headers: self.set_headers.clone(),
                     remove_response_headers: self.remove_response_headers.clone(),
                     set_response_headers: self.set_response_headers.clone(),
+                    add_headers: self.add_headers.clone(),
+                    add_response_headers: self.add_response_headers.clone(),
                     compress: self.compress,
                 }
             }

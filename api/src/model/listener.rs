@@ -52,6 +52,16 @@ resource_with_filters! {
         #[serde(default)]
         pub timeout_tunnel: Option<Timeout> =>
             default_is("1h, or the data timeouts if longer").flag(long("timeout-tunnel", "DURATION")),
+        /// How long a client may be idle once one direction of its connection is closed.
+        #[serde(default)]
+        pub timeout_client_fin: Option<Timeout> =>
+            default_is("the data timeout").flag(long("timeout-client-fin", "DURATION")),
+        /// Close a client's connection after each response.
+        #[serde(default)]
+        pub close_connections: bool => flag(switch("close-connections")),
+        /// Wait for a request's body, as far as the buffer holds it, before choosing a member.
+        #[serde(default)]
+        pub buffer_requests: bool => flag(switch("buffer-requests")),
         /// Send TCP keep-alive probes to idle clients.
         #[serde(default)]
         pub tcp_keepalive: bool => flag(switch("tcp-keepalive")),
@@ -78,6 +88,10 @@ resource_with_filters! {
         /// Add this header to each request, to tell members about the client.
         #[serde(default)]
         pub insert_headers: BTreeMap<ForwardedHeader, bool> => flag(long("header", "HEADER").syntax(FlagSyntax::Commas).in_pool_create()),
+        /// Leave X-Forwarded-For as it is for clients in this network.
+        #[serde(default)]
+        pub forwarded_for_except: Vec<Cidr> =>
+            flag(long("forwarded-for-except", "CIDR").syntax(FlagSyntax::Commas)),
         /// Allow only clients in this address range.
         #[serde(default)]
         pub allowed_cidrs: Vec<Cidr> => default_is("all clients")
@@ -131,6 +145,12 @@ resource_with_filters! {
         #[serde(default)]
         pub tls_ciphers: Option<Ciphers> => default_is("those with forward secrecy and AEAD")
             .flag(long("tls-ciphers", "LIST")),
+        /// Give clients no TLS session tickets. They can still resume sessions from the cache.
+        #[serde(default)]
+        pub no_tls_tickets: bool => flag(switch("no-tls-tickets")),
+        /// Refuse clients whose server name (SNI) matches no certificate.
+        #[serde(default)]
+        pub strict_sni: bool => flag(switch("strict-sni")),
         /// The versions of HTTP to offer clients, in order of preference.
         #[serde(default)]
         pub alpn_protocols: Option<Vec<Alpn>> => ordered().default_is("all")

@@ -44,6 +44,10 @@ resource! {
         /// Add this line to the global section of haproxy.cfg. Only administrators may.
         #[serde(default)]
         pub extra: Vec<ExtraLine> => ordered().flag(long("extra", "LINE").syntax(FlagSyntax::AnyText)),
+        /// Add this whole section to haproxy.cfg. Only administrators may.
+        #[serde(default)]
+        pub extra_sections: Vec<ExtraSection> =>
+            ordered().flag(long("extra-section", "TEXT").syntax(FlagSyntax::AnyText)),
         /// Which apply files manage the load balancer. `apply --prune` only affects one owner.
         #[serde(default)]
         pub owner: Option<Tag> => kept_unless_stated().plugin_only().flag(long("owner", "NAME")),

@@ -28,6 +28,13 @@ resource! {
         /// Send the member no new clients, but keep its weight. `lbctl member drain` sets this.
         #[serde(default)]
         pub draining: bool => kept_unless_stated(),
+        /// The most connections or requests that the member gets at once.
+        #[serde(default)]
+        pub connection_limit: Option<Whole> =>
+            default_is("the pool's").flag(long("connection-limit", "N")),
+        /// The member's value of the pool's cookie. Adding a member that has one takes a reload.
+        #[serde(default)]
+        pub cookie: Option<CookieValue> => default_is("a hash").flag(long("cookie", "VALUE")),
         /// Send health checks to this address instead of the member's own.
         #[serde(default)]
         pub monitor_address: Option<Ip> => flag(long("monitor-address", "IP")).form(3, "Check address", "its own if empty"),

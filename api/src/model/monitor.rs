@@ -19,6 +19,12 @@ resource! {
         #[serde(default = "Monitor::default_delay")]
         pub delay: Interval => flag(long("delay", "DURATION").in_pool_create())
             .form(3, "Delay", "between checks; 2s if empty"),
+        /// The time between checks while a member is on its way up or down.
+        #[serde(default)]
+        pub fast_delay: Option<Interval> => default_is("the delay").flag(long("fast-delay", "DURATION")),
+        /// The time between checks while a member is down.
+        #[serde(default)]
+        pub down_delay: Option<Interval> => default_is("the delay").flag(long("down-delay", "DURATION")),
         /// How long a check may wait to connect, and then for its answer.
         #[serde(default)]
         pub timeout: Option<Interval> => default_is("the delay")
@@ -59,6 +65,9 @@ resource! {
         #[serde(default)]
         pub expect: Option<Payload> =>
             flag(long("expect", "TEXT").syntax(FlagSyntax::AnyText).in_pool_create()),
+        /// A step of a TCP check that has several: `send TEXT`, `expect TEXT` or `match REGEX`.
+        #[serde(default)]
+        pub steps: Vec<CheckStep> => ordered().flag(long("step", "STEP").syntax(FlagSyntax::AnyText)),
         /// The database user that a MySQL or PostgreSQL check logs in as, with no password.
         #[serde(default)]
         pub user: Option<Name> =>

@@ -14,6 +14,7 @@ use crate::value::*;
 pub type PoolId = Id<Pool>;
 
 const TLS: &str = "TLS to members";
+const PERSISTENCE: &str = "Persistence";
 const MEMBERS: &str = "Members";
 
 resource! {
@@ -28,13 +29,32 @@ resource! {
         #[serde(default)]
         pub lb_algorithm: Algorithm => flag(long("algorithm", "ALGORITHM"))
             .form(1, "Algorithm", "round-robin, least-connections, source-ip, path, ..."),
-        /// The header or cookie that the algorithms header and cookie hash.
+        /// The name of what the algorithms header, cookie and query hash.
         #[serde(default)]
         pub hash_key: Option<CookieName> => flag(long("hash-key", "NAME")),
+        /// Hash as HAProxy does by default. Each change of a member then reloads, and moves most clients.
+        #[serde(default)]
+        pub static_hash: bool => flag(switch("static-hash")),
         /// Keep a client on one member: source-ip, http-cookie, app-cookie:NAME or none.
         #[serde(default)]
         pub session_persistence: Option<Persistence> => flag(long("persistence", "KIND"))
             .form(2, "Persistence", "source-ip, http-cookie or app-cookie:NAME"),
+        /// The name of the cookie that http-cookie persistence uses.
+        #[serde(default)]
+        pub sticky_cookie: Option<CookieName> =>
+            default_is("SRV").flag(long("sticky-cookie", "NAME").heading(PERSISTENCE)),
+        /// How that cookie is set, in the words of HAProxy's `cookie` line.
+        #[serde(default)]
+        pub sticky_cookie_options: Option<Vec<CookieOption>> => default_is("insert,indirect,nocache")
+            .flag(long("sticky-cookie-options", "OPTION,...").syntax(FlagSyntax::Commas).heading(PERSISTENCE)),
+        /// How long source-ip and app-cookie persistence remember an idle client.
+        #[serde(default)]
+        pub persistence_timeout: Option<Timeout> =>
+            default_is("24h").flag(long("persistence-timeout", "DURATION").heading(PERSISTENCE)),
+        /// How many clients they remember.
+        #[serde(default)]
+        pub persistence_size: Option<Whole> =>
+            default_is("10240").flag(long("persistence-size", "N").heading(PERSISTENCE)),
         /// The monitor that checks the pool's members.
         #[serde(default)]
         pub healthmonitor_id: Option<MonitorId> => implied().flag(long("monitor", "MONITOR").syntax(FlagSyntax::UnsetOnly)),
@@ -51,10 +71,24 @@ resource! {
         #[serde(default)]
         pub retries: Option<Count> =>
             default_is("3, and only to connect").flag(long("retries", "N").heading(MEMBERS)),
+        /// Retry for exactly these reasons, whatever the method of the request.
+        #[serde(default)]
+        pub retry_on: Option<Vec<RetryOn>> =>
+            flag(long("retry-on", "REASON,...").syntax(FlagSyntax::Commas).heading(MEMBERS)),
+        /// When a request may use an idle connection to a member. The words are HAProxy's, and close.
+        #[serde(default)]
+        pub connection_reuse: Option<ConnectionReuse> =>
+            default_is("safe").flag(long("connection-reuse", "WHEN").heading(MEMBERS)),
+        /// Give up a waiting request once its client stops sending.
+        #[serde(default)]
+        pub abort_on_close: bool => flag(switch("abort-on-close").heading(MEMBERS)),
         /// The most connections or requests that one member gets at once. Others wait in a queue.
         #[serde(default)]
         pub member_connection_limit: Option<Whole> =>
             flag(long("member-connection-limit", "N").heading(MEMBERS)),
+        /// The most requests that wait for one member. Further ones go to another, despite persistence.
+        #[serde(default)]
+        pub member_queue_limit: Option<Whole> => flag(long("member-queue-limit", "N").heading(MEMBERS)),
         /// Close a member's connections when it goes down.
         #[serde(default)]
         pub close_on_down: bool => flag(switch("close-on-down").heading(MEMBERS)),
@@ -73,6 +107,14 @@ resource! {
         #[serde(default)]
         pub timeout_member_connect: Option<Timeout> =>
             default_is("the listener's").flag(long("timeout-member-connect", "DURATION").heading(MEMBERS)),
+        /// How long a WebSocket, or another upgraded connection, may be idle.
+        #[serde(default)]
+        pub timeout_tunnel: Option<Timeout> =>
+            default_is("the listener's").flag(long("timeout-tunnel", "DURATION").heading(MEMBERS)),
+        /// How long a member may be idle once one direction of its connection is closed.
+        #[serde(default)]
+        pub timeout_member_fin: Option<Timeout> =>
+            default_is("the data timeout").flag(long("timeout-member-fin", "DURATION").heading(MEMBERS)),
         /// How long a request may wait in the queue before it gets 503.
         #[serde(default)]
         pub timeout_queue: Option<Timeout> =>
@@ -87,6 +129,9 @@ resource! {
         #[serde(default)]
         pub maintenance_page: Option<Page> =>
             kept_unless_stated().default_is("the listener's page for 503").flag(long("maintenance-page", "FILE").syntax(FlagSyntax::File)),
+        /// The page for an error of the proxy's own, by status, in place of the listener's.
+        #[serde(default)]
+        pub error_pages: Pages => flag(long("error-page", "STATUS=FILE").syntax(FlagSyntax::File)),
         /// Add this line to the pool's backend section of haproxy.cfg. Only administrators may.
         #[serde(default)]
         pub extra: Vec<ExtraLine> => ordered().flag(long("extra", "LINE").syntax(FlagSyntax::AnyText)),
@@ -97,7 +142,7 @@ resource! {
         #[serde(default)]
         pub tls_container_ref: Option<CertificateId> => certificate(CertificateKind::KeyPair)
             .flag(long("member-cert", "CERT").heading(TLS)),
-        /// The server name to send and verify: a name, the `member`'s own, the `client`'s, or `none`.
+        /// The server name to send and verify: a name, the `member`'s, the `client`'s, the `host`, or `none`.
         #[serde(default)]
         pub member_sni: Option<MemberSni> =>
             kept_unless_stated().default_is("member").flag(long("member-sni", "NAME").heading(TLS)),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::*;
-use crate::value::PoolProtocol;
+use crate::value::{PoolProtocol, with_backends};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Tree {
@@ -61,6 +61,14 @@ impl Tree {
         self.pools.iter().find(|branch| branch.pool.id == id)
     }
 
+    /// Extra config with the id of each pool that it names. Fails with a name that no one pool has.
+    pub fn with_pool_ids<'a>(&self, extra: &'a str) -> Result<String, &'a str> {
+        with_backends(extra, |name| {
+            let mut named = self.pools.iter().filter(|it| it.pool.spec.name.as_str() == name);
+            named.next().filter(|_| named.next().is_none()).map(|it| it.pool.id.to_string())
+        })
+    }
+
     pub fn policies_of(&self, listener: ListenerId) -> impl Iterator<Item = &PolicyTree> {
         self.policies.iter().filter(move |branch| branch.policy.spec.listener_id == listener)
     }
@@ -95,7 +103,7 @@ impl Tree {
         if is_udp {
             (part.policies, part.certificates) = Default::default();
             let lb = &mut Arc::make_mut(&mut part.loadbalancer).spec;
-            (lb.buffer_size, lb.extra) = Default::default();
+            (lb.buffer_size, lb.extra, lb.extra_sections) = Default::default();
         }
         part
     }

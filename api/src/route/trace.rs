@@ -75,6 +75,9 @@ impl Journey<'_> {
     fn fill(&self, parts: &[Part], path: &str) -> String {
         let part = |part: &Part| match part {
             Part::Text(text) => text.clone(),
+            Part::Value(Placeholder::Authority) => {
+                self.request.header("host").last().unwrap_or_default().into()
+            }
             Part::Value(Placeholder::ClientIp) => self.request.source.to_string(),
             Part::Value(Placeholder::Host) => self.request.host().unwrap_or_default().into(),
             Part::Value(Placeholder::Method) => self.request.method.clone(),
@@ -149,13 +152,15 @@ impl Journey<'_> {
         };
         let (value, is_guarded) =
             (|name| self.fill(&[Part::Value(name)], ""), self.listener.trusted_proxies.is_some());
-
+        let is_excepted =
+            self.listener.forwarded_for_except.iter().any(|it| it.contains(self.request.source));
         for header in
             self.listener.inserted_headers().chain(is_guarded.then_some(ForwardedHeader::For))
         {
             let mut sent: Vec<_> = self.request.header(header.as_str()).map(String::from).collect();
             sent.drain(..sent.len().saturating_sub(MOST_HOPS));
             match header {
+                ForwardedHeader::For if is_excepted => {}
                 ForwardedHeader::For if is_guarded => {
                     set(header.as_str(), Some(value(Placeholder::ClientIp)))
                 }
@@ -171,10 +176,17 @@ impl Journey<'_> {
             }
         }
         for filters in filters {
-            filters.remove_headers.iter().for_each(|name| set(name.as_str(), None));
-            filters.set_headers.iter().for_each(|it| {
-                set(it.name.as_str(), Some(self.fill(it.value.parts(), &self.sent_path)))
-            });
+            let filled =
+                |it: &Header| (it.name.to_string(), self.fill(it.value.parts(), &self.sent_path));
+            let remove = |headers: &mut Vec<(String, String)>, name: &CookieName| {
+                headers.retain(|(other, _)| !other.eq_ignore_ascii_case(name.as_str()))
+            };
+            filters.remove_headers.iter().for_each(|name| remove(&mut headers, name));
+            for header in &filters.set_headers {
+                remove(&mut headers, &header.name);
+                headers.push(filled(header));
+            }
+            headers.extend(filters.add_headers.iter().map(filled));
         }
         headers
     }

@@ -105,6 +105,8 @@ methods! {
     LbRates = "loadbalancer.rates", Read, Direct, RatesOf => Vec<Point>;
     /// The configuration that the proxy runs.
     LbConfig = "loadbalancer.config", Read, Direct, Target => RenderedConfig;
+    /// A haproxy.cfg that runs the load balancer without lbd, and the files that it names.
+    LbExportHaproxy = "loadbalancer.export_haproxy", Read, Direct, (Target, WithKeys) => HaproxyExport;
     /// The newest lines of a load balancer's access log, oldest first.
     LbLogs = "loadbalancer.logs", Read, Direct, (Target, LogFilter) => Vec<LogLine>;
     /// Search a load balancer's access log, on all of its hosts.
@@ -230,7 +232,7 @@ macro_rules! param_structs {
 }
 
 param_structs! {
-    AgentTarget, Attachment, BeginRollout, ChangeOptions, CreateOptions, DeleteOptions, Departure,
+    WithKeys, AgentTarget, Attachment, BeginRollout, ChangeOptions, CreateOptions, DeleteOptions, Departure,
     EventFilter, Eviction, Hosts, ListFilter, LogFilter, LogMatch, LogPaging, OfRevision, PluginTarget, Network, NewToken, OfProject, OfRollout,
     OptionalTarget, RatesOf, RollbackTo, RolloutPlan, RolloutSequel, Shift, feed::Subscribe, SwitchAddress, SyncMembers, Target,
     Trial, WaitFor

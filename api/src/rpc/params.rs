@@ -1,5 +1,6 @@
 //! Named parameters, beside the fields of the resources themselves.
 
+use std::collections::BTreeMap;
 use std::marker::PhantomData;
 
 use schemars::JsonSchema;
@@ -156,6 +157,24 @@ impl Default for AgentSettings {
 pub struct RenderedConfig {
     pub id: LbId,
     pub config: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct WithKeys {
+    /// Include the files of certificates, with their private keys. Only administrators may.
+    pub with_keys: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct HaproxyExport {
+    pub config: String,
+    /// The text of each file that must lie beside the config, by name.
+    pub files: BTreeMap<String, String>,
+    /// The names of the files that only `with_keys` includes.
+    pub withheld: Vec<String>,
+    /// The UDP listeners, which HAProxy cannot run.
+    pub left_out: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

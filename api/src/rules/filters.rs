@@ -14,9 +14,10 @@ const MAX_USERS: usize = 1000;
 const LONGEST_HASHING: Duration = Duration::from_secs(6);
 
 /// The statuses that the proxy itself can answer with.
-const ERRORS: [u16; 13] = [400, 401, 403, 404, 405, 408, 413, 425, 429, 500, 502, 503, 504];
+pub const ERRORS: [u16; 16] =
+    [400, 401, 403, 404, 405, 407, 408, 410, 413, 425, 429, 500, 501, 502, 503, 504];
 /// The fields that need HTTP.
-pub const HTTP_FILTERS: [&str; 10] = [
+pub const HTTP_FILTERS: [&str; 12] = [
     "rate_limit",
     "rate_limit_header",
     "basic_auth",
@@ -26,6 +27,8 @@ pub const HTTP_FILTERS: [&str; 10] = [
     "set_headers",
     "remove_response_headers",
     "set_response_headers",
+    "add_headers",
+    "add_response_headers",
     "compress",
 ];
 
@@ -53,6 +56,8 @@ pub fn check(filters: &Filters) -> Result<()> {
         ("remove_response_headers", Vec::from_iter(&filters.remove_response_headers)),
         ("set_headers", filters.set_headers.iter().map(|it| &it.name).collect()),
         ("set_response_headers", filters.set_response_headers.iter().map(|it| &it.name).collect()),
+        ("add_headers", filters.add_headers.iter().map(|it| &it.name).collect()),
+        ("add_response_headers", filters.add_response_headers.iter().map(|it| &it.name).collect()),
     ] {
         at_most(field, names.len(), MAX_HEADERS)?;
         check_header_names(field, names.into_iter())?;
@@ -86,7 +91,9 @@ fn check_length(field: &str, page: Option<&Page>, limit: usize, hint: &str) -> R
 pub fn check_pages(tree: &Tree) -> Result<()> {
     let limit = tree.loadbalancer.spec.buffer_size.unwrap_or(BufferSize::DEFAULT).longest_page();
     let hint = "shorten it, or raise the limit with `lbctl lb update LB --buffer-size SIZE`";
-    for (status, page) in tree.listeners.iter().flat_map(|it| &it.spec.error_pages) {
+    let of_pools = tree.pools.iter().flat_map(|it| &it.pool.spec.error_pages);
+    for (status, page) in tree.listeners.iter().flat_map(|it| &it.spec.error_pages).chain(of_pools)
+    {
         if !ERRORS.contains(&status.get()) {
             return Err(Error::invalid(
                 "error_pages",

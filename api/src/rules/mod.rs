@@ -9,7 +9,7 @@ mod routing;
 mod tls;
 
 pub use check::{Check, MAX_TAGS, at_most};
-pub use filters::MAX_CIDRS;
 pub(crate) use filters::check_pages;
+pub use filters::{ERRORS as ERROR_STATUSES, MAX_CIDRS};
 pub use provider::supported;
 pub use resources::*;

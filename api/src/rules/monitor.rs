@@ -9,7 +9,8 @@ use crate::{Error, Result};
 impl Check for Monitor {
     fn check_own_fields(&self) -> Result<()> {
         use MonitorType::*;
-        let fields: [(&str, &[MonitorType]); 6] = [
+        let fields: [(&str, &[MonitorType]); 7] = [
+            ("steps", &[Tcp]),
             ("headers", &[Http, Https]),
             ("send", &[Tcp]),
             ("expect", &[Tcp, Http, Https]),
@@ -25,6 +26,10 @@ impl Check for Monitor {
                 &format!("does not apply to a {} monitor", self.kind),
                 &format!("leave it out, or use type {}", kinds.join(" or ")),
             )?;
+        }
+        at_most("steps", self.steps.len(), 50)?;
+        if !self.steps.is_empty() {
+            refuse_set(self, &["send", "expect"], "cannot go with steps", "make it a step")?;
         }
         at_most("headers", self.headers.len(), 15)?;
         check_header_names("headers", self.headers.iter().map(|header| &header.name))?;

@@ -40,6 +40,7 @@ impl Check for LoadBalancer {
     fn check_own_fields(&self) -> Result<()> {
         at_most("additional_vips", self.additional_vips.len(), MAX_VIPS)?;
         at_most("extra", self.extra.len(), MAX_EXTRA_LINES)?;
+        at_most("extra_sections", self.extra_sections.len(), MAX_EXTRA_LINES)?;
         at_most("agent_labels", self.agent_labels.len(), MAX_TAGS)?;
         if self.seats() > 1 && self.network.is_none() {
             return Err(Error::invalid(
@@ -92,6 +93,11 @@ impl Check for Listener {
         if self.protocol != ListenerProtocol::Udp {
             refuse_set(self, &["udp_replies"], "needs a UDP listener", "leave it out")?;
         }
+        at_most("forwarded_for_except", self.forwarded_for_except.len(), filters::MAX_CIDRS)?;
+        if self.inserted_headers().all(|header| header != ForwardedHeader::For) {
+            let hint = "add X-Forwarded-For to insert_headers";
+            refuse_set(self, &["forwarded_for_except"], "has no header to leave out", hint)?;
+        }
         tls::check_listener(self)?;
         routing::check_listener(self)?;
         match self.inserted_headers().next() {
@@ -110,6 +116,7 @@ impl Check for Pool {
         tls::check_pool(self)?;
         at_most("extra", self.extra.len(), MAX_EXTRA_LINES)?;
         check_balancing(self)?;
+        check_persistence_settings(self)?;
         let Some(Persistence { kind, cookie_name }) = &self.session_persistence else {
             return Ok(());
         };
@@ -134,18 +141,28 @@ impl Check for Pool {
 
 fn check_balancing(pool: &Pool) -> Result<()> {
     let algorithm = pool.lb_algorithm;
-    match (matches!(algorithm, Algorithm::Header | Algorithm::Cookie), &pool.hash_key) {
+    match (algorithm.has_key(), &pool.hash_key) {
         (true, None) => {
             return Err(Error::invalid("hash_key", format!("is required for {algorithm}"))
-                .hint("name the header or cookie"));
+                .hint("name the header, cookie or query parameter"));
         }
         (false, Some(key)) => {
             return Err(Error::invalid("hash_key", format!("{key} means nothing to {algorithm}"))
-                .hint("unset it, or use the algorithm HEADER or COOKIE"));
+                .hint("unset it, or use the algorithm HEADER, COOKIE or QUERY"));
         }
         _ => {}
     }
+    if !algorithm.is_hash() {
+        let problem = format!("means nothing to {algorithm}");
+        refuse_set(pool, &["static_hash"], &problem, "unset it, or use an algorithm that hashes")?;
+    }
+    if pool.retry_on.as_ref().is_some_and(|it| !(1..=RetryOn::ALL.len()).contains(&it.len())) {
+        return Err(Error::invalid("retry_on", "needs one or more reasons, each once")
+            .hint("to retry nothing, set retries to 0"));
+    }
     for (field, is_zero) in [
+        ("member_queue_limit", pool.member_queue_limit == Some(Whole(0))),
+        ("persistence_size", pool.persistence_size == Some(Whole(0))),
         ("eject_after", pool.eject_after.is_some_and(|it| it.get() == 0)),
         ("member_connection_limit", pool.member_connection_limit == Some(Whole(0))),
         ("expect_online", pool.expect_online == Some(Whole(0))),
@@ -158,12 +175,49 @@ fn check_balancing(pool: &Pool) -> Result<()> {
         return Ok(());
     }
     let problem = format!("needs HTTP, which a {} pool does not read", pool.protocol);
-    if matches!(algorithm, Algorithm::Header | Algorithm::Cookie | Algorithm::Path) {
+    if algorithm.has_key() || algorithm == Algorithm::Path {
         return Err(
             Error::invalid("lb_algorithm", format!("{algorithm} {problem}")).hint("use SOURCE_IP")
         );
     }
-    refuse_set(pool, &["http2", "maintenance_page"], &problem, "use an HTTP pool")
+    refuse_set(
+        pool,
+        &["http2", "maintenance_page", "error_pages", "connection_reuse", "retry_on"],
+        &problem,
+        "use an HTTP pool",
+    )
+}
+
+fn check_persistence_settings(pool: &Pool) -> Result<()> {
+    let kind = pool.session_persistence.as_ref().map(|it| it.kind);
+    if kind != Some(PersistenceType::HttpCookie) {
+        let (fields, hint) = (["sticky_cookie", "sticky_cookie_options"], "unset it");
+        refuse_set(pool, &fields, "needs HTTP_COOKIE persistence", hint)?;
+    }
+    if kind.is_none_or(|kind| kind == PersistenceType::HttpCookie) {
+        let fields = ["persistence_timeout", "persistence_size"];
+        refuse_set(pool, &fields, "needs SOURCE_IP or APP_COOKIE persistence", "unset it")?;
+    }
+    let options = pool.sticky_cookie_options.as_deref().unwrap_or_default();
+    at_most("sticky_cookie_options", options.len(), 20)?;
+    if options.iter().filter(|it| COOKIE_MODES.contains(&it.as_str())).count() > 1 {
+        return Err(Error::invalid("sticky_cookie_options", "has two ways to set the cookie")
+            .hint("keep one of insert, prefix and rewrite"));
+    }
+    Ok(())
+}
+
+/// Checks that extra lines name only pools that exist.
+pub fn check_pool_names(tree: &Tree) -> Result<()> {
+    let lb = &tree.loadbalancer.spec;
+    let lines = (tree.listeners.iter().flat_map(|it| &it.spec.extra))
+        .chain(tree.pools.iter().flat_map(|it| &it.pool.spec.extra));
+    let mut texts =
+        lines.map(ExtraLine::as_str).chain(lb.extra_sections.iter().map(ExtraSection::as_str));
+    texts.find_map(|text| tree.with_pool_ids(text).err()).map_or(Ok(()), |name| {
+        let problem = format!("{} is not the name of one pool", crate::text::quoted(name));
+        Err(Error::invalid("extra", problem).hint("change the line first, or name such a pool"))
+    })
 }
 
 fn cookies_need_http(culprit: String) -> Error {
@@ -176,6 +230,10 @@ fn cookies_need_http(culprit: String) -> Error {
 
 impl Check for Member {
     fn check_own_fields(&self) -> Result<()> {
+        if self.connection_limit == Some(Whole(0)) {
+            return Err(Error::invalid("connection_limit", "0 is too few")
+                .hint("give 1 or more, or unset it"));
+        }
         if let Address::Ip(ip) = self.address {
             check_target("address", ip)?;
         }
@@ -189,6 +247,7 @@ pub fn check_tree(tree: &Tree, provider: &Provider) -> Result<()> {
     tls::check_references(tree)?;
     filters::check_pages(tree)?;
     filters::check_passwords(tree)?;
+    check_pool_names(tree)?;
     for (index, listener) in tree.listeners.iter().enumerate() {
         let port = listener.spec.protocol_port;
         let mut earlier = tree.listeners.iter().take(index);

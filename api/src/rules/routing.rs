@@ -170,6 +170,8 @@ pub fn check_listener(listener: &Listener) -> Result<()> {
                     "timeout_request",
                     "timeout_keep_alive",
                     "hide_query",
+                    "close_connections",
+                    "buffer_requests",
                 ],
             ]
             .concat(),

@@ -52,8 +52,14 @@ pub fn check_listener(listener: &Listener) -> Result<()> {
         {
             return Err(Error::invalid("insert_headers", format!("{header}: {problem}")).hint(hint));
         }
-        let own =
-            ["client_authentication", "hsts_max_age", "hsts_include_subdomains", "hsts_preload"];
+        let own = [
+            "client_authentication",
+            "hsts_max_age",
+            "hsts_include_subdomains",
+            "hsts_preload",
+            "no_tls_tickets",
+            "strict_sni",
+        ];
         return refuse_set(
             listener,
             &[&certificate_field_names()[..], &own, &HANDSHAKE].concat(),

@@ -9,6 +9,8 @@ use super::words::words;
 use super::{BadValue, CookieName};
 
 words!(Placeholder, "a named value" {
+    /// The Host header as it was sent, with any port.
+    Authority = "authority",
     ClientIp = "client_ip",
     ClientPort = "client_port",
     Host = "host",
@@ -200,6 +202,13 @@ string!(
 );
 
 impl Page {
+    /// The status line and headers, and then the body, of a page that is a whole HTTP response.
+    pub fn as_response(&self) -> Option<(&str, &str)> {
+        let text = Some(self.as_str()).filter(|text| text.starts_with("HTTP/1."))?;
+        let ends = ["\r\n\r\n", "\n\n"].into_iter().filter_map(|gap| text.split_once(gap));
+        Some(ends.min_by_key(|(head, _)| head.len()).unwrap_or((text.trim_end(), "")))
+    }
+
     pub fn content_type(&self) -> &'static str {
         match self.as_str().trim_start().chars().next() {
             Some('<') => "text/html; charset=utf-8",
@@ -275,3 +284,35 @@ impl fmt::Display for Credential {
 
 scalar!(Credential, {"type": "string", "description": "USER:HASH, as in an htpasswd file"});
 written_as_text!(Credential);
+
+string!(
+    /// What a member's clients get as the value of the pool's cookie.
+    CookieValue,
+    "a cookie's value",
+    "1 to 255 letters, digits or any of - _ . : + = /",
+    |text| {
+        (1..=255).contains(&text.len())
+            && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:+=/".contains(c))
+    }
+);
+
+/// The ways to give a client its cookie. With none of them, members must set it.
+pub const COOKIE_MODES: [&str; 3] = ["insert", "prefix", "rewrite"];
+
+string!(
+    /// One option of HAProxy's `cookie` line.
+    CookieOption,
+    "an option of a cookie",
+    "insert, prefix, rewrite, indirect, nocache, postonly, preserve, httponly, secure, domain=NAME, maxidle=DURATION, maxlife=DURATION or attr=TEXT",
+    |text| match text.split_once('=') {
+        None => COOKIE_MODES.contains(&text)
+            || ["indirect", "nocache", "postonly", "preserve", "httponly", "secure"].contains(&text),
+        Some(("domain", name)) => super::string::is_dns_name(name.trim_start_matches('.')),
+        Some(("maxidle" | "maxlife", time)) => {
+            let digits = time.strip_suffix(['s', 'm', 'h', 'd']).unwrap_or(time);
+            digits.parse::<u32>().is_ok_and(|number| number > 0)
+        }
+        Some(("attr", attribute)) => is_line(attribute, 255) && !attribute.contains(';'),
+        Some(_) => false,
+    }
+);

@@ -47,6 +47,7 @@ pub(crate) use scalar;
 pub(crate) use written_as_text;
 
 mod address;
+mod extra;
 mod http;
 mod number;
 mod proxy;
@@ -56,6 +57,7 @@ mod time;
 mod words;
 
 pub use address::*;
+pub use extra::*;
 pub use http::*;
 pub use number::*;
 pub use proxy::*;

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::string::{is_line, string};
-use super::{BadValue, DomainName};
+use super::string::string;
+use super::{BadValue, DomainName, Pattern};
 
 fn parse_bytes(text: &str) -> Option<u64> {
     let lower = text.to_ascii_lowercase();
@@ -78,6 +78,8 @@ pub enum MemberSni {
     /// A member's own host name. For a member that is an address, the client's.
     Member,
     Client,
+    /// The name in each request's Host header.
+    Host,
     None,
     Name(DomainName),
 }
@@ -89,6 +91,7 @@ impl FromStr for MemberSni {
         Ok(match text.to_ascii_lowercase().as_str() {
             "member" => Self::Member,
             "client" => Self::Client,
+            "host" => Self::Host,
             "none" => Self::None,
             name => Self::Name(name.parse()?),
         })
@@ -100,13 +103,14 @@ impl fmt::Display for MemberSni {
         out.pad(match self {
             Self::Member => "member",
             Self::Client => "client",
+            Self::Host => "host",
             Self::None => "none",
             Self::Name(name) => name.as_str(),
         })
     }
 }
 
-scalar!(MemberSni, {"type": "string", "description": "a DNS name, or member, client or none"});
+scalar!(MemberSni, {"type": "string", "description": "a DNS name, or member, client, host or none"});
 written_as_text!(MemberSni);
 
 fn unescape(text: &str) -> Option<Vec<u8>> {
@@ -141,81 +145,41 @@ impl Payload {
     }
 }
 
-/// The words that begin a section of haproxy.cfg, in any version.
-const SECTIONS: [&str; 24] = [
-    "acme",
-    "backend",
-    "cache",
-    "crt-store",
-    "defaults",
-    "fcgi-app",
-    "frontend",
-    "global",
-    "healthcheck",
-    "http-errors",
-    "listen",
-    "log-forward",
-    "log-profile",
-    "mailers",
-    "namespace_list",
-    "peers",
-    "program",
-    "resolvers",
-    "ring",
-    "ruleset",
-    "traces",
-    "userlist",
-    "otel",
-    "dynamic-update",
-];
-
-/// Quotes, escapes and variables could spell a section's name, so the keyword must be plain.
-fn stays_in_section(line: &str) -> bool {
-    let keyword =
-        line.split(' ').find(|word| !["", "no", "default"].contains(word)).unwrap_or_default();
-    keyword.starts_with(|c: char| c.is_ascii_lowercase())
-        && keyword.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-        && !SECTIONS.contains(&keyword)
+/// One step of a TCP check.
+#[derive(Clone, Debug, PartialEq)]
+pub enum CheckStep {
+    Send(Payload),
+    Expect(Payload),
+    /// A regex that the answer must match.
+    Match(Pattern),
 }
 
-string!(
-    /// A line in HAProxy's own words.
-    ExtraLine,
-    "a line of one HAProxy section",
-    "one line of up to 4096 characters, whose first word is a plain keyword that begins no new section",
-    |text| is_line(text, 4096) && stays_in_section(text)
-);
+impl FromStr for CheckStep {
+    type Err = BadValue;
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn no_spelling_of_a_section_or_a_conditional_is_an_extra_line() {
-        for line in [
-            "backend x",
-            "  global",
-            "no listen x",
-            "default peers p",
-            "'back'end x",
-            r"\x67lobal",
-            "\"${X}\" y",
-            ".if 0",
-            "[scope]",
-            "a\nglobal",
-            "global#",
-            "global\tx",
-            "",
-        ] {
-            assert!(line.parse::<ExtraLine>().is_err(), "{line}");
-        }
-        for line in [
-            "no option checkcache",
-            "default-server inter 1s",
-            "tune.maxaccept 1",
-            "default_backend x",
-        ] {
-            assert!(line.parse::<ExtraLine>().is_ok(), "{line}");
+    fn from_str(text: &str) -> Result<Self, BadValue> {
+        let refuse = |fix: String| BadValue::new(text, "a step of a check", fix);
+        match text.split_once(' ') {
+            Some(("send", text)) => text.parse().map(Self::Send),
+            Some(("expect", text)) => text.parse().map(Self::Expect),
+            Some(("match", regex)) => match pcre2::bytes::Regex::new(regex) {
+                Ok(_) => regex.parse().map(Self::Match),
+                Err(error) => Err(refuse(format!("a PCRE regex ({error})"))),
+            },
+            _ => Err(refuse("`send TEXT`, `expect TEXT` or `match REGEX`".into())),
         }
     }
 }
+
+impl fmt::Display for CheckStep {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Send(text) => write!(out, "send {text}"),
+            Self::Expect(text) => write!(out, "expect {text}"),
+            Self::Match(regex) => write!(out, "match {regex}"),
+        }
+    }
+}
+
+scalar!(CheckStep, {"type": "string", "examples": ["send PING\\r\\n", "expect +PONG"]});
+written_as_text!(CheckStep);

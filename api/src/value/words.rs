@@ -106,6 +106,37 @@ words!(#[derive(Default)] Algorithm, "an algorithm" {
     Header = "HEADER",
     Cookie = "COOKIE",
     Path = "PATH",
+    Query = "QUERY",
+    Random = "RANDOM",
+    /// The first member that is under its connection limit.
+    First = "FIRST",
+});
+
+words!(ConnectionReuse, "a way to reuse connections" {
+    /// Each request gets a connection of its own.
+    Close = "CLOSE",
+    /// A connection serves only one client.
+    Never = "NEVER",
+    Safe = "SAFE",
+    Aggressive = "AGGRESSIVE",
+    Always = "ALWAYS",
+});
+
+words!(RetryOn, "a reason to retry" {
+    ConnFailure = "CONN_FAILURE",
+    EmptyResponse = "EMPTY_RESPONSE",
+    JunkResponse = "JUNK_RESPONSE",
+    ResponseTimeout = "RESPONSE_TIMEOUT",
+    EarlyDataRejected = "0RTT_REJECTED",
+    NotFound = "404",
+    RequestTimeout = "408",
+    TooEarly = "425",
+    InternalError = "500",
+    NotImplemented = "501",
+    BadGateway = "502",
+    Unavailable = "503",
+    GatewayTimeout = "504",
+    All = "ALL_RETRYABLE_ERRORS",
 });
 
 words!(PersistenceType, "a kind of persistence" {
@@ -213,7 +244,12 @@ impl ListenerProtocol {
 
 impl Algorithm {
     pub fn is_hash(self) -> bool {
-        !matches!(self, Self::RoundRobin | Self::LeastConnections)
+        !matches!(self, Self::RoundRobin | Self::LeastConnections | Self::Random | Self::First)
+    }
+
+    /// Whether it hashes the part of a request that the pool's `hash_key` names.
+    pub fn has_key(self) -> bool {
+        matches!(self, Self::Header | Self::Cookie | Self::Query)
     }
 }
 

@@ -9,11 +9,10 @@ use lbctl_api::manifest::Manifest;
 use lbctl_api::model::Pool;
 use lbctl_api::rpc::{Apply, Changed, Method, Params, Plan, methods};
 use lbctl_api::text::count;
-use lbctl_api::{Error, ErrorKind, Result};
+use lbctl_api::{Error, Result};
 use serde_json::json;
 
 use super::flags::{given, optional_target};
-use crate::import;
 use crate::input::{Documents, Source};
 use crate::session::Session;
 
@@ -125,44 +124,4 @@ pub fn export(session: &mut Session, lb: Option<String>) -> Result<()> {
         );
     }
     session.out.document(&file)
-}
-
-#[derive(clap::Subcommand)]
-pub enum Import {
-    /// Convert a haproxy.cfg to an apply file, and list what cannot be converted
-    Haproxy {
-        /// The HAProxy config file, or - for standard input
-        #[arg(value_name = "FILE")]
-        file: PathBuf,
-        /// Print the apply file even if some directives cannot be converted
-        #[arg(long)]
-        allow_partial: bool,
-    },
-}
-
-impl Import {
-    pub fn run(self, session: &Session) -> Result<()> {
-        let Self::Haproxy { file, allow_partial } = self;
-        let import::Imported { file, lost, replaced } = import::haproxy(&Source::read(&file)?)?;
-        replaced.iter().for_each(|note| session.out.warn("note", note));
-        let is_empty = file["loadbalancers"].as_array().is_none_or(Vec::is_empty);
-        if is_empty || !(lost.is_empty() || allow_partial) {
-            let (problem, hint) = match is_empty {
-                true => (
-                    "no frontend or listen section could be carried over".into(),
-                    "each needs a plain TCP `bind` and a default backend",
-                ),
-                false => (
-                    format!("{} could not be carried over", count(lost.len(), "directive")),
-                    "add --allow-partial to go without them",
-                ),
-            };
-            return Err(Error {
-                details: lost,
-                ..Error::new(ErrorKind::Unsupported, problem).hint(hint)
-            });
-        }
-        lost.iter().for_each(|loss| session.out.warn("lost", loss));
-        session.out.document(&file)
-    }
 }

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use clap::Args;
-use lbctl_api::Result;
 use lbctl_api::rpc::*;
 use lbctl_api::text::some_of;
-use lbctl_api::value::{Span, Text};
+use lbctl_api::value::{Ip, Span, Text};
+use lbctl_api::{Error, Result};
 use serde_json::json;
 
 use super::flags::reference;
@@ -69,13 +69,19 @@ struct Reader<'a> {
     session: &'a mut Session,
     target: Target,
     matching: LogMatch,
+    began: std::time::Instant,
     is_following: bool,
     warned: Vec<String>,
 }
 
 impl Reader<'_> {
     fn fetch(&mut self, paging: LogPaging) -> Result<LogPage> {
-        let params = (self.target.clone(), (self.matching.clone(), paging)).into_fields()?;
+        // Each page must cover the same times, however long the reader has taken.
+        let elapsed = self.began.elapsed().as_millis() as u64;
+        let back = |span: Span| Span::from_millis(span.millis().saturating_add(elapsed));
+        let (since, until) = (self.matching.since.map(back), self.matching.until.map(back));
+        let matching = LogMatch { since, until, ..self.matching.clone() };
+        let params = (self.target.clone(), (matching, paging)).into_fields()?;
         let page = match self.session.call_typed::<methods::LbSearchLogs>(params.clone()) {
             Err(_) if self.is_following => {
                 call_again::<methods::LbSearchLogs>(self.session, &json!(params))?
@@ -137,6 +143,17 @@ impl Logs {
             client,
             grep: text,
         } = self;
+        if let Some((since, until)) = since.zip(until).filter(|(since, until)| since <= until) {
+            return Err(Error::invalid("until", format!("{until} ago is not after {since} ago"))
+                .hint("give --since the longer time"));
+        }
+        let is_address = |it: &&Text| {
+            it.as_str().parse::<Ip>().is_ok() || it.as_str().parse::<std::net::SocketAddr>().is_ok()
+        };
+        if let Some(bad) = client.as_ref().filter(|it| !is_address(it)) {
+            return Err(Error::invalid("client", format!("{bad} is not one address"))
+                .hint("give an IP address, or find part of one with --grep"));
+        }
         let wants_successes = !failed
             && (status.is_empty() || status.iter().any(|it| !it.to_string().starts_with('5')));
         let matching = LogMatch {
@@ -153,8 +170,14 @@ impl Logs {
             text,
         };
         let target = Target { id: reference("id", &lb)? };
-        let mut reader =
-            Reader { session, target, matching, is_following: false, warned: Vec::new() };
+        let mut reader = Reader {
+            session,
+            target,
+            matching,
+            began: std::time::Instant::now(),
+            is_following: false,
+            warned: Vec::new(),
+        };
         let forward = |after| LogPaging { after: Some(after), ..LogPaging::default() };
         let mut page = match limit.or((follow && since.is_none()).then_some(10)) {
             _ if top.is_some() => reader.fetch(LogPaging { top, limit, ..LogPaging::default() })?,

@@ -7,6 +7,7 @@ mod cert;
 mod drain;
 mod field_flags;
 mod flags;
+mod import;
 mod lb;
 mod listener;
 mod logs;
@@ -23,6 +24,7 @@ mod shared;
 mod shell;
 mod status;
 
+mod takeover;
 mod token;
 mod upkeep;
 mod wait;
@@ -125,12 +127,21 @@ pub enum Command {
     Export {
         /// Only this load balancer
         lb: Option<String>,
+        /// Print a haproxy.cfg that runs the load balancer without lbd
+        #[arg(long, requires = "lb")]
+        haproxy: bool,
+        /// Write that config into this new directory, with its certificates and their keys
+        #[arg(long, value_name = "DIR", requires = "haproxy")]
+        dir: Option<std::path::PathBuf>,
     },
     /// Print the JSON Schema of an apply file
     Schema,
     /// Turn another program's config into an apply file
     #[command(subcommand)]
-    Import(apply::Import),
+    Import(import::Import),
+    /// Move the traffic of a running proxy to lbd
+    #[command(subcommand)]
+    Takeover(takeover::Takeover),
     /// List a load balancer's recent revisions
     History {
         /// The load balancer
@@ -196,8 +207,12 @@ impl Command {
             Self::Apply { wanted, dry_run } => wanted.apply(session, &dry_run).map(drop),
             Self::Diff(wanted) => wanted.diff(session),
             Self::Validate(files) => files.validate(session),
-            Self::Export { lb } => apply::export(session, lb),
+            Self::Export { lb: Some(lb), haproxy: true, dir } => {
+                import::export_haproxy(session, &lb, dir.as_deref())
+            }
+            Self::Export { lb, .. } => apply::export(session, lb),
             Self::Schema => session.out.write(&format!("{:#}\n", manifest::schema())),
+            Self::Takeover(takeover) => takeover.run(session),
             Self::Import(import) => import.run(session),
             Self::History { lb, diff: Some(revision) } => {
                 let params = (Target { id: reference("id", &lb)? }, OfRevision { revision });

@@ -1,271 +1,298 @@
-//! Groups frontends into load balancers by their addresses, and makes pools of their backends.
+//! Puts the frontends that share their addresses into one load balancer, and accounts for the rest.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::net::{IpAddr, SocketAddr};
 
-use lbctl_api::model::Alpn;
-use lbctl_api::value::*;
-use serde_json::{Map, Value, json};
+use indexmap::IndexMap;
+use lbctl_api::model::certificate_fields;
+use lbctl_api::shorthand::each;
+use lbctl_api::value::{Ip, Port};
+use lbctl_api::{Error, Result};
+use serde_json::{Value, json};
 
-use super::directives::Section;
-use super::report::Report;
-use super::servers::Shared;
+use super::balancer::{Balancer, PoolKey};
+use super::binds::{self, Socket};
+use super::context::Context;
+use super::entries::{Entry, Names, set};
+use super::extra;
+use super::frontend::Frontend;
+use super::global::Global;
+use super::host::Host;
+use super::keywords::{NO_FIELD, STATS, is_http, serves_stats};
+use super::listeners::{Backends, Builder, add_extra_lines};
+use super::read::{Config, Line, Section, SectionKind};
+use super::report::{Report, Verdict};
+use crate::input::Source;
 
-struct Route<'a> {
-    front: &'a Section,
-    port: Port,
-    /// The default backend. `None` for a frontend that only routes or redirects.
-    back: Option<&'a Section>,
+pub struct Imported {
+    pub file: Value,
+    /// What became of the lines that did not simply carry over, the gravest first.
+    pub listing: Vec<(Verdict, Error)>,
+    pub losses: usize,
+    /// The listeners that a loss would endanger, as `LB/LISTENER`. They are disabled.
+    pub endangered: Vec<String>,
+    /// Where the enabled listeners listen.
+    pub sockets: Vec<SocketAddr>,
+    /// The ports that served only HAProxy's own pages.
+    pub stats_ports: Vec<u16>,
 }
 
-pub fn file(proxies: &[Section], global_limit: Option<&Value>, report: &mut Report) -> Value {
-    let backend = |name: &str| proxies.iter().find(|proxy| proxy.is_back && proxy.name == name);
-    let mut groups: Vec<(BTreeSet<Ip>, Vec<Route>)> = Vec::new();
-    for front in proxies.iter().filter(|proxy| proxy.is_front) {
-        let back = match front.chosen_backend.as_ref().or(front.default_backend.as_ref()) {
-            Some((line, name)) => backend(name)
-                .map(Some)
-                .ok_or((*line, "there is no such backend, so the frontend is left out")),
-            None if front.servers.is_empty()
-                && (front.redirects_to_https
-                    || !front.routes.is_empty()
-                    || !front.answers.is_empty()) =>
-            {
-                Ok(None)
-            }
-            None => Some(Some(front))
-                .filter(|_| !front.servers.is_empty())
-                .ok_or((front.line, "it has no default backend and no server, so it is left out")),
-        };
-        let Ok(back) = back.map_err(|(line, reason)| report.lose(line, reason)) else { continue };
-        if front.binds.is_empty() {
-            report.lose(front.line, "it has no address that carries over, so it is left out");
-        }
-        for (port, ips) in &front.binds {
-            let is_covered = |ip: &Ip| {
-                !ip.get().is_unspecified()
-                    && ips.iter().any(|other| other != ip && other.overlaps(*ip))
-            };
-            let ips: BTreeSet<_> = ips.iter().copied().filter(|ip| !is_covered(ip)).collect();
-            let clashes = |(taken, routes): &(BTreeSet<Ip>, Vec<Route>)| {
-                routes.iter().any(|route| route.port == *port)
-                    && taken.iter().any(|ip| ips.iter().any(|own| own.overlaps(*ip)))
-            };
-            if groups.iter().any(clashes) {
-                report.lose(
-                    front.line,
-                    format!("an earlier section has port {port} on the same address"),
-                );
-                continue;
-            }
-            if front.tls.contains_key(port) && !front.is_http {
-                report.lose(
-                    front.line,
-                    format!("TLS is ended only for HTTP, so port {port} is left out"),
-                );
-                continue;
-            }
-            let route = Route { front, port: *port, back };
-            match groups.iter_mut().find(|(taken, _)| *taken == ips) {
-                Some((_, routes)) => routes.push(route),
-                None => groups.push((ips, vec![route])),
-            }
-        }
-    }
-
-    let (mut loadbalancers, mut names, mut used) =
-        (Vec::new(), BTreeMap::<&str, usize>::new(), BTreeSet::new());
-    for (ips, routes) in &groups {
-        let Some(Route { front: first, .. }) = routes.first() else { continue };
-        let twins = *names.entry(&first.name).and_modify(|count| *count += 1).or_insert(1);
-        let others = routes
-            .iter()
-            .flat_map(|route| &route.front.routes)
-            .filter_map(|(_, policy)| backend(policy["redirect_pool"].as_str()?));
-        let backs: BTreeMap<_, _> = routes
-            .iter()
-            .filter_map(|route| route.back)
-            .chain(others)
-            .map(|back| (back.line, back))
-            .collect();
-        for line in backs.keys().filter(|line| !used.insert(**line)) {
-            report.replace(
-                *line,
-                "each load balancer that uses it gets a pool of its own, with its own persistence",
-            );
-        }
-        let ips = Vec::from_iter(ips);
-        loadbalancers.push(json!({
-            "name": if twins == 1 { first.name.clone() } else { format!("{}-{twins}", first.name) },
-            "vip_address": ips.first(),
-            "additional_vips": ips.get(1..),
-            "listeners": routes.iter().map(|route| listener(route, (&ips, &backs), global_limit, report)).collect::<Vec<_>>(),
-            "pools": backs.values().map(|back| pool(back, routes, report)).collect::<Vec<_>>(),
-        }));
-    }
-    for back in proxies.iter().filter(|proxy| {
-        (!proxy.is_front || !proxy.servers.is_empty()) && !used.contains(&proxy.line)
-    }) {
-        report.lose(back.line, "no imported frontend leads here, so its servers are left out");
-    }
-    json!({"loadbalancers": loadbalancers})
+#[derive(Default)]
+struct Assembly<'a> {
+    balancers: IndexMap<BTreeSet<IpAddr>, Balancer<'a>>,
+    names: Names,
+    taken: HashMap<Port, Vec<IpAddr>>,
+    /// The headings of the backends that a frontend leads to.
+    reached: HashSet<usize>,
+    /// Whether a loss outside any frontend endangers them all.
+    is_endangered: bool,
+    endangered: Vec<String>,
+    sockets: Vec<SocketAddr>,
+    stats_ports: Vec<u16>,
+    report: Report<'a>,
 }
 
-fn listener(
-    Route { front, port, back }: &Route,
-    (ips, backs): (&[&Ip], &BTreeMap<u64, &Section>),
-    global_limit: Option<&Value>,
-    report: &mut Report,
-) -> Map<String, Value> {
-    let (default_pool, back) =
-        (back.map(|back| &back.name), back.or(backs.values().next().copied()).unwrap_or(front));
-    let is_http = front.is_http || back.is_http;
-    let name =
-        if front.binds.len() == 1 { front.name.clone() } else { format!("{}-{port}", front.name) };
-    // In HAProxy, a timeout that is not set is no timeout.
-    let base = json!({
-        "name": name, "protocol": if is_http { "HTTP" } else { "TCP" }, "protocol_port": port, "default_pool": default_pool,
-        "connection_limit": global_limit, "timeout_client_data": 0, "timeout_member_data": 0, "timeout_member_connect": 0,
-        "insert_headers": front.headers.union(&back.headers).filter(|_| is_http).collect::<Vec<_>>(),
-    });
-    let mut fields: Map<_, _> = base
-        .as_object()
-        .into_iter()
-        .chain([&front.common, &front.client_side, &back.member_side])
-        .flatten()
-        .map(|(key, value)| (key.clone(), value.clone()))
-        .collect();
-    if let Some(tls) = front.tls.get(port) {
-        fields.extend(
-            tls.clone()
-                .into_iter()
-                .chain([("protocol".into(), json!(ListenerProtocol::TerminatedHttps))]),
-        );
-    }
-    let is_sound = |(line, policy): &&(u64, Value)| {
-        let is_known = |name: &str| backs.values().any(|back| back.name == name && back.is_http);
-        let is_sound = front.is_http && policy["redirect_pool"].as_str().is_none_or(is_known);
-        if !is_sound {
-            report.lose(*line, "a route needs mode http, and a backend that is there");
+/// Keeps each line in HAProxy's words if that is allowed, and else loses it.
+fn give_up<'a>(
+    lines: &[(&'a Line, String)],
+    section: &Section,
+    context: &Context,
+    report: &mut Report<'a>,
+) -> Vec<String> {
+    let keep = |(line, reason): &(&'a Line, String)| {
+        let text = extra::rule(line, section, &|_| None, context).filter(|_| context.allows_extra);
+        match text {
+            Some(_) => report.keep_as_extra(line),
+            None => report.lose(line, reason.clone()),
         }
-        is_sound
+        text
     };
-    let is_redirected = front.redirects_to_https && is_http && !front.tls.contains_key(port);
-    let policies =
-        front.answers.iter().chain(front.routes.iter().filter(|_| !is_redirected)).filter(is_sound);
-    fields.insert("l7policies".into(), policies.map(|(_, policy)| policy.clone()).collect());
-    if is_redirected {
-        fields
-            .extend([("default_pool".into(), Value::Null), ("https_redirect".into(), 443.into())]);
-    }
-    if let Some(networks) = fields.get_mut("allowed_cidrs").and_then(Value::as_array_mut) {
-        networks.retain(|network| {
-            ips.iter().any(|ip| {
-                ip.get().is_ipv6() == network.as_str().is_some_and(|text| text.contains(':'))
-            })
-        });
-        // An empty list would admit everyone, where the original admitted no one.
-        if networks.is_empty() {
-            fields.insert("admin_state_up".into(), false.into());
-            report.replace(front.line, format!("port {port} admits no client of its own IP version, so its listener is disabled"));
-        }
-    }
-    fields
+    lines.iter().filter_map(keep).collect()
 }
 
-fn pool(back: &Section, routes: &[Route], report: &mut Report) -> Map<String, Value> {
-    let feeding =
-        || routes.iter().filter(|route| route.back.is_some_and(|own| own.line == back.line));
-    let shared =
-        back.servers.iter().map(|server| &server.options.shared).find(|shared| shared.is_checked);
-    let shared = shared
-        .or(back.servers.first().map(|server| &server.options.shared))
-        .unwrap_or(&back.server_defaults.shared);
-    let is_http = back.is_http || feeding().any(|route| route.front.is_http);
-    let (mut members, mut seen, mut backups) = (Vec::new(), BTreeSet::new(), 0);
-    for server in &back.servers {
-        let Some(port) = server
-            .port
-            .or(feeding().next().filter(|_| feeding().count() == 1).map(|route| route.port))
-        else {
-            report.lose(
-                server.line,
-                "this server has no port and none can be inferred, so it is left out",
-            );
-            continue;
+impl<'a> Assembly<'a> {
+    /// Whether the frontend is there only for HAProxy's own pages.
+    fn is_stats(builder: &Builder<'a, '_>) -> bool {
+        let ((backends, is_computed), Frontend { section, rules, .. }) =
+            (builder.all_backends(), builder.front);
+        let has_servers =
+            |section: &Section| section.own.iter().any(|it| it.word(0).starts_with("server"));
+        let is_own = |section: &Section| std::ptr::eq(section, builder.front.section);
+        let has_own_use = |line: &&Line| {
+            line.word(0) == "monitor-uri"
+                || line.words.iter().any(|it| it == "scheme" || it.contains("://"))
         };
-        if !seen.insert((&server.address, port)) {
-            report.lose(server.line, "a pool has each address once, so this server is left out");
-            continue;
-        }
-        if server.options.shared != *shared {
-            report.lose(server.line, "a pool's members share their check, TLS and PROXY settings, so it gets those of the first checked server");
-        }
-        let mut member = server.options.member.clone();
-        backups += usize::from(member.get("backup") == Some(&true.into()));
-        if backups > 1 && !back.all_backups && member.get("backup") == Some(&true.into()) {
-            report.lose(server.line, "backups share the traffic, as with `option allbackups`");
-        }
-        member.extend([
-            ("address".into(), json!(server.address)),
-            ("protocol_port".into(), json!(port)),
-        ]);
-        members.push(member);
+        let inherits = rules.iter().all(|it| !section.owns(it))
+            && builder.context.config.lines(section).into_iter().any(serves_stats);
+        (section.own.iter().any(serves_stats) || inherits || backends.iter().any(|it| it.is_stats))
+            && backends
+                .iter()
+                .all(|it| it.is_stats || is_own(it.section) && !has_servers(it.section))
+            && !is_computed
+            && !rules.iter().any(has_own_use)
     }
-    let mut fields = back.pool.clone();
-    if !is_http && fields.get("session_persistence").is_some_and(|kind| kind != "source-ip") {
-        fields.shift_remove("session_persistence");
+
+    fn claim(&mut self, socket: &Socket<'a>, report: &mut Report<'a>) -> bool {
+        let taken = self.taken.entry(socket.port).or_default();
+        let is_free = socket
+            .addresses
+            .iter()
+            .all(|own| taken.iter().all(|it| !Ip::from(*it).overlaps((*own).into())));
+        match is_free {
+            true => taken.extend(&socket.addresses),
+            false => report.lose(
+                socket.line,
+                format!("an earlier line has port {} on this address, or on all", socket.port),
+            ),
+        }
+        is_free
     }
-    fields.extend(back.common.clone());
-    fields.insert("name".into(), json!(back.name));
-    if shared.encrypts {
-        // HAProxy offers no protocol unless it is told to.
-        fields.extend(
-            [
-                ("tls_enabled".into(), true.into()),
-                ("alpn_protocols".into(), json!([Alpn::Http1_1])),
-            ]
-            .into_iter()
-            .chain(shared.tls.clone()),
+
+    fn frontend(&mut self, section: &'a Section, backends: &Backends<'a>, context: &Context<'a>) {
+        let mut report = Report::default();
+        let front = Frontend::read(section, context, &mut report);
+        let mut builder = Builder { front: &front, is_http: front.is_http, backends, context };
+        if front.is_disabled || front.binds.is_empty() {
+            return self.report.note(&section.heading, "it listens nowhere, so it is left out");
+        }
+        if Self::is_stats(&builder) {
+            let lists = front.binds.iter().filter_map(|line| {
+                binds::addresses(binds::words_of(line).ok()?.first()?, false, context).ok()
+            });
+            self.stats_ports.extend(lists.flatten().map(|(_, port)| port.get()));
+            return self.report.note(&section.heading, STATS);
+        }
+        let (targets, _) = builder.all_backends();
+        builder.is_http |= !targets.is_empty()
+            && targets.iter().all(|it| is_http(&context.config.lines(it.section)));
+        let (mut sockets, mut unread) =
+            binds::sockets(&front.binds, builder.is_http, context, &mut report);
+        sockets.retain(|socket| self.claim(socket, &mut report));
+        if sockets.is_empty() {
+            unread
+                .drain(..)
+                .for_each(|(line, reason)| report.lose(line, reason + ", so the port is left out"));
+        }
+        let mut of_rules = Report::default();
+        let routings: Vec<_> =
+            sockets.iter().map(|socket| builder.routing(socket, &mut of_rules)).collect();
+        let keeps_rules = context.allows_extra
+            && (of_rules.has_losses() || !unread.is_empty() || targets.iter().any(|it| it.is_raw));
+        let (mut listeners, mut used) = (Vec::new(), Vec::new());
+        for (socket, routing) in sockets.iter().zip(routings) {
+            let fresh = || Balancer::named(self.names.unique(section.name()));
+            let lb = self.balancers.entry(socket.addresses.clone()).or_insert_with(fresh);
+            let (mut trial, known) = (Report::default(), used.len());
+            let kept = keeps_rules
+                .then(|| builder.with_extra_lines(socket, lb, &mut used, &mut trial))
+                .and_then(Result::ok);
+            let built = match kept {
+                Some(listener) => Ok(listener),
+                None => {
+                    used.truncate(known);
+                    trial = of_rules.clone();
+                    builder.with_routes(socket, routing, lb, &mut used, &mut trial)
+                }
+            };
+            report.merge(&trial);
+            match built {
+                Ok(listener) => listeners.push((socket, listener)),
+                Err(reason) => {
+                    report.lose(socket.line, format!("{reason}, so the port is left out"))
+                }
+            }
+        }
+        let (settings, mut binds) = (
+            give_up(&front.unknown, section, context, &mut report),
+            give_up(&unread, section, context, &mut report),
         );
+        self.reached.extend(targets.iter().chain(&used).map(|it| it.section.heading.index));
+        let mut merged = HashSet::new();
+        used.iter()
+            .filter(|it| merged.insert(it.section.heading.index))
+            .for_each(|back| report.merge(&back.report));
+        for (socket, mut listener) in listeners {
+            add_extra_lines(&mut listener, [settings.clone(), std::mem::take(&mut binds)].concat());
+            let name = if sockets.len() > 1 {
+                format!("{}-{}", section.name(), socket.port)
+            } else {
+                section.name().into()
+            };
+            self.add(socket, &name, listener, self.is_endangered || report.endangers());
+        }
+        self.report.merge(&report);
     }
-    fields.insert(
-        "protocol".into(),
-        json!(shared.protocol.unwrap_or(if is_http {
-            PoolProtocol::Http
-        } else {
-            PoolProtocol::Tcp
-        })),
+
+    fn add(&mut self, socket: &Socket, name: &str, fields: Entry, is_endangered: bool) {
+        let Some(lb) = self.balancers.get_mut(&socket.addresses) else { return };
+        let (mut listener, name) = (Entry::new(), lb.listener_names.unique(name));
+        set!(listener, "name": name, "admin_state_up": is_endangered.then_some(false));
+        match is_endangered {
+            true => self.endangered.push(format!("{}/{name}", lb.name)),
+            false => self
+                .sockets
+                .extend(socket.addresses.iter().map(|ip| SocketAddr::new(*ip, socket.port.get()))),
+        }
+        listener.extend(fields);
+        lb.listeners.push(listener);
+    }
+
+    /// A backend that stands ready goes into the first load balancer. No traffic depends on it.
+    fn unused_backend(
+        &mut self,
+        section: &'a Section,
+        backends: &Backends<'a>,
+        context: &Context<'a>,
+    ) {
+        let back = backends.get(section, false, context);
+        let is_whole = !back.report.has_losses() && !back.follows_port() && back.extra.is_empty();
+        let has_servers = section.own.iter().any(|it| it.word(0) == "server");
+        let has_rules = back.rules.iter().any(|it| section.owns(it));
+        match self.balancers.first_mut().filter(|_| is_whole && has_servers && !has_rules) {
+            Some((_, lb)) => {
+                let key = PoolKey {
+                    backend: section.heading.index,
+                    is_http: back.is_http,
+                    port: None,
+                    preferred: None,
+                    keeps_rules: false,
+                };
+                lb.pool(&key, &back, &mut self.report);
+                self.report.merge(&back.report);
+            }
+            None => {
+                self.report.note(&section.heading, "no frontend leads to it, so it is left out")
+            }
+        }
+    }
+
+    fn other_section(&mut self, section: &'a Section, context: &Context<'a>) {
+        if extra::PASSIVE.contains(&section.heading.word(0)) {
+            return;
+        }
+        let text = extra::section(section, false, context).filter(|_| context.allows_extra);
+        match text.zip(self.balancers.first_mut()) {
+            Some((text, (_, lb))) => {
+                lb.sections.insert(section.heading.index, text);
+                self.report.keep_as_extra(&section.heading);
+            }
+            None => self.report.lose(&section.heading, NO_FIELD),
+        }
+    }
+}
+
+fn certificates_used(loadbalancers: &[Value]) -> HashSet<String> {
+    let lists =
+        loadbalancers.iter().flat_map(|lb| ["listeners", "pools"].map(|key| lb[key].as_array()));
+    let of_entry = |entry: &Value| {
+        certificate_fields().flat_map(|(field, _)| each(&entry[field])).collect::<Vec<_>>()
+    };
+    lists.flatten().flatten().flat_map(of_entry).collect()
+}
+
+pub fn haproxy(sources: &[Source], host: &Host, allows_extra: bool) -> Result<Imported> {
+    let (config, mut all) = (Config::read(sources, host)?, Assembly::default());
+    let global = Global::read(&config, &mut all.report);
+    let (context, backends) = (
+        Context { config: &config, host, global, allows_extra, certificates: Default::default() },
+        Backends::default(),
     );
-    fields
-        .insert("monitor".into(), json!(shared.is_checked.then(|| monitor(back, shared, report))));
-    fields.insert("members".into(), json!(members));
-    fields
-}
-
-fn monitor(back: &Section, shared: &Shared, report: &mut Report) -> Map<String, Value> {
-    let mut fields = shared.monitor.clone();
-    let kind = match back.probe.get("type").and_then(Value::as_str) {
-        Some("HTTP") => {
-            fields.extend([
-                ("http_method".into(), "OPTIONS".into()),
-                ("expected_codes".into(), "200-399".into()),
-            ]);
-            fields.extend(back.probe.clone());
-            if fields.contains_key("domain_name") {
-                fields.insert("http_version".into(), "1.1".into());
-            }
-            if shared.check_tls { "HTTPS" } else { "HTTP" }
-        }
-        kind if shared.check_tls || kind == Some("TLS-HELLO") => "TLS-HELLO",
-        _ => "TCP",
+    config
+        .strays
+        .iter()
+        .for_each(|line| all.report.lose(line, line.flaw.clone().unwrap_or_default()));
+    let of = |kinds: &'static [SectionKind]| {
+        config.sections.iter().filter(move |it| kinds.contains(&it.kind))
     };
-    fields.insert("type".into(), kind.into());
-    let delay = fields.get("delay").and_then(Value::as_f64).unwrap_or(2.0);
-    match back.check_timeout {
-        Some((line, timeout)) if timeout.get().as_secs_f64() > delay => {
-            report.lose(line, "a check may take no longer than the time between checks")
-        }
-        timeout => fields.extend(timeout.map(|(_, timeout)| ("timeout".into(), json!(timeout)))),
-    }
-    fields
+    let global = of(&[SectionKind::Global])
+        .next()
+        .map(|it| give_up(&context.global.unknown, it, &context, &mut all.report));
+    all.is_endangered = all.report.endangers();
+    of(&[SectionKind::Frontend, SectionKind::Listen])
+        .for_each(|it| all.frontend(it, &backends, &context));
+    all.balancers.retain(|_, lb| !lb.listeners.is_empty());
+    let unused: Vec<_> =
+        of(&[SectionKind::Backend]).filter(|it| !all.reached.contains(&it.heading.index)).collect();
+    unused.into_iter().for_each(|it| all.unused_backend(it, &backends, &context));
+    of(&[SectionKind::Other]).for_each(|it| all.other_section(it, &context));
+    let Assembly { balancers, mut report, endangered, sockets, stats_ports, .. } = all;
+    let global = global.unwrap_or_default();
+    let loadbalancers: Vec<_> = balancers
+        .into_iter()
+        .map(|(addresses, lb)| lb.finish(&addresses, &global, &context, &mut report))
+        .collect();
+    let used = certificates_used(&loadbalancers);
+    let certificates = context.certificates.borrow().listing(|name| used.contains(name));
+    let mut file = Entry::new();
+    set!(file, "certificates": Some(certificates).filter(|it| !it.is_empty()));
+    file.insert("loadbalancers".into(), loadbalancers.into());
+    let losses = report.losses().map(|it| it.index).collect::<HashSet<_>>().len();
+    Ok(Imported {
+        file: json!(file),
+        listing: report.listing(),
+        losses,
+        endangered,
+        sockets,
+        stats_ports,
+    })
 }

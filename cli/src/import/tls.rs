@@ -1,101 +1,115 @@
-//! The TLS options of `bind` and `server` lines.
+//! The TLS options that `bind` lines, `server` lines and the global section share.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use lbctl_api::Result;
-use lbctl_api::fields::Fields;
-use lbctl_api::model::{
-    Alpn, ClientAuthentication, TlsVersion, certificate_fields, map_certificates,
-};
-use lbctl_api::text::plain;
-use lbctl_api::value::{Ciphers, Text};
-use serde_json::{Map, Value, json};
+use lbctl_api::model::{Alpn, TlsVersion};
+use lbctl_api::value::Ciphers;
 
-use super::words::checked;
+use super::entries::{Entry, set};
+use super::host::Host;
+use super::read::words::checked;
 
-/// Fields of a listener or a pool. Certificates are named by their file paths.
-pub type Tls = Map<String, Value>;
+/// Where Debian and its relatives keep what HAProxy calls `@system-ca`.
+const SYSTEM_AUTHORITIES: &str = "/etc/ssl/certs/ca-certificates.crt";
 
-/// Parses the TLS option `word`. Returns whether the option can be imported.
-pub fn option<'a>(
-    tls: &mut Tls,
-    is_bind: bool,
-    word: &str,
-    value: &mut dyn FnMut() -> &'a str,
-) -> Result<bool, String> {
-    let side = if is_bind { "client_" } else { "" };
-    let (key, value) = match word {
-        "crt" if is_bind && tls.contains_key("default_tls_container_ref") => {
-            tls.entry("sni_container_refs")
-                .or_insert(json!([]))
-                .as_array_mut()
-                .into_iter()
-                .for_each(|list| list.push(value().into()));
-            return Ok(true);
-        }
-        "crt" => (
-            if is_bind { "default_tls_container_ref" } else { "tls_container_ref" }.into(),
-            json!(checked::<Text>(value())?),
-        ),
-        "ca-file" => match value() {
-            path if path.starts_with('@') => return Err("name a file of authorities".into()),
-            path => (format!("{side}ca_tls_container_ref"), json!(checked::<Text>(path)?)),
-        },
-        "crl-file" => (format!("{side}crl_container_ref"), json!(checked::<Text>(value())?)),
-        "verify" if is_bind => {
-            ("client_authentication".into(), json!(checked::<ClientAuthentication>(value())?))
-        }
-        "alpn" => (
-            "alpn_protocols".into(),
-            json!(value().split(',').map(checked::<Alpn>).collect::<Result<Vec<_>, _>>()?),
-        ),
-        "ssl-min-ver" => {
-            let least = checked::<TlsVersion>(value())?;
-            (
-                "tls_versions".into(),
-                json!(
-                    TlsVersion::ALL.iter().filter(|version| **version >= least).collect::<Vec<_>>()
-                ),
-            )
-        }
-        "ciphers" | "ciphersuites" => {
-            let all: Vec<_> =
-                tls.get("tls_ciphers").map(plain).into_iter().chain([value().to_owned()]).collect();
-            ("tls_ciphers".into(), json!(checked::<Ciphers>(&all.join(":"))?))
-        }
-        _ => return Ok(false),
-    };
-    tls.insert(key, value);
-    Ok(true)
+pub type Words<'a, 'b> = &'b mut dyn Iterator<Item = &'a str>;
+
+pub fn value<'a>(option: &str, words: Words<'a, '_>) -> Result<&'a str, String> {
+    words.next().ok_or(format!("{option} needs a value"))
 }
 
-/// Lists the certificate files that `loadbalancers` use, and replaces each path with a name.
-pub fn list_certificates(loadbalancers: &mut Value) -> Vec<Value> {
-    let mut listed: Vec<Value> = Vec::new();
-    let mut name_of = |field: &str, path: &str| {
-        if let Some(known) = listed.iter().find(|entry| entry["files"][0] == path) {
-            return Ok(plain(&known["name"]));
+#[derive(Clone, Default, PartialEq)]
+pub struct Handshake {
+    oldest: Option<TlsVersion>,
+    newest: Option<TlsVersion>,
+    barred: Vec<TlsVersion>,
+    ciphers: Option<String>,
+    suites: Option<String>,
+    pub alpn: Option<Vec<Alpn>>,
+    pub has_no_tickets: bool,
+    pub is_strict: bool,
+    pub prefers_client_ciphers: bool,
+}
+
+/// The version in a word such as `no-tlsv11`.
+fn version(word: &str) -> Option<TlsVersion> {
+    let names = ["sslv3", "tlsv10", "tlsv11", "tlsv12", "tlsv13"];
+    names.iter().zip(TlsVersion::ALL).find(|(name, _)| **name == word).map(|(_, it)| *it)
+}
+
+impl Handshake {
+    /// Returns whether `option` is one of the handshake's.
+    pub fn take(&mut self, option: &str, words: Words) -> Result<bool, String> {
+        match (option, option.split_once('-').and_then(|(verb, it)| Some((verb, version(it)?)))) {
+            (_, Some(("no", version))) => self.barred.push(version),
+            (_, Some(("force", version))) => {
+                (self.oldest, self.newest) = (Some(version), Some(version))
+            }
+            ("ssl-min-ver", _) => self.oldest = Some(checked(value(option, words)?)?),
+            ("ssl-max-ver", _) => self.newest = Some(checked(value(option, words)?)?),
+            ("ciphers", _) => self.ciphers = Some(value(option, words)?.replace([',', ' '], ":")),
+            ("ciphersuites", _) => self.suites = Some(value(option, words)?.into()),
+            ("alpn", _) => {
+                self.alpn =
+                    Some(value(option, words)?.split(',').map(checked).collect::<Result<_, _>>()?)
+            }
+            ("no-alpn", _) => self.alpn = Some(vec![Alpn::Http1_1]),
+            ("no-tls-tickets", _) => self.has_no_tickets = true,
+            ("strict-sni", _) => self.is_strict = true,
+            ("prefer-client-ciphers", _) => self.prefers_client_ciphers = true,
+            _ => return Ok(false),
         }
-        let stem = Path::new(path).file_stem().unwrap_or_default().to_string_lossy();
-        let name = if listed.iter().any(|entry| entry["name"] == *stem) {
-            path.to_owned()
-        } else {
-            stem.into_owned()
-        };
-        let kind = certificate_fields().find(|(other, _)| *other == field).map(|(_, kind)| kind);
-        listed.push(json!({"name": name, "type": kind, "files": [path]}));
-        Ok(name)
-    };
-    let parts = loadbalancers
-        .as_array_mut()
-        .into_iter()
-        .flatten()
-        .filter_map(Value::as_object_mut)
-        .flat_map(Map::values_mut);
-    for entry in parts.filter_map(Value::as_array_mut).flatten().filter_map(Value::as_object_mut) {
-        let mut fields = Fields(std::mem::take(entry));
-        let _never_fails = map_certificates(&mut fields, &mut name_of);
-        *entry = fields.0;
+        Ok(true)
     }
-    listed
+
+    /// The versions and ciphers. HAProxy's default ciphers are OpenSSL's, which are more than ours.
+    pub fn fields(&self) -> Result<Entry, String> {
+        let newest = self.newest.unwrap_or(TlsVersion::V1_3);
+        let oldest = self.oldest.unwrap_or(TlsVersion::V1_2.min(newest)).max(TlsVersion::V1_0);
+        // HAProxy ignores the `no-` options beside a range.
+        let has_range = self.oldest.or(self.newest).is_some();
+        let is_allowed = |it: &&TlsVersion| {
+            (oldest..=newest).contains(*it) && (has_range || !self.barred.contains(it))
+        };
+        let versions: Vec<_> = TlsVersion::ALL.iter().filter(is_allowed).copied().collect();
+        let lists = [self.ciphers.as_deref().unwrap_or("DEFAULT")]
+            .into_iter()
+            .chain(self.suites.as_deref());
+        let mut fields = Entry::new();
+        set!(fields,
+            "tls_versions": Some(versions).filter(|it| *it != lbctl_api::model::DEFAULT_TLS_VERSIONS),
+            "tls_ciphers": checked::<Ciphers>(&lists.collect::<Vec<_>>().join(":"))?,
+        );
+        Ok(fields)
+    }
+}
+
+/// The files of each key pair that `crt` names. It may name a directory, and a key may lie beside its
+/// certificate.
+pub fn key_pairs(name: &str, base: &Path, host: &Host) -> Result<Vec<Vec<PathBuf>>, String> {
+    if name.starts_with('@') {
+        return Err("lbctl reads no crt-store".into());
+    }
+    let path = host.path(base.join(name));
+    let mut files = host.files_in(&path).unwrap_or_else(|| Ok(vec![path.clone()]))?;
+    files.retain(|it| {
+        *it == path
+            || it
+                .extension()
+                .is_none_or(|end| ["key", "issuer", "ocsp", "sctl"].iter().all(|it| end != *it))
+    });
+    if files.is_empty() {
+        return Err(format!("{} holds no certificate", path.display()));
+    }
+    let with_key = |file: PathBuf| {
+        let key = Some(file.with_added_extension("key")).filter(|it| host.exists(it));
+        [file].into_iter().chain(key).collect()
+    };
+    Ok(files.into_iter().map(with_key).collect())
+}
+
+/// The files that `ca-file` or `crl-file` names.
+pub fn trusted(name: &str, base: &Path, host: &Host) -> Result<Vec<PathBuf>, String> {
+    let path = host.path(base.join(if name == "@system-ca" { SYSTEM_AUTHORITIES } else { name }));
+    host.files_in(&path).unwrap_or(Ok(vec![path]))
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use lbctl_api::fields::{Fields, names_of, unknown_field};
 use lbctl_api::model::{Member, PoolId};
-use lbctl_api::rules::Check;
+use lbctl_api::rules::{Check, MAX_MEMBERS};
 use lbctl_api::shorthand::{self, field_name, switch};
 use lbctl_api::text::quoted;
 use lbctl_api::value::{Endpoint, Port};
@@ -13,6 +13,8 @@ use serde_json::{Value, json};
 
 use super::Source;
 
+const MOST_PROBLEMS: usize = 50;
+const LONGEST_LINE: usize = 16 << 10;
 const OTHER_NAMES: &[(&str, &str)] = &[
     ("host", "address"),
     ("hostname", "address"),
@@ -33,12 +35,14 @@ fn invalid(problem: String, hint: &str) -> Error {
     Error::new(ErrorKind::Invalid, problem).hint(hint)
 }
 
+fn is_noise(line: &str) -> bool {
+    let is_blank = line.chars().all(|c| c.is_whitespace() || ",;".contains(c));
+    line.trim_start().starts_with('#') || line.starts_with("sep=") || is_blank
+}
+
 /// Splits at the first of tab, semicolon and comma that the first line has; else at spaces.
 fn rows(text: &str) -> Result<Vec<(u64, Vec<String>)>, csv::Error> {
     // Comments become empty lines, which keeps the line numbers.
-    let is_noise = |line: &str| {
-        line.trim_start().starts_with('#') || line.starts_with("sep=") || line.trim().is_empty()
-    };
     let lines: Vec<_> = text.lines().map(|line| if is_noise(line) { "" } else { line }).collect();
     let first = lines
         .iter()
@@ -146,6 +150,16 @@ fn check_header(header: &[String]) -> Result<()> {
 
 /// `port` is for addresses that have none.
 pub fn read(source: &Source, port: Option<Port>) -> Result<Vec<Fields>> {
+    // The bounds come first, because each cell takes many times its size in memory.
+    let mut filled = source.text.lines().zip(1..).filter(|(text, _)| !is_noise(text));
+    if let Some((_, line)) = filled.clone().find(|(text, _)| text.len() > LONGEST_LINE) {
+        let problem = format!("the line is longer than {LONGEST_LINE} bytes");
+        return Err(invalid(problem, "give each member a line").at(&source.name, line));
+    }
+    if filled.nth(MAX_MEMBERS + 1).is_some() {
+        let problem = format!("{} lists more than {MAX_MEMBERS} members", source.name);
+        return Err(invalid(problem, "split them among pools"));
+    }
     let rows = rows(&source.text)
         .map_err(|error| invalid(format!("{}: {error}", source.name), "check its quotes"))?;
     let mut rows = rows.into_iter().peekable();
@@ -183,6 +197,16 @@ pub fn read(source: &Source, port: Option<Port>) -> Result<Vec<Fields>> {
         match checked {
             Ok(fields) => members.push(fields),
             Err(error) => problems.push(error.at(&source.name, line)),
+        }
+        if problems.len() == MOST_PROBLEMS {
+            let problem = format!(
+                "{} has at least {MOST_PROBLEMS} bad lines, and was read no further",
+                source.name
+            );
+            return Err(Error {
+                details: problems,
+                ..invalid(problem, "give one ADDRESS:PORT on each line, or CSV with a header")
+            });
         }
     }
     Error::all(problems).map(|()| members)

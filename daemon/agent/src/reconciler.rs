@@ -17,7 +17,7 @@ use crate::agent::{Agent, next_resync};
 use crate::checks::Checks;
 use crate::driver::{Applied, Device, Driver, Resolved, Signal};
 use crate::network::VipPort;
-use crate::process::{OpenPort, STOP_GRACE};
+use crate::process::{OpenPort, STOP_GRACE, copy_ports};
 use crate::resolver::Resolver;
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
@@ -427,7 +427,7 @@ impl Reconciler {
         let is_handing_over = grace == HANDOVER_GRACE
             && self.desired.as_ref().is_some_and(|desired| desired.plug.is_some());
         let mut closed_ports =
-            OpenPort::copy_all(if is_handing_over { self.pids() } else { Vec::new() }).await;
+            copy_ports(if is_handing_over { self.pids() } else { Vec::new() }).await;
         // A client whose connection is ignored tries again, and by then the address has moved.
         closed_ports.retain(OpenPort::ignore_new_clients);
         self.find_moving_ports(None).await;

@@ -79,6 +79,8 @@ pub struct AccessLogs {
     /// The newest ticket that the log writer has confirmed.
     pub(super) confirmed: watch::Sender<u64>,
     searches: Semaphore,
+    /// A load balancer takes one of these first, so that its searches leave room for those of others.
+    turns: [tokio::sync::Mutex<()>; 16],
 }
 
 type Connection = (BufReader<OwnedReadHalf>, OwnedWriteHalf);
@@ -111,6 +113,7 @@ impl AccessLogs {
             has_unsent: Notify::new(),
             confirmed: watch::Sender::default(),
             searches: Semaphore::new(2),
+            turns: Default::default(),
         });
         tokio::spawn(logs.clone().stay_connected());
         logs
@@ -254,7 +257,9 @@ impl AccessLogs {
     pub async fn search(self: Arc<Self>, lb: LbId, wanted: Search) -> Result<SearchResult> {
         let busy =
             || Error::new(ErrorKind::Unavailable, "other searches are running").hint("try again");
-        let _turn = timeout(SEARCH_WAIT, self.searches.acquire()).await.map_err(|_| busy())?;
+        let own = &self.turns[lb.uuid().as_u128() as usize % self.turns.len()];
+        let wait = async { (own.lock().await, self.searches.acquire().await) };
+        let _turn = timeout(SEARCH_WAIT, wait).await.map_err(|_| busy())?;
         let is_wanted = |(gap, is_stored): &&(LogGap, bool)| {
             !is_stored
                 && wanted.matching.since.is_none_or(|it| Timestamp::now().since(gap.to) <= it.get())

@@ -53,8 +53,11 @@ impl Part {
         if self.seconds.iter().all(|(_, second)| second.faults == 0) {
             return None;
         }
-        if self.run.faults >= FEWEST_FAULTS {
-            let (count, cause) = (self.run.faults, self.sum(|_| true).cause);
+        // Where successes are sampled, many of them may lie between two lines.
+        let Tally { lines, requests, faults, cause, .. } = self.sum(|_| true);
+        let weight = (requests - faults).checked_div(lines - faults).unwrap_or(1);
+        if self.run.faults >= FEWEST_FAULTS * weight {
+            let count = self.run.faults;
             return Some((
                 Severity::Critical,
                 format!("failed its last {count} requests: {cause}"),
@@ -72,6 +75,14 @@ impl Part {
         };
         let window = WINDOW.as_secs();
         Some((severity, format!("failed {faults} of {requests} requests in {window}s: {cause}")))
+    }
+
+    /// Scanners ask for unknown hosts all day, so this counts only when most requests are such.
+    fn unrouted(&self, now: Instant) -> Option<String> {
+        let Tally { requests, unrouted, .. } = self.sum(|began| now - began <= WINDOW);
+        (unrouted >= FEWEST_FAULTS && 2 * unrouted > requests).then(|| {
+            format!("failed {unrouted} of {requests} requests, because they match no route")
+        })
     }
 
     /// The median of the newest seconds that hold two lines. Earlier, quick requests would outnumber
@@ -99,7 +110,7 @@ impl Recent {
         let ids = [path.member.map(|id| id.uuid()), path.pool.map(|id| id.uuid())];
         let ids = ids.into_iter().flatten().chain([path.listener.uuid(), Uuid::nil()]);
         // A fault counts against the last thing that the request reached.
-        let blameless = Tally { faults: 0, ..tally.clone() };
+        let blameless = Tally { faults: 0, unrouted: 0, ..tally.clone() };
         for (index, id) in ids.enumerate() {
             let part = self.parts.entry(id).or_default();
             part.total.add_coarsely(&tally.times);
@@ -171,7 +182,10 @@ impl Recent {
         });
         let slow = self.slow_members().into_iter();
         let slow = slow.map(|(id, text)| Symptom::warning(id, ProblemKind::MemberSlow, text));
-        let mut symptoms: Vec<_> = failing.chain(slow).collect();
+        let unrouted = self.parts.iter().filter_map(|(id, part)| {
+            Some(Symptom::warning(*id, ProblemKind::NoPool, part.unrouted(now)?))
+        });
+        let mut symptoms: Vec<_> = failing.chain(slow).chain(unrouted).collect();
         symptoms.sort_by_key(|it| (it.subject, it.kind));
         let before = std::mem::take(&mut self.onsets);
         for Symptom { subject, kind, since, .. } in &mut symptoms {
@@ -237,6 +251,14 @@ mod tests {
         assert_eq!(pool.at(55), ["1 requests_failing critical"]);
         pool.serve(56, 1, 1, 0, 1);
         assert_eq!(pool.at(56), [""; 0]);
+    }
+
+    #[test]
+    fn a_few_failures_in_a_row_mean_nothing_where_successes_are_sampled() {
+        let (mut part, now) = (Part::default(), Instant::now());
+        let run = Run { faults: 3, successes: 0 };
+        part.add(&Tally { lines: 23, requests: 2003, faults: 3, run, ..Tally::default() }, now);
+        assert_eq!(part.failing(now), None);
     }
 
     #[test]

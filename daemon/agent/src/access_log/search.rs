@@ -18,6 +18,7 @@ use super::segments;
 const TIME_LIMIT: Duration = Duration::from_secs(20);
 /// Bounds the memory of a summary. Later keys share one group.
 const MOST_GROUPS: usize = 100_000;
+const LONGEST_KEY: usize = 256;
 const OTHERS: &str = "(others)";
 const MOST_GAPS: usize = 100;
 
@@ -42,6 +43,7 @@ impl Scan<'_> {
             longest_ms: entry.duration_ms,
             ..LogGroup::default()
         };
+        let key = &key[..key.floor_char_boundary(LONGEST_KEY)];
         let has_room = self.groups.len() < MOST_GROUPS;
         match self.groups.get_mut(key) {
             Some(group) => group.add(&one),

@@ -12,6 +12,9 @@ pub struct Tally {
     /// The requests that the lines stand for.
     pub requests: u64,
     pub faults: u64,
+    /// The requests that failed because no route matched, and the listener has no default pool.
+    #[serde(default)]
+    pub unrouted: u64,
     pub run: Run,
     /// Why one of the newest faults happened.
     pub cause: String,
@@ -31,7 +34,10 @@ impl Tally {
     pub fn count(&mut self, Request { entry, path, weight, .. }: &Request) {
         // Having no member to choose is a problem of its own.
         let had_no_member = path.member.is_none() && entry.termination == "SC";
-        if ending::is_fault(entry.termination, entry.status) && !had_no_member {
+        self.unrouted += u64::from(had_no_member && path.pool.is_none());
+        // Many protocols end a connection with a reset, but none before it has said a word.
+        let was_reset = entry.status.is_none() && entry.termination == "SD" && entry.bytes_out == 0;
+        if was_reset || ending::is_fault(entry.termination, entry.status) && !had_no_member {
             (self.faults, self.run) =
                 (self.faults + 1, Run { faults: self.run.faults + 1, successes: 0 });
             if self.faults == 1 {
@@ -59,7 +65,7 @@ impl Tally {
     pub fn add(&mut self, later: &Self) {
         self.run = later.run_after(self.run);
         (self.lines, self.requests) = (self.lines + later.lines, self.requests + later.requests);
-        self.faults += later.faults;
+        (self.faults, self.unrouted) = (self.faults + later.faults, self.unrouted + later.unrouted);
         if later.faults > 0 {
             self.cause.clone_from(&later.cause);
         }

@@ -106,6 +106,7 @@ pub struct Options {
 pub struct Entry {
     pub provider: fn() -> Provider,
     pub forecast: Forecast,
+    pub export: Option<lbctl_api::link::Exporter>,
     /// What the driver can do with the newest version of its proxy.
     pub features: fn() -> Features,
     pub marker: Marker,

@@ -26,6 +26,7 @@ pub fn infos() -> Vec<DriverInfo> {
     let info = |entry: &Entry| DriverInfo {
         provider: (entry.provider)(),
         forecast: entry.forecast,
+        export: entry.export,
         features: (entry.features)(),
     };
     REGISTRY.iter().map(info).collect()

@@ -8,6 +8,7 @@ use std::{fs, io};
 
 use futures_util::future::join_all;
 use lbctl_api::model::LbId;
+use lbctl_api::open_port::OpenPort;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, Signal};
 use serde::{Deserialize, Serialize};
@@ -67,6 +68,11 @@ impl Identity {
     pub async fn is_alive(self) -> bool {
         Self::of(self.pid).await == Some(self)
     }
+}
+
+/// Copies of the listening sockets of these processes.
+pub async fn copy_ports(pids: Vec<i32>) -> Vec<OpenPort> {
+    tokio::task::spawn_blocking(|| OpenPort::copy_all(pids)).await.unwrap_or_default()
 }
 
 pub struct Process {

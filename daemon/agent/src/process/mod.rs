@@ -6,10 +6,9 @@
 
 mod account;
 mod handle;
-mod open_port;
 mod spawn;
 
 pub use account::{Account, Privileges};
 pub use handle::*;
-pub use open_port::OpenPort;
+pub use lbctl_api::open_port::OpenPort;
 pub use spawn::spawn;

@@ -67,6 +67,7 @@ pub fn check_extra_lines(txn: &Txn, tree: &Tree) -> Result<()> {
         was.map_or(!is.is_empty(), |was| was != is)
     };
     if is_new(&lb.spec.extra, before.get(lb.id).map(|it| &it.spec.extra))
+        || before.get(lb.id).map_or(&[][..], |it| &it.spec.extra_sections) != lb.spec.extra_sections
         || tree
             .listeners
             .iter()

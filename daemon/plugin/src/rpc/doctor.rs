@@ -109,8 +109,9 @@ pub async fn doctor(
     }
     let certificates =
         state.certificates.iter().flat_map(|it| context.observed.view(&state, it).problems);
-    findings
-        .extend(context.observed.store_problems().into_iter().chain(certificates).map(of_problem));
+    findings.extend(
+        context.observed.store_problems(&state).into_iter().chain(certificates).map(of_problem),
+    );
     state.loadbalancers.iter().for_each(|lb| of_loadbalancer(&state, context, lb, &mut findings));
     findings.extend(controllers.findings());
     findings

@@ -266,7 +266,7 @@ impl Subscription {
             gone.advance_status(None, &mut update);
         }
         if status {
-            update.problems = Some(observed.store_problems());
+            update.problems = Some(observed.store_problems(&state));
             update.agents = Some(
                 state.agents.values().map(|agent| observed.agent_view(&state, agent)).collect(),
             );

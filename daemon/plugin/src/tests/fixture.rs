@@ -91,7 +91,12 @@ fn providers() -> Providers {
         features: Feature::ALL.into(),
     };
     let features = lbctl_api::features::all().clone();
-    Providers(vec![DriverInfo { provider, forecast: |_, _| Effect::Runtime, features }])
+    Providers(vec![DriverInfo {
+        export: None,
+        provider,
+        forecast: |_, _| Effect::Runtime,
+        features,
+    }])
 }
 
 impl Fixture {

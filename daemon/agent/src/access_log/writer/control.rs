@@ -39,6 +39,8 @@ struct Control {
     sockets: HashMap<ProxyId, (PathBuf, u64, JoinHandle<()>)>,
     /// The sources that could not be opened, to try again.
     unopened: HashMap<ProxyId, Source>,
+    /// The other sources. HAProxy closes the connection to a ring that stays quiet for weeks.
+    opened: HashMap<ProxyId, Source>,
     /// Tasks that are reading their last lines.
     draining: Vec<JoinHandle<()>>,
 }
@@ -112,10 +114,13 @@ impl Control {
     }
 
     async fn follow(&mut self, id: ProxyId, source: Source) {
-        match self.follow_rings(id, &source).await.and(self.follow_socket(id, &source).await) {
-            Ok(()) => self.unopened.remove(&id),
-            Err(_) => self.unopened.insert(id, source),
-        };
+        let result =
+            self.follow_rings(id, &source).await.and(self.follow_socket(id, &source).await);
+        self.unopened.remove(&id);
+        self.opened.remove(&id);
+        if source != Source::None {
+            if result.is_ok() { &mut self.opened } else { &mut self.unopened }.insert(id, source);
+        }
     }
 
     /// Waits until the last lines of the workers that were let go are on disk.
@@ -148,6 +153,11 @@ impl Control {
 
     async fn tick(&mut self) {
         self.draining.retain(|task| !task.is_finished());
+        let rings = &self.rings;
+        self.unopened.extend(self.opened.extract_if(|id, source| {
+            let Source::Rings { current: Some(pid), .. } = source else { return false };
+            rings.get(id).and_then(|all| all.get(pid)).is_some_and(|(_, task)| task.is_finished())
+        }));
         for (id, source) in std::mem::take(&mut self.unopened) {
             self.follow(id, source).await;
         }
@@ -267,6 +277,7 @@ pub fn run_writer(root: &Path) -> io::Result<()> {
         rings: HashMap::new(),
         sockets: HashMap::new(),
         unopened: HashMap::new(),
+        opened: HashMap::new(),
         draining: Vec::new(),
     };
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {

@@ -208,7 +208,11 @@ impl Recorder {
         let newest = stored.iter().map(|(time, _)| *time).max().unwrap_or(0);
         // On a busy proxy, the tail holds less than that much time.
         let oldest = stored.iter().map(|(time, _)| *time).min().unwrap_or(0);
-        let stored_until = oldest.max(newest - DISORDER_MS);
+        let stored_until = match stored.is_empty() {
+            // Other lines fill the tail. What came before the last writer's mark is stored all the same.
+            true if !tail.is_empty() => self.predecessor_read_until - DISORDER_MS,
+            _ => oldest.max(newest - DISORDER_MS),
+        };
         stored.retain(|(time, _)| *time >= stored_until);
         let (read_until, room) = (self.read_until(id.0).max(newest), Some(ring_bytes / 10 * 9));
         let replay =

@@ -8,7 +8,7 @@ use lbctl_api::paths::ShortPath;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixDatagram, UnixStream};
 use tokio::sync::{mpsc, watch};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, interval_at, sleep, sleep_until, timeout};
 
 use super::recorder::Input;
 use crate::access_log::parse::RING;
@@ -20,6 +20,7 @@ const CHUNK: usize = 64 << 10;
 const GATHER: Duration = Duration::from_millis(10);
 /// The longest that HAProxy allows a connection to be idle.
 const STAY_OPEN: &str = "set timeout cli 2000000";
+const KEEP_ALIVE: Duration = Duration::from_hours(1);
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// What the agent has said of a worker. Dropping the sender lets the worker go.
@@ -72,8 +73,10 @@ impl Ring {
     /// Ends when the worker has gone, or is stopping and has no client left.
     pub async fn follow(mut self, mut age: watch::Receiver<Age>, recorder: mpsc::Sender<Input>) {
         let (mut next_look, mut pause) = (None, Duration::from_millis(20));
+        let mut keep_alive = interval_at(Instant::now() + KEEP_ALIVE, KEEP_ALIVE);
         loop {
             tokio::select! {
+                _ = keep_alive.tick() => drop(next_look.get_or_insert_with(Instant::now)),
                 _ = self.lines.readable() => {
                     let Ok(bytes) = timeout(GATHER, self.read()).await else { continue };
                     if self.pass_on(&recorder).await {

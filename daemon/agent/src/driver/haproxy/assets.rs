@@ -8,12 +8,12 @@ use lbctl_api::value::Secret;
 
 use super::files::{
     MAINTENANCE_SCRIPT, MAP_SUFFIX, PAGE_SUFFIX, RELAY_SUFFIX, certificate_list, map_file,
-    page_file, relay_socket,
+    relay_socket,
 };
 use super::model::{Proxy, Shape};
 use super::runtime::Command;
 use super::tls::pem_file;
-use super::{filters, maps, plan};
+use super::{maps, pages, plan};
 use crate::driver::rundir::RunDir;
 
 /// The lists, maps, pages and scripts, by the names of their files.
@@ -22,13 +22,11 @@ pub fn texts(shape: &Shape) -> BTreeMap<String, String> {
         .frontends
         .iter()
         .filter_map(|(id, it)| Some((certificate_list(id), it.tls.as_ref()?.list())));
-    let pages =
-        shape.frontends.values().flat_map(filters::pages).map(|text| (page_file(&text), text));
     maps::all(shape)
         .into_iter()
         .map(|(name, map)| (name, maps::lines(&map).collect()))
         .chain(lists)
-        .chain(pages)
+        .chain(pages::files(shape, false))
         .chain([(MAINTENANCE_SCRIPT.into(), include_str!("maintenance.lua").into())])
         .collect()
 }

@@ -6,11 +6,11 @@ use lbctl_api::model::{Listener, MemberId, PoolId};
 use lbctl_api::value::*;
 use twox_hash::XxHash64;
 
-use super::config::{Config, FOR_EVER_MS, HAS_LUA, bracketed, is_set, mode, quote};
+use super::config::{Config, HAS_LUA, bracketed, is_set, limit, mode, quote};
 use super::files::{MAINTENANCE_MAP, map_file};
 use super::pool::{Backend, Options, Variant, backend_name};
 use super::server::Server;
-use super::{check_script, filters, logging};
+use super::{check_script, filters, logging, pages};
 
 /// HAProxy compares each cookie that it computes with all the others, so the largest pool would take
 /// many seconds to start. Beyond this many servers, the config states the cookies.
@@ -26,12 +26,19 @@ fn balance(out: &mut Config, pool: &Backend) {
         Algorithm::LeastConnections => "balance leastconn".into(),
         Algorithm::SourceIp => "balance source".into(),
         Algorithm::SourceIpPort => "balance hash src,concat(:,txn.port)".into(),
+        Algorithm::Header if pool.options.static_hash => {
+            format!("balance {}", quote(&format!("hdr({key})")))
+        }
         Algorithm::Header => format!("balance hash {}", quote(&format!("req.fhdr({key})"))),
         Algorithm::Cookie => format!("balance hash {}", quote(&format!("req.cook({key})"))),
+        Algorithm::Path if pool.options.static_hash => "balance uri".into(),
         Algorithm::Path => "balance hash path".into(),
+        Algorithm::Query => format!("balance url_param {}", quote(key)),
+        Algorithm::Random => "balance random".into(),
+        Algorithm::First => "balance first".into(),
     });
     // The other hash type refuses servers that are added or reweighted at run time.
-    if pool.algorithm.is_hash() {
+    if pool.algorithm.is_hash() && !pool.options.static_hash {
         out.line("hash-type consistent");
     }
     if pool.algorithm == Algorithm::SourceIpPort {
@@ -40,11 +47,10 @@ fn balance(out: &mut Config, pool: &Backend) {
 }
 
 fn timeouts(out: &mut Config, pool: &Backend, variant: Variant) {
-    let limit =
-        |timeout: Timeout| if timeout.millis() == 0 { FOR_EVER_MS } else { timeout.millis() };
     // HAProxy has one connect timeout for traffic and checks. A shorter check lowers only the default.
     let for_checks = pool.check.as_ref().filter(|it| {
         it.timeout.millis() < it.interval.millis()
+            && !pool.options.has_connect_timeout
             && variant.timeout_connect == Listener::default_connect_timeout()
     });
     let connect = variant.timeout_connect.millis();
@@ -58,6 +64,35 @@ fn timeouts(out: &mut Config, pool: &Backend, variant: Variant) {
         limit(pool.options.timeout_queue.unwrap_or(variant.timeout_connect))
     ));
     variant.timeout_tunnel().inspect(|it| out.line(format!("timeout tunnel {}ms", limit(*it))));
+    pool.options
+        .timeout_member_fin
+        .inspect(|it| out.line(format!("timeout server-fin {}ms", it.millis())));
+}
+
+fn http_options(out: &mut Config, options: &Options) {
+    if let Some(reasons) = &options.retry_on {
+        let words: Vec<_> = reasons.iter().map(|it| it.flag_value()).collect();
+        out.line(format!("retry-on {}", words.join(" ")));
+    } else if options.retries.is_some_and(|it| it.get() > 0) {
+        out.line("retry-on all-retryable-errors");
+        out.rule("disable-l7-retry", "!{ method GET HEAD OPTIONS }");
+    }
+    match options.connection_reuse {
+        Some(ConnectionReuse::Close) => out.line("option http-server-close"),
+        Some(when) => out.line(format!("http-reuse {}", when.flag_value())),
+        None => {}
+    }
+    pages::errors(out, &options.error_pages);
+}
+
+/// Without lbd, nothing can begin or end maintenance, so the config says how it stands.
+fn lasting_maintenance(out: &mut Config, pool: &Backend, is_http: bool) {
+    match pool.maintenance.as_ref().map(|it| &it.page) {
+        None => {}
+        Some(_) if !is_http => out.line("tcp-request content reject"),
+        Some(None) => out.rule("deny deny_status 503", ""),
+        Some(Some(page)) => out.rule(format!("return status 503 {}", pages::body(out, page)), ""),
+    }
 }
 
 /// The rules are always there, so that maintenance needs no reload.
@@ -93,8 +128,20 @@ pub fn render(
                 retries,
                 first_backup_only,
                 tcp_keepalive,
+                abort_on_close,
                 extra,
-                // Written by `balance`, `timeouts` and `server_options`.
+                // Written by the functions that this one calls.
+                static_hash: _,
+                sticky_cookie: _,
+                sticky_cookie_options: _,
+                persistence_timeout: _,
+                persistence_size: _,
+                retry_on: _,
+                connection_reuse: _,
+                member_queue_limit: _,
+                timeout_member_fin: _,
+                error_pages: _,
+                has_connect_timeout: _,
                 hash_key: _,
                 timeout_queue: _,
                 http2: _,
@@ -123,11 +170,17 @@ pub fn render(
     if *tcp_keepalive {
         out.line("option srvtcpka");
     }
-    maintenance(out, id, variant.http);
-    logging::sample(out, variant.http);
-    if variant.http && retries.is_some_and(|it| it.get() > 0) {
-        out.line("retry-on all-retryable-errors");
-        out.rule("disable-l7-retry", "!{ method GET HEAD OPTIONS }");
+    if *abort_on_close {
+        out.line("option abortonclose");
+    }
+    if out.is_standalone {
+        lasting_maintenance(out, pool, variant.http);
+    } else {
+        maintenance(out, id, variant.http);
+        logging::sample(out, variant.http);
+    }
+    if variant.http {
+        http_options(out, &pool.options);
     }
     if variant.compress {
         filters::compress(out);
@@ -146,16 +199,21 @@ pub fn render(
         pool.persists_by(PersistenceType::HttpCookie) && servers.len() > MOST_COMPUTED_COOKIES;
     let key = id.to_string();
     for (id, server) in servers {
-        let cookie = if states_cookies {
+        let cookie = if let Some(own) = &server.cookie {
+            format!(" cookie {own}")
+        } else if states_cookies {
             format!(" cookie {:016x}", dynamic_cookie(&key, server.address))
         } else {
             String::new()
         };
         let disabled = if server.enabled { "" } else { " disabled" };
+        let address = match server.host_name.as_ref().filter(|_| out.is_standalone) {
+            Some(name) => format!("{name}:{} init-addr libc,none", server.address.port()),
+            None => server.address.to_string(),
+        };
         out.line(format!(
-            "server {} {} {}{cookie}{disabled}",
+            "server {} {address} {}{cookie}{disabled}",
             server.name(*id),
-            server.address,
             server_options(server, pool, variant)
         ));
     }
@@ -163,10 +221,18 @@ pub fn render(
 
 fn persistence(out: &mut Config, (id, index): (PoolId, usize), pool: &Backend) {
     let Some(persistence) = &pool.persistence else { return };
+    let options = &pool.options;
     // A pool's variants share the table of the first.
     let mut table = |kind: &str, key: &str, lookup: &str| {
         if index == 0 {
-            out.line(format!("stick-table type {kind} size 10k expire 24h peers local"));
+            let size = options.persistence_size.map_or("10k".into(), |Whole(it)| it.to_string());
+            let expire =
+                options.persistence_timeout.map_or("24h".into(), |it| format!("{}ms", limit(it)));
+            let peers = if out.is_standalone { "" } else { " peers local" };
+            out.line(format!("stick-table type {kind} size {size} expire {expire}{peers}"));
+        }
+        if out.is_standalone {
+            return;
         }
         // A new worker's table starts empty. Until it is filled, the map says where clients were.
         let earlier = format!("{key},{lookup}({})", map_file(id));
@@ -197,7 +263,16 @@ fn persistence(out: &mut Config, (id, index): (PoolId, usize), pool: &Backend) {
         // The rules refuse an application cookie that has no name.
         (PersistenceType::HttpCookie, _) | (PersistenceType::AppCookie, None) => {
             // Dynamic, because a server added at run time cannot be given a cookie.
-            out.line("cookie SRV insert indirect nocache dynamic");
+            let name = options.sticky_cookie.as_ref().map_or("SRV", CookieName::as_str);
+            let words = |option: &CookieOption| match option.as_str().split_once('=') {
+                Some((name, value)) => format!(" {name} {}", quote(value)),
+                None => format!(" {option}"),
+            };
+            let how = (options.sticky_cookie_options.as_ref())
+                .map_or(" insert indirect nocache".into(), |all| {
+                    all.iter().map(words).collect::<String>()
+                });
+            out.line(format!("cookie {name}{how} dynamic"));
             out.line(format!("dynamic-cookie-key {id}"));
         }
     }
@@ -231,6 +306,8 @@ fn check_options(server: &Server, pool: &Backend, sends_proxy_header: bool) -> V
         check.rise,
         check.fall
     )];
+    words.extend(check.fast_interval.map(|it| format!("fastinter {}ms", it.millis())));
+    words.extend(check.down_interval.map(|it| format!("downinter {}ms", it.millis())));
     words.extend(server.check_address.map(|ip| format!("addr {}", bracketed(ip))));
     // With `addr` alone, HAProxy has no port to probe. With no port, it checks as it sends traffic.
     let needs_port =
@@ -265,12 +342,14 @@ pub fn server_options(server: &Server, pool: &Backend, variant: Variant) -> Stri
         PoolProtocol::ProxyV2 => Some("send-proxy-v2"),
         PoolProtocol::Http | PoolProtocol::Tcp | PoolProtocol::Https | PoolProtocol::Udp => None,
     };
-    // The caller writes the address, and whether the server is disabled.
+    // The caller writes the address, the cookie, and whether the server is disabled.
     let Server {
         number,
         weight,
         backup,
         host_name,
+        connection_limit,
+        cookie: _,
         check_address: _,
         check_port: _,
         address: _,
@@ -287,7 +366,10 @@ pub fn server_options(server: &Server, pool: &Backend, variant: Variant) -> Stri
     }));
     // Over TLS, the handshake chooses. Forcing the protocol there makes checks hang.
     words.extend((is_http2 && pool.tls.is_none()).then(|| "proto h2".into()));
-    words.extend(options.connection_limit.map(|Whole(most)| format!("maxconn {most}")));
+    words.extend(
+        connection_limit.or(options.connection_limit).map(|Whole(most)| format!("maxconn {most}")),
+    );
+    words.extend(options.member_queue_limit.map(|Whole(most)| format!("maxqueue {most}")));
     words.extend(options.slow_start.map(|time| format!("slowstart {}ms", time.millis())));
     words.extend(options.eject_after.map(|errors| {
         format!(

@@ -17,6 +17,10 @@ pub struct Check {
     pub script: Option<Script>,
     #[serde(default)]
     pub is_plain: bool,
+    #[serde(default)]
+    pub fast_interval: Option<Interval>,
+    #[serde(default)]
+    pub down_interval: Option<Interval>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -36,6 +40,7 @@ pub struct HttpCheck {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Script {
     Exchange { send: Option<Payload>, expect: Option<Payload> },
+    Steps(Vec<CheckStep>),
     Redis,
     Mysql { user: Option<Name> },
     Postgres { user: Option<Name>, is_primary: bool },
@@ -57,6 +62,8 @@ impl Check {
             http: None,
             script: None,
             is_plain: false,
+            fast_interval: None,
+            down_interval: None,
         }
     }
 
@@ -83,6 +90,9 @@ impl Check {
             primary,
             service,
             plain,
+            fast_delay,
+            down_delay,
+            steps,
             // The caller leaves out a disabled monitor.
             admin_state_up: _,
             // These do not affect the proxy.
@@ -100,6 +110,7 @@ impl Check {
             None => Address::Ip(vip),
         };
         let script = match kind {
+            MonitorType::Tcp if !steps.is_empty() => Some(Script::Steps(steps)),
             MonitorType::Tcp => (send.is_some() || expect.is_some())
                 .then(|| Script::Exchange { send, expect: expect.clone() }),
             MonitorType::Redis => Some(Script::Redis),
@@ -116,6 +127,8 @@ impl Check {
         Self {
             script,
             is_plain: plain,
+            fast_interval: fast_delay,
+            down_interval: down_delay,
             interval: delay,
             timeout: timeout.unwrap_or(delay),
             rise: max_retries,
@@ -139,7 +152,7 @@ impl Script {
     /// What an answer means that does not pass.
     pub fn failure(&self) -> &'static str {
         match self {
-            Self::Exchange { .. } => "the answer lacks the expected text",
+            Self::Exchange { .. } | Self::Steps(_) => "the answer lacks the expected text",
             Self::Redis => "it is not the master, or wants a password",
             Self::Postgres { is_primary: true, .. } => {
                 "it is not the primary, or does not trust the check's user"

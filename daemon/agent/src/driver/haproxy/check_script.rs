@@ -1,6 +1,6 @@
 //! Renders what a health check sends, and what it expects back.
 
-use lbctl_api::value::{Address, Name, Part, Payload, Tag};
+use lbctl_api::value::{Address, CheckStep, Name, Part, Payload, Tag};
 
 use super::check::{Check, HttpCheck, Script};
 use super::config::{Config, bracketed, literal, quote};
@@ -71,6 +71,22 @@ fn script(out: &mut Config, script: &Script) {
             send.as_ref().map(Payload::bytes).as_deref(),
             expect.as_ref().map(Payload::bytes).as_deref(),
         ),
+        Script::Steps(steps) => {
+            out.line("option tcp-check");
+            steps.iter().for_each(|step| {
+                out.line(match step {
+                    CheckStep::Send(text) => {
+                        format!("tcp-check send-binary {}", hex(&text.bytes(), ""))
+                    }
+                    CheckStep::Expect(text) => {
+                        format!("tcp-check expect binary {}", hex(&text.bytes(), ""))
+                    }
+                    CheckStep::Match(regex) => {
+                        format!("tcp-check expect rstring {}", quote(regex.as_str()))
+                    }
+                })
+            });
+        }
         // QUIT makes a replica fail at once, and not at the timeout.
         Script::Redis => exchange(out, Some(b"INFO replication\r\nQUIT\r\n"), Some(b"role:master")),
         Script::Mysql { user: None } => out.line("option mysql-check"),
@@ -135,10 +151,14 @@ pub fn render(out: &mut Config, check: &Check) {
         tls: _,
         server_name: _,
         is_plain: _,
+        fast_interval: _,
+        down_interval: _,
     } = check;
     out.line("log global");
     out.line("option log-health-checks");
-    out.line("load-server-state-from-file global");
+    if !out.is_standalone {
+        out.line("load-server-state-from-file global");
+    }
     out.line(format!("timeout check {}ms", timeout.millis()));
     request.iter().for_each(|request| http(out, request));
     steps.iter().for_each(|steps| script(out, steps));

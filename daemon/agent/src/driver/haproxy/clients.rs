@@ -90,7 +90,9 @@ fn insert(out: &mut Config, header: ForwardedHeader, frontend: &Frontend) {
                 .rev()
                 .filter(|_| !is_guarded)
                 .map(|line| format!("%[req.fhdr({header},-{line}),concat(\", \")]"));
-            return set(&(earlier.collect::<String>() + "%[src]"), "");
+            let excepted = !frontend.options.forwarded_for_except.is_empty();
+            let condition = if excepted { "!not_forwarded" } else { "" };
+            return set(&(earlier.collect::<String>() + "%[src]"), condition);
         }
         ForwardedHeader::Proto => {
             return set(if frontend.tls.is_some() { "https" } else { "http" }, &unless_sent);
@@ -117,6 +119,9 @@ fn insert(out: &mut Config, header: ForwardedHeader, frontend: &Frontend) {
 }
 
 pub fn describe(out: &mut Config, frontend: &Frontend) {
+    if let networks @ [_, ..] = frontend.options.forwarded_for_except.as_slice() {
+        out.acl("not_forwarded", in_networks(networks));
+    }
     let implied = frontend
         .options
         .trusted_proxies

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use lbctl_api::value::{Cidr, Ip};
+use lbctl_api::value::{Cidr, Ip, Timeout};
 use serde::{Deserialize, Serialize};
 
 use crate::process::Account;
@@ -11,14 +11,22 @@ use crate::process::Account;
 const PATTERNS_PER_LINE: usize = 32;
 pub const HAS_LUA: &str = "feature(LUA)";
 /// For a timeout that falls back on another if it is 0.
-pub const FOR_EVER_MS: u64 = 2_073_600_000;
+const FOR_EVER_MS: u64 = 2_073_600_000;
 
 #[derive(Default)]
-pub struct Config(pub String);
+pub struct Config {
+    pub text: String,
+    /// The config is to run without lbd, so it may rely on none of the agent's maps and sockets.
+    pub is_standalone: bool,
+}
 
 impl Config {
     pub fn section(&mut self, heading: impl AsRef<str>) {
-        self.0.extend(["\n", heading.as_ref(), "\n"]);
+        self.text.extend(["\n", heading.as_ref(), "\n"]);
+    }
+
+    pub fn extra_section(&mut self, section: &str) {
+        self.section(section.trim_end());
     }
 
     /// A line for only those builds of HAProxy for which `condition` holds.
@@ -45,8 +53,13 @@ impl Config {
     }
 
     pub fn line(&mut self, text: impl AsRef<str>) {
-        self.0.extend(["  ", text.as_ref(), "\n"]);
+        self.text.extend(["  ", text.as_ref(), "\n"]);
     }
+}
+
+/// The milliseconds of a timeout for which HAProxy would not take 0 to mean no limit.
+pub fn limit(timeout: Timeout) -> u64 {
+    if timeout.millis() == 0 { FOR_EVER_MS } else { timeout.millis() }
 }
 
 /// Single quotes keep spaces, `#`, `$` and backslashes as text.

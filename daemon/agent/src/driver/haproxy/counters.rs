@@ -90,6 +90,7 @@ mod tests {
                     is_http: false,
                     weight: 0,
                     responses: 0,
+                    abandoned: 0,
                     idle_seconds: 0,
                     relayed: None,
                     subject,

@@ -18,7 +18,7 @@ use super::binary::Installed;
 use super::device::HaproxyDevice;
 use super::host::{Host, MARKER, NAME};
 use super::model::Tuning;
-use super::{binary, checkup, plan};
+use super::{binary, checkup, plan, standalone};
 use crate::access_log::AccessLogs;
 use crate::driver::device::{Device, Driver, Entry, Options};
 use crate::driver::rundir::RunDir;
@@ -28,6 +28,7 @@ use crate::process::{Account, Found, Privileges};
 pub const ENTRY: Entry = Entry {
     provider,
     forecast: plan::forecast,
+    export: Some(standalone::export),
     features,
     marker: MARKER,
     open: |root, options, logs| {

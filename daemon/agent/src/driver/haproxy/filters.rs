@@ -2,14 +2,13 @@
 //! The order is that of `lbctl_api::route::trace`.
 
 use lbctl_api::model::{Filters, ListenerId, RouteAction};
-use lbctl_api::value::{
-    CookieName, Header, Page, Part, Placeholder, RateLimit, Rewrite, StatusCode,
-};
+use lbctl_api::value::{CookieName, Header, Part, Placeholder, RateLimit, Rewrite};
 
 use super::config::{Config, in_networks, is_set, literal, quote, regsub};
-use super::files::{map_file, page_file};
+use super::files::map_file;
 use super::listener::{Frontend, Limit};
 use super::matching::is_route;
+use super::pages;
 use super::relay::IS_RELAYED;
 use super::route::{Action, ranked};
 
@@ -35,6 +34,14 @@ fn scopes(frontend: &Frontend) -> Vec<Scope<'_>> {
     [own].into_iter().chain(routes).collect()
 }
 
+/// The headers that are set and added: those of requests, and those of responses.
+fn written_headers(filters: &Filters) -> [[&[Header]; 2]; 2] {
+    [
+        [&filters.set_headers, &filters.add_headers],
+        [&filters.set_response_headers, &filters.add_response_headers],
+    ]
+}
+
 fn text_of(parts: &[Part], path: &str) -> String {
     let part = |part: &Part| match part {
         Part::Text(text) => text.replace('%', "%%"),
@@ -57,9 +64,8 @@ fn https_redirect(frontend: &Frontend) -> Option<(u16, Vec<Part>)> {
 /// Keeps the named values that are in use, before any filter can change the request.
 pub fn keep_values(out: &mut Config, frontend: &Frontend) {
     let (scopes, to_https) = (scopes(frontend), https_redirect(frontend));
-    let headers = scopes
-        .iter()
-        .flat_map(|it| it.filters.set_headers.iter().chain(&it.filters.set_response_headers));
+    let headers =
+        scopes.iter().flat_map(|it| written_headers(it.filters).into_iter().flatten().flatten());
     let locations = frontend.routes.iter().filter_map(|it| {
         if let Action::Redirect { location, .. } = &it.action { Some(location) } else { None }
     });
@@ -69,6 +75,7 @@ pub fn keep_values(out: &mut Config, frontend: &Frontend) {
         .collect();
     for name in Placeholder::ALL.iter().filter(|name| parts.contains(&&Part::Value(**name))) {
         let sample = match name {
+            Placeholder::Authority => "req.fhdr(host)".into(),
             Placeholder::ClientIp => "src".into(),
             Placeholder::ClientPort => "src_port".into(),
             Placeholder::Host => format!("req.fhdr(host),{}", regsub(":[0-9]+$", "", "")),
@@ -110,15 +117,17 @@ fn limit_rate(
         out.set("counted", &format!("req.fhdr({name}),sha1,hex,{address},ipmask(32,128)"), when);
     }
     out.rule(format!("track-sc{counter} var(txn.counted) table {table}"), when);
-    out.set("now", "date(0,ms)", when);
-    out.set(
-        "earlier",
-        &format!(
-            "var(txn.counted),map_ip_int({map},0),sub(txn.now),mul({requests}),add({}),div({period})",
-            period.saturating_sub(1)
-        ),
-        when,
-    );
+    if !out.is_standalone {
+        out.set("now", "date(0,ms)", when);
+        out.set(
+            "earlier",
+            &format!(
+                "var(txn.counted),map_ip_int({map},0),sub(txn.now),mul({requests}),add({}),div({period})",
+                period.saturating_sub(1)
+            ),
+            when,
+        );
+    }
     let rate = format!("sc_http_req_rate({counter})");
     out.set(
         "retry",
@@ -185,21 +194,27 @@ fn rewrite(out: &mut Config, Rewrite { regex, replacement }: &Rewrite, when: &st
     }
 }
 
-fn headers(out: &mut Config, stage: &str, (removed, set): (&[CookieName], &[Header]), when: &str) {
+fn headers(
+    out: &mut Config,
+    stage: &str,
+    (removed, [set, added]): (&[CookieName], [&[Header]; 2]),
+    when: &str,
+) {
     let when = if when.is_empty() { String::new() } else { format!(" if {when}") };
     removed
         .iter()
         .for_each(|name| out.line(format!("{stage} del-header {}{when}", quote(name.as_str()))));
-    for Header { name, value } in set {
+    let written = set.iter().map(|it| ("set", it)).chain(added.iter().map(|it| ("add", it)));
+    for (verb, Header { name, value }) in written {
         out.line(format!(
-            "{stage} set-header {} {}{when}",
+            "{stage} {verb}-header {} {}{when}",
             quote(name.as_str()),
             text_of(value.parts(), "var(txn.sent_path)")
         ));
     }
 }
 
-fn answer(action: &Action, is_http: bool) -> Option<String> {
+fn answer(out: &Config, action: &Action, is_http: bool) -> Option<String> {
     Some(match action {
         Action::Forward(_) => return None,
         Action::Redirect { status, location } => {
@@ -207,11 +222,7 @@ fn answer(action: &Action, is_http: bool) -> Option<String> {
         }
         Action::Respond { status, body } => {
             match body.as_ref().filter(|page| !page.as_str().is_empty()) {
-                Some(page) => format!(
-                    "return status {status} content-type {} file {}",
-                    quote(page.content_type()),
-                    page_file(page.as_str())
-                ),
+                Some(page) => format!("return status {status} {}", pages::body(out, page)),
                 None => format!("return status {status}"),
             }
         }
@@ -246,20 +257,24 @@ pub fn after_routing(out: &mut Config, id: ListenerId, frontend: &Frontend) {
     for scope in scopes.iter().rev() {
         scope.filters.rewrite.iter().for_each(|it| rewrite(out, it, &scope.condition));
     }
-    for (rank, action) in ranked(&frontend.routes)
-        .filter_map(|(rank, route)| Some((rank, answer(&route.action, frontend.http)?)))
-    {
-        out.line(format!("{stage} {action} if {}", is_route(rank)));
+    for (rank, route) in ranked(&frontend.routes) {
+        answer(out, &route.action, frontend.http)
+            .inspect(|action| out.line(format!("{stage} {action} if {}", is_route(rank))));
     }
     if let Some((status, location)) = https_redirect(frontend) {
-        answer(&Action::Redirect { status, location }, true)
+        answer(out, &Action::Redirect { status, location }, true)
             .inspect(|action| out.rule(action, &format!("!{}", is_set("route"))));
     }
 }
 
 pub fn change_requests(out: &mut Config, frontend: &Frontend) {
     for Scope { filters, condition, .. } in scopes(frontend) {
-        headers(out, "http-request", (&filters.remove_headers, &filters.set_headers), &condition);
+        headers(
+            out,
+            "http-request",
+            (&filters.remove_headers, written_headers(filters)[0]),
+            &condition,
+        );
     }
 }
 
@@ -280,16 +295,14 @@ pub fn change_responses(out: &mut Config, id: ListenerId, frontend: &Frontend) {
         headers(
             out,
             "http-after-response",
-            (&filters.remove_response_headers, &filters.set_response_headers),
+            (&filters.remove_response_headers, written_headers(filters)[1]),
             &when,
         );
     }
     if frontend.options.filters.compress {
         compress(out);
     }
-    for (status, page) in &frontend.options.error_pages {
-        out.line(format!("errorfile {status} {}", page_file(&error_response(*status, page))));
-    }
+    pages::errors(out, &frontend.options.error_pages);
 }
 
 /// The sections that hold the filters' tables and users.
@@ -314,31 +327,6 @@ pub fn sections(out: &mut Config, id: ListenerId, frontend: &Frontend) {
     }
 }
 
-fn error_response(status: StatusCode, page: &Page) -> String {
-    let reason = reqwest::StatusCode::from_u16(status.get())
-        .ok()
-        .and_then(|it| it.canonical_reason())
-        .unwrap_or("Error");
-    format!(
-        "HTTP/1.1 {status} {reason}\r\nContent-Type: {}\r\nContent-Length: {}\r\nCache-Control: no-cache\r\n\r\n{page}",
-        page.content_type(),
-        page.as_str().len()
-    )
-}
-
-/// The text of each file that the frontend answers from.
-pub fn pages(frontend: &Frontend) -> impl Iterator<Item = String> {
-    let bodies = frontend.routes.iter().filter_map(|it| {
-        if let Action::Respond { body, .. } = &it.action { body.as_ref() } else { None }
-    });
-    frontend
-        .options
-        .error_pages
-        .iter()
-        .map(|(status, page)| error_response(*status, page))
-        .chain(bodies.map(|page| page.as_str().to_owned()))
-}
-
 /// About how many bytes the filters can add to one request or response.
 pub fn added_bytes(frontend: &Frontend) -> usize {
     let part =
@@ -349,8 +337,8 @@ pub fn added_bytes(frontend: &Frontend) -> usize {
             .map(|it| 8 + it.name.as_str().len() + it.value.parts().iter().map(part).sum::<usize>())
             .sum::<usize>()
     };
-    let mut sizes = scopes(frontend)
-        .into_iter()
-        .map(|it| size(&it.filters.set_headers).max(size(&it.filters.set_response_headers)));
+    let mut sizes = scopes(frontend).into_iter().filter_map(|it| {
+        written_headers(it.filters).map(|[set, added]| size(set) + size(added)).into_iter().max()
+    });
     sizes.next().unwrap_or(0) + sizes.max().unwrap_or(0)
 }

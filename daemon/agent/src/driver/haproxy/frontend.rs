@@ -1,9 +1,8 @@
 //! Renders a frontend: its ports and timeouts, and the order of its rules.
 
 use lbctl_api::model::{ListenerId, RuleType};
-use lbctl_api::value::Timeout;
 
-use super::config::{Config, FOR_EVER_MS, mode, quote};
+use super::config::{Config, limit, mode, quote};
 use super::listener::{Frontend, Options};
 use super::pool::backend_name;
 use super::relay::{self, IS_RELAYED};
@@ -21,7 +20,11 @@ fn listen(
     frontend: &Frontend,
     relay_bind: Option<String>,
 ) -> Option<usize> {
-    let tls = frontend.tls.as_ref().map(|tls| tls.bind_options(id)).unwrap_or_default();
+    let tls = frontend
+        .tls
+        .as_ref()
+        .map(|tls| tls.bind_options(id, out.is_standalone))
+        .unwrap_or_default();
     let from_all = frontend.options.accept_proxy && frontend.options.trusted_proxies.is_none();
     for (bind, number) in frontend.binds.iter().zip(1..) {
         out.line(format!(
@@ -49,10 +52,14 @@ pub fn render(out: &mut Config, id: ListenerId, frontend: &Frontend, relay_bind:
             Options {
                 timeout_request,
                 timeout_keep_alive,
+                timeout_fin,
+                close_connections,
+                buffer_requests,
                 tcp_keepalive,
                 extra,
                 // Written by `clients` and `filters`.
                 filters: _,
+                forwarded_for_except: _,
                 trusted_proxies: _,
                 accept_proxy: _,
                 health_path: _,
@@ -73,12 +80,17 @@ pub fn render(out: &mut Config, id: ListenerId, frontend: &Frontend, relay_bind:
     out.line(format!("maxconn {connection_limit}"));
     out.line("option contstats");
     out.line(format!("timeout client {}ms", timeout_client.millis()));
+    timeout_fin.inspect(|it| out.line(format!("timeout client-fin {}ms", it.millis())));
+    if *close_connections {
+        out.line("option httpclose");
+    }
+    if *buffer_requests {
+        out.line("option http-buffer-request");
+    }
     if *tcp_keepalive {
         out.line("option clitcpka");
     }
     if *http {
-        let limit =
-            |timeout: Timeout| if timeout.millis() == 0 { FOR_EVER_MS } else { timeout.millis() };
         out.line(format!(
             "timeout http-request {}ms",
             timeout_request.map_or(DEFAULT_WAIT_MS, limit)
@@ -108,11 +120,12 @@ pub fn render(out: &mut Config, id: ListenerId, frontend: &Frontend, relay_bind:
         filters::keep_values(out, frontend);
         filters::before_routing(out, id, frontend);
     }
-    let has_routing = *http || !routes.is_empty();
+    // Under lbd, an HTTP listener stands ready for routes that need no reload.
+    let has_routing = *http && !out.is_standalone || !routes.is_empty();
     if has_routing {
         matching::render(out, id, frontend);
-        filters::after_routing(out, id, frontend);
     }
+    filters::after_routing(out, id, frontend);
     if *http {
         clients::describe(out, frontend);
         filters::change_requests(out, frontend);
@@ -129,13 +142,13 @@ pub fn render(out: &mut Config, id: ListenerId, frontend: &Frontend, relay_bind:
         .map(|line| line.as_str())
         .partition(|line| line.trim_start().starts_with("use_backend"));
     others.into_iter().for_each(|line| out.line(line));
-    if *http {
+    if *http && !out.is_standalone {
         logging::captures(out);
     }
     relay.inspect(|_| out.line(relay::use_backend(id)));
     choices.into_iter().for_each(|line| out.line(line));
     if has_routing {
-        matching::use_backend(out, id);
+        matching::use_backend(out, id, frontend);
     }
     if let Some((pool, variant)) = *backend {
         out.line(format!("default_backend {}", backend_name(pool, variant)));

@@ -11,13 +11,15 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use lbctl_api::model::LbId;
+use lbctl_api::paths::takeover_socket;
 use lbctl_api::value::Ip;
 use parking_lot::Mutex;
+use tokio::net::UnixStream;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::driver::ports;
-use crate::process::OpenPort;
+use crate::process::{OpenPort, copy_ports};
 
 /// How long one side waits for the other.
 const PATIENCE: Duration = Duration::from_secs(4);
@@ -33,6 +35,28 @@ pub struct Offer {
 }
 
 pub type Offers = Vec<Arc<Offer>>;
+
+/// The ports that a proxy is about to listen on beside another.
+#[derive(Default)]
+pub struct Claim {
+    pub offers: Offers,
+    /// Whether `lbctl takeover` offers a port of an HAProxy that is not ours.
+    takes_over: bool,
+}
+
+impl Claim {
+    pub fn shares_ports(&self) -> bool {
+        self.takes_over || !self.offers.is_empty()
+    }
+}
+
+/// Whether `lbctl takeover` has made the port ready to share. Only root or our own user is believed.
+async fn is_being_taken_over(port: u16) -> bool {
+    let asked =
+        timeout(HANDSHAKE_TIME, UnixStream::connect(format!("\0{}", takeover_socket(port))));
+    let uid = asked.await.ok().and_then(|stream| Some(stream.ok()?.peer_cred().ok()?.uid()));
+    uid.is_some_and(|uid| uid == 0 || uid == rustix::process::geteuid().as_raw())
+}
 
 fn compete(a: SocketAddr, b: SocketAddr) -> bool {
     a.port() == b.port() && Ip::from(a.ip()).overlaps(b.ip().into())
@@ -79,7 +103,7 @@ impl Handovers {
     }
 
     pub async fn offer(&self, from: LbId, pids: Vec<i32>, addresses: &[SocketAddr]) -> Offers {
-        let ports = OpenPort::copy_all(pids)
+        let ports = copy_ports(pids)
             .await
             .into_iter()
             .filter(|port| addresses.contains(&port.address) && port.share());
@@ -113,7 +137,7 @@ impl Handovers {
         lb: LbId,
         addresses: &[SocketAddr],
         may_wait: bool,
-    ) -> io::Result<Offers> {
+    ) -> io::Result<Claim> {
         let give_up = Instant::now() + PATIENCE;
         loop {
             let mut offers = self.offers.lock().clone();
@@ -132,12 +156,17 @@ impl Handovers {
                 .iter()
                 .any(|(holder, ports)| *holder != lb && ports.iter().any(is_awaited));
             if !must_wait || !may_wait || Instant::now() > give_up {
-                let others: Vec<_> = addresses
-                    .iter()
-                    .filter(|address| !is_offered(address))
-                    .map(|address| (*address, false))
-                    .collect();
-                return ports::check(&others, may_wait).await.map(|()| offers);
+                let (mut others, mut takes_over) = (Vec::new(), false);
+                for address in addresses.iter().filter(|address| !is_offered(address)) {
+                    if is_being_taken_over(address.port()).await {
+                        takes_over = true;
+                    } else {
+                        others.push((*address, false));
+                    }
+                }
+                return ports::check(&others, may_wait)
+                    .await
+                    .map(|()| Claim { offers, takes_over });
             }
             sleep(Duration::from_millis(5)).await;
         }

@@ -24,7 +24,10 @@ impl Hanging {
             let (Subject::Member(id), counters) = (row.subject, row.traffic.counters) else {
                 continue;
             };
-            let ended = row.responses + counters.connection_errors + counters.response_errors;
+            let ended = row.responses
+                + row.abandoned
+                + counters.connection_errors
+                + counters.response_errors;
             let waiting = counters
                 .total_connections
                 .saturating_sub(ended)

@@ -7,7 +7,7 @@ use lbctl_api::model::*;
 use lbctl_api::value::*;
 use serde::{Deserialize, Serialize};
 
-use super::pool::{Backend, Variant};
+use super::pool::{Backend, Variant, with_pool_ids};
 use super::route::{Action, Route};
 use super::tls::Termination;
 
@@ -42,11 +42,16 @@ pub struct Frontend {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Options {
     /// All but `allowed` and `rate_limit`, which the first release recorded by themselves.
     pub filters: Filters,
     pub timeout_request: Option<Timeout>,
     pub timeout_keep_alive: Option<Timeout>,
+    pub timeout_fin: Option<Timeout>,
+    pub close_connections: bool,
+    pub buffer_requests: bool,
+    pub forwarded_for_except: Vec<Cidr>,
     pub tcp_keepalive: bool,
     pub trusted_proxies: Option<Vec<Cidr>>,
     pub accept_proxy: bool,
@@ -78,6 +83,10 @@ impl Frontend {
             https_redirect,
             timeout_request,
             timeout_keep_alive,
+            timeout_client_fin,
+            close_connections,
+            buffer_requests,
+            forwarded_for_except,
             tcp_keepalive,
             trusted_proxies,
             accept_proxy,
@@ -93,6 +102,8 @@ impl Frontend {
             set_headers: _,
             remove_response_headers: _,
             set_response_headers: _,
+            add_headers: _,
+            add_response_headers: _,
             compress: _,
             // Read by `Listener::inserted_headers` and `Variant`.
             insert_headers: _,
@@ -110,6 +121,8 @@ impl Frontend {
             hsts_preload: _,
             tls_versions: _,
             tls_ciphers: _,
+            no_tls_tickets: _,
+            strict_sni: _,
             alpn_protocols: _,
             // The caller leaves out a disabled listener, and one for UDP.
             admin_state_up: _,
@@ -163,12 +176,16 @@ impl Frontend {
                 },
                 timeout_request: *timeout_request,
                 timeout_keep_alive: *timeout_keep_alive,
+                timeout_fin: *timeout_client_fin,
+                close_connections: *close_connections,
+                buffer_requests: *buffer_requests,
+                forwarded_for_except: forwarded_for_except.clone(),
                 tcp_keepalive: *tcp_keepalive,
                 trusted_proxies: trusted_proxies.clone(),
                 accept_proxy: *accept_proxy,
                 health_path: health_path.clone(),
                 error_pages: error_pages.clone(),
-                extra: extra.clone(),
+                extra: with_pool_ids(tree, extra),
             },
         }
     }

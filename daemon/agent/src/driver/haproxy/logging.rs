@@ -23,6 +23,14 @@ pub fn ring(out: &mut Config, shape: &Shape) {
 
 /// HAProxy logs a failed request at the level `err`, a sample at `notice`, and the rest at `info`.
 pub fn frontend(out: &mut Config, Frontend { http, access_log, hide_query, .. }: &Frontend) {
+    if out.is_standalone {
+        out.line("log global");
+        out.line(if *http { "option httplog" } else { "option tcplog" });
+        if !access_log {
+            out.line("option dontlog-normal");
+        }
+        return;
+    }
     let level = if *access_log { "info" } else { "notice" };
     out.line(format!("log ring@{RING} len {LONGEST_LINE} format raw local0 {level}"));
     let [format, error_format] = haproxy_formats(*http, *access_log, *hide_query);

@@ -7,8 +7,9 @@ use lbctl_api::value::CookieName;
 use super::config::{Config, in_networks, is_set, quote, regsub};
 use super::files::route_map;
 use super::listener::Frontend;
-use super::maps::{DRAWS, NEEDS_KEY, Needs};
-use super::route::{ASK_MAP, Match, Route, ranked};
+use super::maps::{DRAWS, NEEDS_KEY, NO_POOL, Needs};
+use super::pool::backend_name;
+use super::route::{ASK_MAP, Action, Match, Route, Target, ranked};
 use super::tls::{SNI, Termination};
 
 /// Of the 64 words that HAProxy accepts on a line, those for a route's rules.
@@ -28,8 +29,8 @@ fn decoded(is_form: bool) -> String {
     format!("{},url_dec({})", regsub("%(?![0-9a-f]{2})", "%25", "gi"), u8::from(is_form))
 }
 
-/// Puts the host in its one spelling, which a plain one is in already, and finds its narrowest wildcard.
-fn read_host(out: &mut Config, map: &str) {
+/// Puts the host in its one spelling, which a plain one is in already.
+fn read_host(out: &mut Config) {
     let refused: String = HOST_REFUSES.bytes().map(|byte| format!(r"\x{byte:02x}")).collect();
     // What is left is a character that no host has, or a name, or an IPv6 address.
     let parts = format!(r"^[^{refused}]*+(.).*|^(?!\[)([^:]*[^:.]|).*|^(.*?)[.]*(?::[0-9]+)?$");
@@ -48,6 +49,10 @@ fn read_host(out: &mut Config, map: &str) {
         "deny deny_status 400",
         &format!("{{ var(txn.odd_host) -m str {} }}", characters.join(" ")),
     );
+}
+
+/// Finds the narrowest wildcard that the host lies under.
+fn find_wildcard(out: &mut Config, map: &str) {
     let labels = format!("^[^.]*+(?:[.][^.]*+)*?{}$", "([.][^.]*+)?".repeat(MOST_WILDCARD_LABELS));
     let reversed: String =
         (1..=MOST_WILDCARD_LABELS).rev().map(|group| format!(r"\{group}")).collect();
@@ -177,14 +182,32 @@ pub fn render(out: &mut Config, id: ListenerId, frontend: &Frontend) {
     let uses = |kind| {
         frontend.routes.iter().flat_map(|route| &route.matches).any(|rule| rule.kind == kind)
     };
-    out.line(format!(
-        "# The routes by host and prefix, and the pools of all routes, are in {map}."
-    ));
-    out.line(format!("{stage} set-var(txn.needs) str({NEEDS_KEY}),map_beg({map}),add(0)"));
-    if frontend.http {
-        read_host(out, &map);
-        read_path(out);
-        look_up(out, &map);
+    if out.is_standalone {
+        let spellings = [(RuleType::Host, Needs::HOST), (RuleType::PathPrefix, Needs::SEGMENTS)];
+        let bits: u32 = spellings.into_iter().filter(|it| uses(it.0)).map(|it| it.1).sum();
+        if bits > 0 {
+            out.line(
+                "# These rules give the host and the path one spelling, for the routes below.",
+            );
+            out.line(format!("{stage} set-var(txn.needs) int({bits})"));
+        }
+        if uses(RuleType::Host) {
+            read_host(out);
+        }
+        if uses(RuleType::PathPrefix) {
+            read_path(out);
+        }
+    } else {
+        out.line(format!(
+            "# The routes by host and prefix, and the pools of all routes, are in {map}."
+        ));
+        out.line(format!("{stage} set-var(txn.needs) str({NEEDS_KEY}),map_beg({map}),add(0)"));
+        if frontend.http {
+            read_host(out);
+            find_wildcard(out, &map);
+            read_path(out);
+            look_up(out, &map);
+        }
     }
     if uses(RuleType::FileType) {
         out.set("type", "path,field(-1,.)", "{ path_reg '[.][^/.]+$' }");
@@ -214,9 +237,34 @@ pub fn render(out: &mut Config, id: ListenerId, frontend: &Frontend) {
     }
 }
 
+/// Names each route's backends. A split draws for each of its pools in turn.
+fn use_named_backends(out: &mut Config, frontend: &Frontend) {
+    for (rank, route) in ranked(&frontend.routes) {
+        let Action::Forward(targets) = &route.action else { continue };
+        let mut left: u32 = targets.iter().map(|it| it.weight).sum();
+        for Target { pool, variant, weight } in targets {
+            let draw = if *weight < left {
+                format!(" {{ rand({left}) lt {weight} }}")
+            } else {
+                String::new()
+            };
+            let name = backend_name(*pool, *variant);
+            out.line(format!("use_backend {name} if {}{draw}", is_route(rank)));
+            left -= weight;
+        }
+        if targets.is_empty() {
+            let name = NO_POOL[usize::from(frontend.http)];
+            out.line(format!("use_backend {name} if {}", is_route(rank)));
+        }
+    }
+}
+
 /// Sends a request to the pool of its route. The rank gives either the backend's id or, if the map
 /// must be asked, the route's number.
-pub fn use_backend(out: &mut Config, id: ListenerId) {
+pub fn use_backend(out: &mut Config, id: ListenerId, frontend: &Frontend) {
+    if out.is_standalone {
+        return use_named_backends(out, frontend);
+    }
     let ending = format!("var(txn.route),and({})", 2 * ASK_MAP - 1);
     let draw = format!("{{ rand({DRAWS}),add({DRAWS}),set-var(txn.draw) -m found }}");
     let asked =

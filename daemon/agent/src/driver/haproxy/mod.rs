@@ -34,6 +34,7 @@ mod logs;
 mod maps;
 mod matching;
 mod model;
+mod pages;
 mod partial;
 mod plan;
 mod pool;
@@ -48,6 +49,7 @@ mod route;
 mod runtime;
 mod sampler;
 mod server;
+mod standalone;
 mod stats;
 
 mod tls;

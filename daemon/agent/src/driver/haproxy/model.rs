@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use super::check::Check;
 use super::listener::Frontend;
-use super::pool::{Backend, variants_in_use};
+use super::pool::{Backend, variants_in_use, with_pool_ids};
 use super::server::Server;
 use super::tls::{Encryption, Termination};
 use crate::driver::addresses::Resolved;
@@ -41,6 +41,8 @@ pub struct Shape {
     pub buffer_size: Option<BufferSize>,
     #[serde(default)]
     pub extra: Vec<ExtraLine>,
+    #[serde(default)]
+    pub extra_sections: Vec<ExtraSection>,
     /// False for a worker that the first release started, whose config looks nothing up in maps.
     #[serde(default)]
     pub has_maps: bool,
@@ -65,6 +67,7 @@ impl Shape {
             admin_state_up: is_enabled,
             buffer_size,
             extra,
+            extra_sections,
             // Read through `LoadBalancer::sockets`.
             vip_address: _,
             additional_vips: _,
@@ -100,6 +103,7 @@ impl Shape {
             backends,
             buffer_size: *buffer_size,
             extra: extra.clone(),
+            extra_sections: with_pool_ids(tree, extra_sections),
             has_maps: true,
             has_ring: true,
         })

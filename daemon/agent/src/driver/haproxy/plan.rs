@@ -53,8 +53,19 @@ pub fn plan(running: &Proxy, wanted: &Proxy) -> Plan {
     }
     let changed = Proxy::differences(Some(wanted), Some(running)).len();
     let needs_reload = |(id, server): (&MemberId, &Server)| {
-        running.servers.get(id).is_some_and(|old| old.backup != server.backup)
-            && !wanted.shape.backends.get(&server.pool).is_some_and(Backend::allows_twins)
+        let old = running.servers.get(id);
+        let twins = wanted.shape.backends.get(&server.pool).is_some_and(Backend::allows_twins);
+        // No runtime command gives a server its cookie.
+        server.cookie.is_some() && !running.has_server(*id, server.is_twin)
+            || old.is_some_and(|old| {
+                old.backup != server.backup && !twins
+                    || (&old.cookie, old.connection_limit)
+                        != (&server.cookie, server.connection_limit)
+            })
+    };
+    // HAProxy builds the table of a static hash only at start.
+    let rehashes = |(pool, backend): (&PoolId, &Backend)| {
+        backend.options.static_hash && !running.servers_of(*pool).eq(wanted.servers_of(*pool))
     };
     // A resumed TLS session is not verified again. Only a reload ends such sessions.
     let changes_trust = wanted.certificates.iter().any(|(id, it)| {
@@ -73,6 +84,7 @@ pub fn plan(running: &Proxy, wanted: &Proxy) -> Plan {
     if running.shape != wanted.shape && !can_adjust(&running.shape, &wanted.shape)
         || wanted.servers.iter().any(lacks_defaults)
         || wanted.shape.backends.iter().any(lacks_certificates)
+        || wanted.shape.backends.iter().any(rehashes)
         || changes_trust
         || changed > LARGEST_RUNTIME_BATCH
         || wanted.servers.iter().any(needs_reload)

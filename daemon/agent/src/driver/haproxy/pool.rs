@@ -1,6 +1,7 @@
 //! A pool as HAProxy should run it.
 
 use std::collections::HashMap;
+use std::str::FromStr;
 
 use lbctl_api::model::*;
 use lbctl_api::value::*;
@@ -28,6 +29,7 @@ pub struct Backend {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Options {
     pub hash_key: Option<CookieName>,
     pub http2: bool,
@@ -39,6 +41,19 @@ pub struct Options {
     pub first_backup_only: bool,
     pub timeout_queue: Option<Timeout>,
     pub tcp_keepalive: bool,
+    pub static_hash: bool,
+    pub sticky_cookie: Option<CookieName>,
+    pub sticky_cookie_options: Option<Vec<CookieOption>>,
+    pub persistence_timeout: Option<Timeout>,
+    pub persistence_size: Option<Whole>,
+    pub retry_on: Option<Vec<RetryOn>>,
+    pub connection_reuse: Option<ConnectionReuse>,
+    pub abort_on_close: bool,
+    pub member_queue_limit: Option<Whole>,
+    pub timeout_member_fin: Option<Timeout>,
+    pub error_pages: Pages,
+    /// Whether the pool has a connect timeout of its own, which a short check then leaves alone.
+    pub has_connect_timeout: bool,
     pub extra: Vec<ExtraLine>,
 }
 
@@ -64,6 +79,12 @@ pub fn backend_name(pool: PoolId, variant: usize) -> String {
     if variant == 0 { pool.to_string() } else { format!("{pool}_{variant}") }
 }
 
+/// Puts backends in place of the pools that extra config names. The rules have checked those names.
+pub fn with_pool_ids<T: Clone + FromStr + ToString>(tree: &Tree, extra: &[T]) -> Vec<T> {
+    let named = |text: &T| tree.with_pool_ids(&text.to_string()).ok()?.parse().ok();
+    extra.iter().map(|text| named(text).unwrap_or_else(|| text.clone())).collect()
+}
+
 /// The longer of two, where 0 stands for no limit.
 fn longer(a: Timeout, b: Timeout) -> Timeout {
     std::cmp::max_by_key(a, b, |it| it.millis().wrapping_sub(1))
@@ -87,7 +108,10 @@ impl Variant {
                 .or(listener.map(|it| it.timeout_member_connect))
                 .unwrap_or_else(Listener::default_connect_timeout),
             timeout_server,
-            timeout_tunnel: listener.and_then(|it| it.timeout_tunnel).or(long_client),
+            timeout_tunnel: pool
+                .timeout_tunnel
+                .or(listener.and_then(|it| it.timeout_tunnel))
+                .or(long_client),
             compress: route.is_some_and(|it| it.compress)
                 && !listener.is_some_and(|it| it.compress),
         }
@@ -144,10 +168,22 @@ impl Backend {
             tcp_keepalive,
             maintenance,
             maintenance_page,
+            static_hash,
+            sticky_cookie,
+            sticky_cookie_options,
+            persistence_timeout,
+            persistence_size,
+            retry_on,
+            connection_reuse,
+            abort_on_close,
+            member_queue_limit,
+            timeout_member_fin,
+            error_pages,
             extra,
+            timeout_member_connect,
             // Read by `Variant`.
             timeout_member_data: _,
-            timeout_member_connect: _,
+            timeout_tunnel: _,
             // Read by `Encryption`.
             tls_container_ref: _,
             member_sni: _,
@@ -194,7 +230,19 @@ impl Backend {
                 first_backup_only: *first_backup_only,
                 timeout_queue: *timeout_queue,
                 tcp_keepalive: *tcp_keepalive,
-                extra: extra.clone(),
+                static_hash: *static_hash,
+                sticky_cookie: sticky_cookie.clone(),
+                sticky_cookie_options: sticky_cookie_options.clone(),
+                persistence_timeout: *persistence_timeout,
+                persistence_size: *persistence_size,
+                retry_on: retry_on.clone(),
+                connection_reuse: *connection_reuse,
+                abort_on_close: *abort_on_close,
+                member_queue_limit: *member_queue_limit,
+                timeout_member_fin: *timeout_member_fin,
+                error_pages: error_pages.clone(),
+                has_connect_timeout: timeout_member_connect.is_some(),
+                extra: with_pool_ids(tree, extra),
             },
             maintenance: maintenance.then(|| Maintenance { page: maintenance_page.clone() }),
         }

@@ -16,8 +16,8 @@ use super::model::Shape;
 pub const SUFFIX: &str = "_relay";
 pub const IS_RELAYED: &str = "{ var(txn.relay) -m found }";
 
-/// A relayed request has lost the client's TLS session, so nothing may depend on that. Its response
-/// passes through two workers, so no extra line may change it.
+/// A relayed request has lost the client's TLS session, so nothing may depend on that. It passes
+/// through two workers, so no extra line may be one that both would apply.
 pub fn is_possible(shape: &Shape, frontend: &Frontend) -> bool {
     let has =
         |lines: &[ExtraLine], word: &str| lines.iter().any(|line| line.as_str().contains(word));
@@ -26,7 +26,9 @@ pub fn is_possible(shape: &Shape, frontend: &Frontend) -> bool {
             || shape.backends.values().any(|it| has(&it.options.extra, "ssl_"))
     };
     frontend.http
-        && !has(&frontend.options.extra, "-response")
+        && ["-response", "forwardfor", "originalto"]
+            .iter()
+            .all(|it| !has(&frontend.options.extra, it))
         && frontend.tls.as_ref().is_none_or(|tls| !tls.asks_for_certificates() && !reads_session())
 }
 

@@ -12,7 +12,7 @@ use super::files::{
     ADMIN_SOCKET, LOG_SOCKET, MAINTENANCE_SCRIPT, PEER_SOCKET, STATE, relay_socket,
 };
 use super::maps::{NO_POOL, backend_ids};
-use super::model::{HealthByMember, Proxy};
+use super::model::{HealthByMember, Proxy, Shape};
 use super::pool::Backend;
 use super::server::Server;
 use super::{backend, filters, frontend, logging, relay};
@@ -25,7 +25,8 @@ const DEFAULT_RESERVE: usize = 1024;
 
 /// `generation` comes back in `show info`, which proves that this config is the one running.
 pub fn config(proxy: &Proxy, generation: Uuid, binding: Binding, descriptor_limit: u64) -> String {
-    let mut out = Config("# Written by lbd, which replaces it on each change.\n".into());
+    let text = "# Written by lbd, which replaces it on each change.\n".into();
+    let mut out = Config { text, is_standalone: false };
     global(&mut out, proxy, generation, binding, descriptor_limit);
     logging::ring(&mut out, &proxy.shape);
     for (id, listener) in &proxy.shape.frontends {
@@ -33,6 +34,11 @@ pub fn config(proxy: &Proxy, generation: Uuid, binding: Binding, descriptor_limi
             .then(|| binding.unix(&relay_socket(id), proxy.shape.tuning.account));
         frontend::render(&mut out, *id, listener, relay_bind);
     }
+    backends(&mut out, proxy);
+    out.text
+}
+
+pub fn backends(out: &mut Config, proxy: &Proxy) {
     let mut servers: BTreeMap<PoolId, BTreeMap<u32, _>> = BTreeMap::new();
     for (id, server) in &proxy.servers {
         servers.entry(server.pool).or_default().insert(server.number, (*id, server));
@@ -42,7 +48,7 @@ pub fn config(proxy: &Proxy, generation: Uuid, binding: Binding, descriptor_limi
     {
         let servers: Vec<_> = servers.remove(id).unwrap_or_default().into_values().collect();
         for (index, variant) in pool.variants.iter().enumerate() {
-            backend::render(&mut out, (*id, index), first + index, pool, *variant, &servers);
+            backend::render(out, (*id, index), first + index, pool, *variant, &servers);
         }
     }
     // HAProxy logs that the first of these has stopped, which tells the agent of a reload that it did not ask for.
@@ -57,7 +63,22 @@ pub fn config(proxy: &Proxy, generation: Uuid, binding: Binding, descriptor_limi
             out.line("log global");
         }
     }
-    out.0
+    proxy.shape.extra_sections.iter().for_each(|it| out.extra_section(it.as_str()));
+}
+
+/// The global lines that follow from what the user has asked for.
+pub fn tuning(out: &mut Config, shape: &Shape) {
+    // Headers that filters add need room of their own, or a full buffer would turn into a 500.
+    let added = shape.frontends.values().map(filters::added_bytes).max().unwrap_or(0);
+    if shape.buffer_size.is_some() || added > 0 {
+        let (size, reserve) = (
+            shape.buffer_size.unwrap_or(BufferSize::DEFAULT).get() as usize,
+            DEFAULT_RESERVE + added,
+        );
+        out.line(format!("tune.bufsize {}", (size + added).max(2 * reserve).next_multiple_of(16)));
+        out.line(format!("tune.maxrewrite {reserve}"));
+    }
+    shape.extra.iter().for_each(|line| out.line(line.as_str()));
 }
 
 fn global(
@@ -102,17 +123,7 @@ fn global(
         );
         out.only_if(HAS_LUA, &format!("lua-load {MAINTENANCE_SCRIPT}"));
     }
-    // Headers that filters add need room of their own, or a full buffer would turn into a 500.
-    let added = shape.frontends.values().map(filters::added_bytes).max().unwrap_or(0);
-    if shape.buffer_size.is_some() || added > 0 {
-        let (size, reserve) = (
-            shape.buffer_size.unwrap_or(BufferSize::DEFAULT).get() as usize,
-            DEFAULT_RESERVE + added,
-        );
-        out.line(format!("tune.bufsize {}", (size + added).max(2 * reserve).next_multiple_of(16)));
-        out.line(format!("tune.maxrewrite {reserve}"));
-    }
-    shape.extra.iter().for_each(|line| out.line(line.as_str()));
+    tuning(out, shape);
     if shape.backends.values().any(Backend::has_stick_table) {
         out.section("peers local");
         if let Some(Pair { own, peer }) = shape.pair {

@@ -13,7 +13,7 @@ use uuid::Uuid;
 use super::config::Binding;
 use super::deploy::Deployer;
 use super::files::{ADMIN_SOCKET, CANDIDATE, MASTER_SOCKET, PEER_SOCKET, STATE, relay_socket};
-use super::handover::{self, Offers};
+use super::handover::{self, Claim, Offers};
 use super::health::MemberHealth;
 use super::journal::Deployed;
 use super::model::{HealthByMember, Proxy, Shape};
@@ -22,7 +22,7 @@ use super::processes::{POLL, TIMEOUT, complaint};
 use super::runtime::ProcessList;
 use super::{carry, plan, relay, render};
 use crate::access_log::Source;
-use crate::process::{Found, OpenPort};
+use crate::process::{Found, OpenPort, copy_ports};
 
 /// How a running proxy can be given a new worker.
 enum Way {
@@ -38,13 +38,13 @@ fn time_limit(proxy: &Proxy) -> Duration {
 }
 
 impl Deployer {
-    async fn claim_ports(&self, wanted: &Proxy) -> io::Result<Offers> {
+    async fn claim_ports(&self, wanted: &Proxy) -> io::Result<Claim> {
         // No other program listens in a load balancer's namespace. Without a journal, our own
         // sockets look the same as another program's.
         if self.processes.namespace.is_some()
             || self.processes.is_running() && self.journal.good().is_none()
         {
-            return Ok(Offers::new());
+            return Ok(Claim::default());
         }
         let own = self.ports();
 
@@ -66,8 +66,8 @@ impl Deployer {
         self.journal.stage(next.clone()).await.map(|()| next)
     }
 
-    async fn finish_start(&mut self, next: Deployed, starting: &HealthByMember, claimed: Offers) {
-        claimed.iter().for_each(|offer| offer.take());
+    async fn finish_start(&mut self, next: Deployed, starting: &HealthByMember, claimed: Claim) {
+        claimed.offers.iter().for_each(|offer| offer.take());
         self.sampler.drift = None;
         self.sampler.health.restart_from(starting);
         // Clear the state file. Otherwise a reload from outside lbd would restore stale health.
@@ -97,7 +97,7 @@ impl Deployer {
             self.processes.end().await?;
         }
         let claimed = self.claim_ports(&wanted).await?;
-        let binding = Binding { shares_ports: !claimed.is_empty(), ..Binding::default() };
+        let binding = Binding { shares_ports: claimed.shares_ports(), ..Binding::default() };
         let mut starting = self.starting_health(&wanted);
         plan::recall_down(&wanted, &self.down, &self.sampler.health.all(), &mut starting);
         self.dir.drop_spare().await;
@@ -174,7 +174,7 @@ impl Deployer {
             "its directory was removed".into()
         };
         let old = self.processes.scan().await?;
-        let ports = OpenPort::copy_all(old.iter().map(|it| it.identity.pid).collect()).await;
+        let ports = copy_ports(old.iter().map(|it| it.identity.pid).collect()).await;
         if ports.is_empty() || !ports.iter().all(OpenPort::share) {
             let remedy =
                 "`lbctl lb disable` and `lbctl lb enable` restart it, which cuts its connections";
@@ -221,7 +221,7 @@ impl Deployer {
         result
     }
 
-    async fn try_reload(&mut self, wanted: Proxy, claimed: Offers) -> io::Result<()> {
+    async fn try_reload(&mut self, wanted: Proxy, claimed: Claim) -> io::Result<()> {
         self.logs.mend().await?;
         self.assets.write(&wanted, None).await?;
         carry::create_maps(&self.dir, &wanted.shape).await?;
@@ -243,7 +243,7 @@ impl Deployer {
                 ^ self
                     .lacks_socket(good.as_ref().map_or(&wanted.shape, |it| &it.proxy.shape))
                     .await,
-            shares_ports: !claimed.is_empty() || matches!(way, Way::NewMaster(..)),
+            shares_ports: claimed.shares_ports() || matches!(way, Way::NewMaster(..)),
         };
         let leaving: Offers = self
             .offers
@@ -256,7 +256,7 @@ impl Deployer {
             (self.journal.entries.next.clone(), self.starting_health(&wanted));
         let next = self.stage(wanted, &starting, binding).await?;
         let (_, offset) = self.dir.open_log().await?;
-        handover::let_go(&leaving, claimed.is_empty() && !self.is_failing).await;
+        handover::let_go(&leaving, claimed.offers.is_empty() && !self.is_failing).await;
         // A stopping worker empties its stick tables, so it must relay from its first moment as one.
         if let Some(good) = &good {
             for id in good

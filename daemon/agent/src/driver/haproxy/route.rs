@@ -111,6 +111,11 @@ impl Route {
         }
     }
 
+    /// Makes the config itself test the route.
+    pub fn leave_map(&mut self, branch: &PolicyTree) {
+        (self.lookup, self.matches) = (None, branch.enabled_rules().map(Match::new).collect());
+    }
+
     /// As `PolicyTree::guards_by_sni`.
     pub fn guards_by_sni(&self) -> bool {
         let is_guard = self.action == Action::Reject

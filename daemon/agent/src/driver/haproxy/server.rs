@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use lbctl_api::model::{Member, MemberId, PoolId, Record};
-use lbctl_api::value::{Address, Ip, Port, Weight};
+use lbctl_api::value::{Address, CookieValue, Ip, PersistenceType, Port, Weight, Whole};
 use serde::{Deserialize, Serialize};
 
 use super::pool::Backend;
@@ -25,6 +25,10 @@ pub struct Server {
     /// The member's own name, if the pool sends that to it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub host_name: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub connection_limit: Option<Whole>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cookie: Option<CookieValue>,
 }
 
 pub fn server_name(id: MemberId, is_twin: bool) -> String {
@@ -45,6 +49,8 @@ impl Server {
             monitor_address,
             monitor_port,
             admin_state_up,
+            connection_limit,
+            ref cookie,
             // Resolved into `ip`, and read by `Member::effective_weight`.
             address: _,
             weight: _,
@@ -70,6 +76,8 @@ impl Server {
                 _ => None,
             },
             is_twin,
+            connection_limit,
+            cookie: cookie.clone().filter(|_| backend.persists_by(PersistenceType::HttpCookie)),
             address: ip.with_port(protocol_port),
             weight: spec.effective_weight(),
             enabled: admin_state_up,

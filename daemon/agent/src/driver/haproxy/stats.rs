@@ -39,6 +39,8 @@ pub struct Row {
     pub relayed: Option<u64>,
     /// For a server: its HTTP responses of every class, and the time since it got a request.
     pub responses: u64,
+    /// The requests that their clients gave up on.
+    pub abandoned: u64,
     pub idle_seconds: u32,
     pub check: Option<CheckResult>,
     pub traffic: Traffic,
@@ -55,8 +57,8 @@ pub struct CheckResult {
 
 const TEXTS: [&str; 6] = ["# pxname", "mode", "svname", "status", "check_status", "last_chk"];
 #[rustfmt::skip]
-const NUMBERS: [&str; 22] = [
-    "uweight", "hrsp_1xx", "hrsp_other", "lastsess",
+const NUMBERS: [&str; 23] = [
+    "uweight", "hrsp_1xx", "hrsp_other", "lastsess", "cli_abrt",
     "check_code", "qcur", "scur", "rtime", "stot", "req_tot", "bin", "bout", "ereq", "econ", "wretr",
     "wredis", "eresp", "chkfail", "hrsp_2xx", "hrsp_3xx", "hrsp_4xx", "hrsp_5xx",
 ];
@@ -119,7 +121,7 @@ fn row(texts: [&str; TEXTS.len()], numbers: [u64; NUMBERS.len()]) -> Option<Row>
     let [pxname, mode, svname, status, check_status, last_chk] = texts;
     #[rustfmt::skip]
     let [
-        uweight, hrsp_1xx, hrsp_other, lastsess, check_code, qcur, scur, rtime, stot, req_tot, bin, bout, ereq, econ, wretr,
+        uweight, hrsp_1xx, hrsp_other, lastsess, cli_abrt, check_code, qcur, scur, rtime, stot, req_tot, bin, bout, ereq, econ, wretr,
         wredis, eresp, chkfail, hrsp_2xx, hrsp_3xx, hrsp_4xx, hrsp_5xx,
     ] = numbers;
     let proxy: Uuid = pxname.split('_').next()?.parse().ok()?;
@@ -140,6 +142,7 @@ fn row(texts: [&str; TEXTS.len()], numbers: [u64; NUMBERS.len()]) -> Option<Row>
         is_twin: svname.contains('_'),
         is_http: mode == "http",
         weight: uweight,
+        abandoned: cli_abrt,
         responses: [hrsp_1xx, hrsp_2xx, hrsp_3xx, hrsp_4xx, hrsp_5xx, hrsp_other]
             .into_iter()
             .fold(0, u64::saturating_add),
@@ -181,6 +184,7 @@ pub fn at_start(proxy: &Proxy) -> Vec<Row> {
         is_http: false,
         weight: 0,
         responses: 0,
+        abandoned: 0,
         idle_seconds: 0,
         relayed: None,
         subject,

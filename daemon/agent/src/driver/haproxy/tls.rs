@@ -15,6 +15,10 @@ pub struct Termination {
     clients: ClientAuthentication,
     trust: Trust,
     pub hsts: Option<String>,
+    #[serde(default)]
+    has_no_tickets: bool,
+    #[serde(default)]
+    is_strict: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -86,6 +90,8 @@ impl Termination {
                 revocations: listener.client_crl_container_ref,
             },
             hsts: listener.hsts_max_age.map(hsts),
+            has_no_tickets: listener.no_tls_tickets,
+            is_strict: listener.strict_sni,
         })
     }
 
@@ -104,8 +110,13 @@ impl Termination {
         if self.trust.revocations.is_some() { "int(0)" } else { "ssl_c_verify" }
     }
 
-    pub fn bind_options(&self, listener: ListenerId) -> String {
-        let mut words = vec![format!(" ssl crt-list {}", certificate_list(listener))];
+    pub fn bind_options(&self, listener: ListenerId, is_standalone: bool) -> String {
+        let mut words = vec![match self.key_pairs.as_slice() {
+            [only] if is_standalone => format!(" ssl crt {}", pem_file(*only)),
+            _ => format!(" ssl crt-list {}", certificate_list(listener)),
+        }];
+        words.extend(self.has_no_tickets.then(|| "no-tls-tickets".into()));
+        words.extend(self.is_strict.then(|| "strict-sni".into()));
         words.extend(options(&self.handshake, true).into_iter().chain(self.trust.options()));
         // OpenSSL wants a current list for each link of a chain, and without one would refuse everybody.
         // It still refuses what an expired list names.
@@ -151,7 +162,11 @@ impl Encryption {
 
     /// The name that a server always gets, in traffic and in checks. `own` is its member's host name.
     pub fn fixed_name<'a>(&'a self, own: Option<&'a str>) -> Option<&'a str> {
-        if let Some(MemberSni::Name(name)) = &self.name { Some(name.as_str()) } else { own }
+        if let Some(MemberSni::Name(name)) = &self.name {
+            Some(name.as_str())
+        } else {
+            own.filter(|_| self.sends_own_names())
+        }
     }
 
     /// Offers ALPN only for HTTP, because other traffic is forwarded unchanged.
@@ -162,6 +177,9 @@ impl Encryption {
         )];
         words.extend(match self.fixed_name(own_name) {
             Some(name) => Some(format!("sni str({name}) verifyhost {name}")),
+            None if self.name == Some(MemberSni::Host) => {
+                Some("sni req.hdr(host),field(1,:)".into())
+            }
             None => (self.name != Some(MemberSni::None)).then(|| format!("sni var({SNI})")),
         });
         words.extend(options(&self.handshake, is_http).into_iter().chain(self.trust.options()));

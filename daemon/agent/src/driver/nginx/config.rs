@@ -109,6 +109,18 @@ impl Upstream {
             session_persistence: _,
             tls_enabled: _,
             hash_key: _,
+            static_hash: _,
+            sticky_cookie: _,
+            sticky_cookie_options: _,
+            persistence_timeout: _,
+            persistence_size: _,
+            retry_on: _,
+            connection_reuse: _,
+            abort_on_close: _,
+            member_queue_limit: _,
+            timeout_member_fin: _,
+            error_pages: _,
+            timeout_tunnel: _,
             http2: _,
             eject_after: _,
             slow_start: _,
@@ -150,6 +162,9 @@ impl Upstream {
                     // The agent runs the checks.
                     monitor_address: _,
                     monitor_port: _,
+                    // The plugin refuses these for nginx.
+                    connection_limit: _,
+                    cookie: _,
                     // These do not affect the proxy.
                     pool_id: _,
                     name: _,
@@ -192,6 +207,7 @@ fn is_enabled(lb: &LoadBalancer) -> bool {
         tags: _,
         // The plugin refuses these for nginx.
         buffer_size: _,
+        extra_sections: _,
         extra: _,
     } = lb;
     *admin_state_up
@@ -215,6 +231,14 @@ impl Server {
             connection_limit: _,
             timeout_member_data: _,
             timeout_tcp_inspect: _,
+            timeout_client_fin: _,
+            close_connections: _,
+            buffer_requests: _,
+            forwarded_for_except: _,
+            no_tls_tickets: _,
+            strict_sni: _,
+            add_headers: _,
+            add_response_headers: _,
             timeout_tunnel: _,
             tcp_keepalive: _,
             trusted_proxies: _,
@@ -318,8 +342,13 @@ impl Proxy {
             lines.push(format!("  upstream {id} {{"));
             lines.extend(match algorithm {
                 Algorithm::RoundRobin => None,
-                // These need HTTP, so the plugin refuses them for nginx.
-                Algorithm::Header | Algorithm::Cookie | Algorithm::Path => None,
+                // The plugin refuses these for nginx.
+                Algorithm::Header
+                | Algorithm::Cookie
+                | Algorithm::Path
+                | Algorithm::Query
+                | Algorithm::Random
+                | Algorithm::First => None,
                 Algorithm::LeastConnections => Some("    least_conn;".into()),
                 Algorithm::SourceIp => Some("    hash $remote_addr consistent;".into()),
                 Algorithm::SourceIpPort => {

@@ -24,6 +24,7 @@ use crate::process::{Account, Privileges};
 pub const ENTRY: Entry = Entry {
     provider,
     forecast: config::forecast,
+    export: None,
     features,
     marker: MARKER,
     open: |root, options, logs| {

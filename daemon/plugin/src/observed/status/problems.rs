@@ -103,8 +103,14 @@ impl Statuses<'_> {
                         self.lb_reference(),
                         name()
                     );
-                    let logs = if kind == RequestsFailing { &logs } else { "" };
-                    format!("{logs}{} takes it out of service", command("drain"))
+                    let first = match kind {
+                        RequestsFailing => &logs,
+                        MemberHanging => {
+                            "if it does not hold them on purpose, and others can serve, "
+                        }
+                        _ => "",
+                    };
+                    format!("{first}{} takes it out of service", command("drain"))
                 })
             }
             // It gets no new clients, so its last requests no longer matter.
@@ -287,9 +293,20 @@ impl Statuses<'_> {
             }
             ListenerState::Open => self.disabled_pools(listener, spec.default_pool_id.into_iter()),
         };
-        let logs = |_| format!("see `lbctl logs {} --failed`", self.lb_reference());
-        let mut problems = self.symptoms(listener, logs);
-        problems.extend(own.into_iter().chain(routes.flat_map(|route| self.route_problems(route))));
+        let hint = |kind| {
+            let logs = format!("see `lbctl logs {} --failed`", self.lb_reference());
+            match kind {
+                NoPool => format!("{logs}; add a route, or {}", update("--default-pool POOL")),
+                _ => logs,
+            }
+        };
+        let certain: Vec<_> =
+            own.into_iter().chain(routes.flat_map(|route| self.route_problems(route))).collect();
+        let mut problems = self.symptoms(listener, hint);
+        let lacks_routes =
+            spec.default_pool_id.is_none() && certain.iter().all(|it| it.kind != NoPool);
+        problems.retain(|it| it.kind != NoPool || lacks_routes);
+        problems.extend(certain);
         problems
     }
 

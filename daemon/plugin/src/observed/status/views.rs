@@ -332,14 +332,22 @@ impl Observations {
         view
     }
 
-    pub fn store_problems(&self) -> Vec<Problem> {
-        let problems = self.problems.of_store.lock().clone();
+    pub fn store_problems(&self, state: &State) -> Vec<Problem> {
+        let mut problems = self.problems.of_store.lock().clone();
+        // A project learns that its changes would be refused, and nothing of the control plane.
+        if state.scope.is_some() {
+            problems.retain(|it| it.kind == ProblemKind::StoreUnwritable);
+            for problem in &mut problems {
+                problem.message = "the store takes no writes, so changes are refused".into();
+                problem.hint = "tell an administrator".into();
+            }
+        }
         problems.into_iter().map(|problem| self.problems.dated(None, problem)).collect()
     }
 
     /// The problems that belong to no resource: those of the store, the plugins and the agents.
     pub fn shared_problems(&self, state: &State) -> Vec<Problem> {
         let agents = state.agents.values().flat_map(|agent| self.agent_view(state, agent).problems);
-        self.store_problems().into_iter().chain(agents).collect()
+        self.store_problems(state).into_iter().chain(agents).collect()
     }
 }

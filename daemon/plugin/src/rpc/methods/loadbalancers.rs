@@ -1,7 +1,7 @@
 //! Methods about a load balancer as a whole.
 
 use futures_util::future::join_all;
-use lbctl_api::link::SyncRequest;
+use lbctl_api::link::{Standalone, SyncRequest};
 use lbctl_api::model::*;
 use lbctl_api::rpc::methods::*;
 use lbctl_api::rpc::*;
@@ -27,7 +27,7 @@ pub fn register(registry: &mut Registry) {
         let lbs = select(&state, &chosen)?;
         observed.refresh_old(&state, lbs.iter().map(|lb| lb.id)).await;
         // A store that is in trouble is every load balancer's trouble.
-        let shared = observed.store_problems();
+        let shared = observed.store_problems(&state);
         let tree = |lb: &Row<LoadBalancer>| {
             let mut tree = observed.statuses(&state, lb).status_tree(lb);
             tree.loadbalancer.problems.extend(shared.iter().cloned());
@@ -47,6 +47,7 @@ pub fn register(registry: &mut Registry) {
         Ok(OneOrAll::new(&chosen, stats.collect()))
     });
     registry.add(LbConfig, config);
+    registry.add(LbExportHaproxy, export_haproxy);
     registry.add(LbReload, |call, Target { id }| {
         change(call, move |txn| {
             let lb = find(txn.state(), &id)?;
@@ -90,4 +91,34 @@ async fn config(call: Call, Target { id }: Target) -> Result<RenderedConfig> {
         _ => Err(Error::not_found(format!("{} runs no proxy", lb.title()))
             .hint("`lbctl status` says why")),
     }
+}
+
+async fn export_haproxy(
+    call: Call,
+    (Target { id }, WithKeys { with_keys }): (Target, WithKeys),
+) -> Result<HaproxyExport> {
+    let state = call.state();
+    let lb = find::<LoadBalancer>(&state, &id)?;
+    if with_keys {
+        call.peer.caller.check_admin("export private keys")?;
+    }
+    let export = call.handles.context.providers.driver(&lb.spec.provider)?.export;
+    let tree = state.tree(lb.id).ok_or_else(|| Error::internal("the load balancer is gone"))?;
+    let left_out = tree.listeners.iter().filter(|it| it.spec.socket().1).map(|it| it.title());
+    let left_out = left_out.collect();
+    let written = tokio::task::spawn_blocking(move || export?(&tree.part(false)));
+    let Some(Standalone { config, mut files, certificates }) =
+        written.await.map_err(Error::internal)?
+    else {
+        let problem = format!("{} has no enabled listener that HAProxy runs", lb.title());
+        return Err(Error::conflict(problem).hint("`lbctl export` writes any load balancer"));
+    };
+    let mut withheld = Vec::new();
+    for (name, id) in certificates {
+        match state.pems.get(&id).filter(|_| with_keys) {
+            Some(pem) => drop(files.insert(name, pem.reveal().to_owned())),
+            None => withheld.push(name),
+        }
+    }
+    Ok(HaproxyExport { config, files, withheld, left_out })
 }

@@ -160,8 +160,10 @@ fn merge(
             if is_forward { newest.min(*window.end()) } else { newest },
         );
         page.more |= more || !left_out.is_empty();
-        page.first
-            .insert(host.clone(), oldest.or(page.first.get(&host).copied()).unwrap_or(newest + 1));
+        page.first.insert(
+            host.clone(),
+            oldest.or(page.first.get(&host).copied()).unwrap_or(newest.saturating_add(1)),
+        );
         page.last.entry(host).and_modify(|it| *it = last.max(*it)).or_insert(last);
         page.lines.extend(kept);
         page.gaps

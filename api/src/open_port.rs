@@ -45,6 +45,10 @@ impl OpenPort {
             .collect()
     }
 
+    pub fn owner(&self) -> Option<u32> {
+        rustix::fs::fstat(&self.socket).ok().map(|it| it.st_uid)
+    }
+
     /// Makes the socket this user's, whose other sockets can then share its port.
     pub fn give_to(&self, user: u32) -> bool {
         std::os::unix::fs::fchown(&self.socket, Some(user), None).is_ok()

@@ -65,6 +65,7 @@ impl AsRef<Path> for ShortPath {
 }
 
 /// The abstract Unix socket that `lbctl takeover` listens on while an agent may share this port.
-pub fn takeover_socket(port: u16) -> String {
-    format!("lbctl-takeover/{port}")
+/// The agent sends the user id of its proxies, and gets one byte back once that user can bind.
+pub fn takeover_socket(address: std::net::SocketAddr) -> String {
+    format!("lbctl-takeover/{address}")
 }

@@ -48,6 +48,9 @@ resource! {
         #[serde(default)]
         pub expected_codes: Option<ExpectedCodes> => default_is("200")
             .flag(long("expected-codes", "CODES").in_pool_create()).form(2, "Statuses", "200, 200,202 or 200-204"),
+        /// Keep a member that answers 404 for the clients that persistence sends it, and give it no others.
+        #[serde(default)]
+        pub drain_on_404: bool => flag(switch("drain-on-404")),
         /// The HTTP version that a check uses.
         #[serde(default)]
         pub http_version: Option<HttpVersion> => default_is("1.0, or 1.1 with a domain name")

@@ -79,6 +79,9 @@ resource! {
         #[serde(default)]
         pub connection_reuse: Option<ConnectionReuse> =>
             default_is("safe").flag(long("connection-reuse", "WHEN").heading(MEMBERS)),
+        /// Send a client's next request to the member that got its last, while that is connected.
+        #[serde(default)]
+        pub prefer_last_member: bool => flag(switch("prefer-last-member").heading(MEMBERS)),
         /// Give up a waiting request once its client stops sending.
         #[serde(default)]
         pub abort_on_close: bool => flag(switch("abort-on-close").heading(MEMBERS)),

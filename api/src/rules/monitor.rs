@@ -9,7 +9,8 @@ use crate::{Error, Result};
 impl Check for Monitor {
     fn check_own_fields(&self) -> Result<()> {
         use MonitorType::*;
-        let fields: [(&str, &[MonitorType]); 7] = [
+        let fields: [(&str, &[MonitorType]); 8] = [
+            ("drain_on_404", &[Http, Https]),
             ("steps", &[Tcp]),
             ("headers", &[Http, Https]),
             ("send", &[Tcp]),

@@ -89,8 +89,9 @@ impl TakeoverArgs {
     fn import(&self, session: &Session) -> Result<(Imported, Old)> {
         let (sources, mut host) = (self.config.sources()?, Host::here(self.config.haproxy_version));
         let paths: Vec<_> = sources.iter().map(|it| host.path(&it.name)).collect();
-        let sockets = self.config.import(&sources, &host)?.sockets;
-        let is_wanted = |address| sockets.iter().any(|it| meet(*it, address));
+        let first = self.config.import(&sources, &host)?;
+        let is_wanted =
+            |address| first.sockets.iter().chain(&first.closed).any(|it| meet(*it, address));
         let Some(old) =
             Old::find(is_wanted, &paths.iter().map(PathBuf::as_path).collect::<Vec<_>>())
         else {
@@ -99,6 +100,8 @@ impl TakeoverArgs {
                     Error::conflict("lbd has these ports already").hint("see `lbctl status`")
                 );
             }
+            // A line that cannot be read may be why.
+            self.config.review(&first, session)?;
             return Err(Error::not_found("no HAProxy that this user may trace runs the config")
                 .hint(
                     "run this as root; if no HAProxy runs, use `lbctl import` and `lbctl apply`",
@@ -172,7 +175,10 @@ impl TakeoverArgs {
         shared: &Shared,
         session: &mut Session,
     ) -> Result<()> {
-        session.call_typed::<methods::Apply>(params)?;
+        // Its hint would be about a change that is undone next.
+        session
+            .call_typed::<methods::Apply>(params)
+            .map_err(|error| Error { hint: None, ..error })?;
         // A socket that was not made to be shared takes this only now.
         shared.keep_clients();
         let here = lbds_ports();
@@ -310,8 +316,9 @@ impl TakeoverArgs {
             .connected_to()?
             .and_then(|socket| Path::metadata(socket).ok())
             .map_or(0, |it| it.uid());
-        let shared = Shared::begin(&ports, owner)?;
-        let mut started = self.start(params, &imported, &shared, session);
+        let shared = Shared::begin(&ports, &imported.sockets)?;
+        let mut started =
+            shared.offer_during(&[0, owner], || self.start(params, &imported, &shared, session));
         if is_interrupted.load(Ordering::Relaxed) {
             started =
                 started.and(Err(Error::new(ErrorKind::RolledBack, "the takeover was interrupted")));

@@ -33,6 +33,8 @@ pub struct Imported {
     pub endangered: Vec<String>,
     /// Where the enabled listeners listen.
     pub sockets: Vec<SocketAddr>,
+    /// Where the disabled ones would.
+    pub closed: Vec<SocketAddr>,
     /// The ports that served only HAProxy's own pages.
     pub stats_ports: Vec<u16>,
 }
@@ -48,6 +50,7 @@ struct Assembly<'a> {
     is_endangered: bool,
     endangered: Vec<String>,
     sockets: Vec<SocketAddr>,
+    closed: Vec<SocketAddr>,
     stats_ports: Vec<u16>,
     report: Report<'a>,
 }
@@ -187,12 +190,9 @@ impl<'a> Assembly<'a> {
         let Some(lb) = self.balancers.get_mut(&socket.addresses) else { return };
         let (mut listener, name) = (Entry::new(), lb.listener_names.unique(name));
         set!(listener, "name": name, "admin_state_up": is_endangered.then_some(false));
-        match is_endangered {
-            true => self.endangered.push(format!("{}/{name}", lb.name)),
-            false => self
-                .sockets
-                .extend(socket.addresses.iter().map(|ip| SocketAddr::new(*ip, socket.port.get()))),
-        }
+        self.endangered.extend(is_endangered.then(|| format!("{}/{name}", lb.name)));
+        let addresses = socket.addresses.iter().map(|ip| SocketAddr::new(*ip, socket.port.get()));
+        if is_endangered { &mut self.closed } else { &mut self.sockets }.extend(addresses);
         listener.extend(fields);
         lb.listeners.push(listener);
     }
@@ -275,7 +275,7 @@ pub fn haproxy(sources: &[Source], host: &Host, allows_extra: bool) -> Result<Im
         of(&[SectionKind::Backend]).filter(|it| !all.reached.contains(&it.heading.index)).collect();
     unused.into_iter().for_each(|it| all.unused_backend(it, &backends, &context));
     of(&[SectionKind::Other]).for_each(|it| all.other_section(it, &context));
-    let Assembly { balancers, mut report, endangered, sockets, stats_ports, .. } = all;
+    let Assembly { balancers, mut report, endangered, sockets, closed, stats_ports, .. } = all;
     let global = global.unwrap_or_default();
     let loadbalancers: Vec<_> = balancers
         .into_iter()
@@ -293,6 +293,7 @@ pub fn haproxy(sources: &[Source], host: &Host, allows_extra: bool) -> Result<Im
         losses,
         endangered,
         sockets,
+        closed,
         stats_ports,
     })
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use indexmap::IndexMap;
 use lbctl_api::fields::Fields;
 use lbctl_api::manifest;
-use lbctl_api::model::{CertificateKind, map_certificates};
+use lbctl_api::model::{CertificateKind, Kind, map_certificates};
 use lbctl_api::text::plain;
 use serde_json::{Map, Value, json};
 
@@ -63,6 +63,13 @@ impl Certificates {
     }
 }
 
+/// A file must give each duration its unit.
+fn add_units(kind: Kind, entry: &mut Entry) {
+    for field in kind.fields().iter().filter(|it| it.unit().is_some()) {
+        entry.get_mut(field.name).into_iter().for_each(|it| *it = field.as_typed(it).into());
+    }
+}
+
 /// Passes a load balancer through the model, which checks it and drops what is at its default.
 fn through_model(lb: Value, list: &str) -> Result<Entry, String> {
     let read = manifest::read(lb, &|_| None).map_err(|error| {
@@ -84,17 +91,23 @@ fn through_model(lb: Value, list: &str) -> Result<Entry, String> {
     Ok(fields.0)
 }
 
-pub fn checked_pool(pool: Entry) -> Result<Entry, String> {
+pub fn checked_pool(mut pool: Entry) -> Result<Entry, String> {
+    add_units(Kind::Pool, &mut pool);
+    pool.get_mut("monitor")
+        .and_then(Value::as_object_mut)
+        .into_iter()
+        .for_each(|it| add_units(Kind::Monitor, it));
     through_model(json!({"name": "lb", "vip_address": "0.0.0.0", "pools": [pool]}), "pools")
 }
 
 /// `pools` are those that the listener leads to. Their names and protocols are all that is read.
 pub fn checked_listener<'a>(
-    listener: Entry,
+    mut listener: Entry,
     vips: &Entry,
     pools: impl Iterator<Item = &'a Entry>,
 ) -> Result<Entry, String> {
     let outline = |pool: &Entry| json!({"name": pool.get("name").map(plain), "protocol": pool.get("protocol")});
+    add_units(Kind::Listener, &mut listener);
     let mut lb = vips.clone();
     set!(lb, "name": "lb", "listeners": [listener], "pools": pools.map(outline).collect::<Vec<_>>());
     through_model(lb.into(), "listeners")

@@ -92,7 +92,7 @@ pub fn part(line: &Line) -> Part {
             _,
         ) => Part::Ours(TUNING),
         ("bind", _) => Part::Bind,
-        ("server" | "default-server" | "server-template", _) => Part::Server,
+        ("server" | "default-server" | "server-template" | "dispatch", _) => Part::Server,
         ("http-check" | "tcp-check" | "external-check", _) | ("timeout", "check") => Part::Check,
         (
             "timeout",
@@ -145,7 +145,6 @@ pub fn part(line: &Line) -> Part {
             | "redispatch"
             | "http-reuse"
             | "source"
-            | "dispatch"
             | "persist"
             | "appsession"
             | "use-fcgi-app"

@@ -1,4 +1,5 @@
 mod backend;
+mod by_hand;
 mod certificates;
 mod cluster;
 mod daemon;
@@ -14,6 +15,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 pub use backend::*;
+pub use by_hand::*;
 pub use certificates::*;
 pub use cluster::*;
 pub use daemon::*;

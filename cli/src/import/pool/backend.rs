@@ -194,6 +194,7 @@ impl<'a> Backend<'a> {
             }
             ["option", "allbackups"] => set!(self.fields, "first_backup_only": false),
             ["option", "tcpka" | "srvtcpka"] => set!(self.fields, "tcp_keepalive": true),
+            ["option", "prefer-last-server"] => set!(self.fields, "prefer_last_member": is_http),
             ["option", "abortonclose"] => set!(self.fields, "abort_on_close": true),
             ["option", "httpclose" | "forceclose" | "http-server-close"]
             | ["retry-on" | "http-reuse" | "cookie" | "errorfile" | "errorfiles", ..]
@@ -208,11 +209,8 @@ impl<'a> Backend<'a> {
                 }
             }
             ["http-reuse", when] => {
-                drop(self.fields.entry("connection_reuse").or_insert(json!(checked::<
-                    ConnectionReuse,
-                >(
-                    when
-                )?)))
+                let when = json!(checked::<ConnectionReuse>(when)?);
+                self.fields.entry("connection_reuse").or_insert(when);
             }
             ["retry-on", "none"] => set!(self.fields, "retries": 0),
             ["retry-on", reasons @ ..] => {
@@ -363,7 +361,7 @@ impl<'a> Backend<'a> {
             if !self.fields.contains_key("sticky_cookie") {
                 member.shift_remove("cookie");
             }
-            set!(member, "name": names.unique(line.word(1)), "address": address, "protocol_port": port);
+            set!(member, "name": names.unique(line.word(usize::from(line.word(0) == "server"))), "address": address, "protocol_port": port);
             if let Some(first) = members.get_mut(&(address, port)) {
                 set!(first, "weight": (weight(first) + weight(&member)).min(256));
                 report.differs(line, "a pool has each address once, so the first such member gets this one's weight too");

@@ -215,6 +215,7 @@ impl Check {
             }
             ["option", words @ ..] => self.option(line, words, report)?,
             [_, "comment", _] => {}
+            ["http-check", "disable-on-404"] => set!(self.fields, "drain_on_404": true),
             [_, "connect", words @ ..] => self.connect(words)?,
             ["http-check", "send", words @ ..] if !self.has_status => self.request(words)?,
             ["http-check", "expect", words @ ..] => self.expect_http(words)?,

@@ -214,14 +214,19 @@ impl<'a> Server<'a> {
         context: &Context,
         report: &mut Report<'a>,
     ) -> Result<Self, String> {
-        let parts = line.parts()?;
+        let mut parts = line.parts()?;
+        if let ["dispatch", address] = parts[..] {
+            parts = vec!["server", "dispatch", address];
+        }
         let ["server", name, address, options @ ..] = parts.as_slice() else {
             return Err(crate::import::keywords::NO_FIELD.into());
         };
         let address = words::address(address, &context.config.variables)?;
         let (host, port) = words::host_and_port(&address)?;
         let port = match port {
-            Some(port) if !port.starts_with(['+', '-']) => ServerPort::Fixed(checked(port)?),
+            Some(port) if !port.starts_with(['+', '-']) => {
+                ServerPort::Fixed(checked(port.trim_end_matches('/'))?)
+            }
             offset => ServerPort::Offset(offset.map_or(Ok(0), number::<i16>)?.into()),
         };
         let mut server = Self { line, address: checked(host)?, port, options: defaults.clone() };

@@ -42,7 +42,7 @@ pub struct Step<'a> {
 pub struct ForwardFor<'a> {
     pub line: &'a Line,
     pub header: String,
-    pub except: Option<Cidr>,
+    pub except: Vec<Cidr>,
     pub only_if_missing: bool,
 }
 
@@ -215,7 +215,7 @@ impl<'a> Reader<'a, '_> {
         let mut found = ForwardFor {
             line,
             header: "X-Forwarded-For".into(),
-            except: None,
+            except: Vec::new(),
             only_if_missing: false,
         };
         let mut words = words.iter().copied();
@@ -224,7 +224,7 @@ impl<'a> Reader<'a, '_> {
                 ("if-none", _) => found.only_if_missing = true,
                 ("header", Some(name)) => found.header = name.into(),
                 ("except", Some(network)) => {
-                    found.except = Some(checked(&super::acl::network(network)?)?)
+                    found.except = vec![checked(&super::acl::network(network)?)?]
                 }
                 _ => return Err(NO_FIELD.into()),
             }
@@ -465,16 +465,27 @@ impl<'a> Program<'a> {
 }
 
 impl<'a> ForwardFor<'a> {
+    /// What HAProxy does when a frontend and its backend both have the option, or only one has.
+    pub fn together(front: Option<&Self>, back: Option<&Self>) -> Option<Self> {
+        let mut both = back.or(front)?.clone();
+        if let Some(front) = front {
+            both.except.extend(&front.except);
+            both.except.dedup();
+            both.only_if_missing &= front.only_if_missing;
+        }
+        Some(both)
+    }
+
     /// The same, as a step.
     pub fn step(&self) -> Option<Step<'a>> {
         let excepted = self
             .except
+            .iter()
             .map(|it| Test::new(RuleType::Source, None, CompareType::EqualTo, it.to_string()));
         let present = self
             .only_if_missing
             .then(|| Test::new(RuleType::Header, Some(&self.header), CompareType::Regex, "^"));
-        let condition =
-            Condition(vec![excepted.iter().chain(&present).map(Test::inverted).collect()]);
+        let condition = Condition(vec![excepted.chain(present).map(|it| it.inverted()).collect()]);
         let effect =
             actions::header(Phase::Request, "add-header", &self.header, "{client_ip}").ok()?;
         Some(Step {

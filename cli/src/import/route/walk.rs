@@ -3,7 +3,7 @@
 //! A step that holds only sometimes forks the way. The fork that takes it comes first and carries its
 //! tests, so the other needs none: only the requests that failed those tests get that far.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
 
 use lbctl_api::model::RuleType;
@@ -226,13 +226,15 @@ impl<'a> Walk<'a, '_> {
 /// Uses the listener's own X-Forwarded-For if it can stand for that of every backend.
 fn lift_forward_for<'a>(
     front: &mut Program<'a>,
-    backends: &HashMap<usize, Program<'a>>,
+    backends: &BTreeMap<usize, Program<'a>>,
 ) -> Option<&'a Line> {
-    let mut each =
-        backends.values().map(|it| it.forward_for.as_ref().or(front.forward_for.as_ref()));
-    let first @ ForwardFor { header, except, only_if_missing, .. } = each.next()??;
-    let is_same = |it: Option<&ForwardFor>| {
-        it.is_some_and(|it| (&it.header, it.except, it.only_if_missing) == (header, *except, false))
+    let of_backend = |it: &Program<'a>| {
+        ForwardFor::together(front.forward_for.as_ref(), it.forward_for.as_ref())
+    };
+    let mut each = backends.values().map(of_backend);
+    let ForwardFor { line, header, except, only_if_missing } = &each.next()??;
+    let is_same = |it: Option<ForwardFor>| {
+        it.is_some_and(|it| (&it.header, &it.except, it.only_if_missing) == (header, except, false))
     };
     let effects = backends.values().chain([&*front]).flat_map(|it| &it.steps);
     let is_touched = effects.into_iter().any(|it| matches!(&it.action, Action::Do(effect) if changes_header(std::slice::from_ref(effect), header)));
@@ -243,9 +245,9 @@ fn lift_forward_for<'a>(
     {
         return None;
     }
-    let (line, except) = (first.line, Vec::from_iter(*except));
+
     set!(front.fields, "insert_headers": serde_json::json!({"X-Forwarded-For": true}), "forwarded_for_except": except);
-    Some(line)
+    Some(*line)
 }
 
 /// The ways through `front`, in order. The last has no tests. `read` gives a backend's rules.
@@ -258,7 +260,7 @@ pub fn routes<'a>(
     let named = front.steps.iter().filter_map(|it| {
         if let Action::UseBackend(backend) = it.action { Some(backend) } else { None }
     });
-    let mut backends = HashMap::new();
+    let mut backends = BTreeMap::new();
     for backend in named.chain(default) {
         backends.entry(backend.heading.index).or_insert_with(|| read(backend, report));
     }
@@ -270,13 +272,11 @@ pub fn routes<'a>(
         )
     });
     let with_forward_for = |(index, program): (usize, Program<'a>)| {
-        let forward_for = program
-            .forward_for
-            .as_ref()
-            .or(front.forward_for.as_ref())
-            .filter(|_| lifted.is_none());
+        let forward_for =
+            ForwardFor::together(front.forward_for.as_ref(), program.forward_for.as_ref())
+                .filter(|_| lifted.is_none());
         let mut steps = program.steps.clone();
-        steps.extend(forward_for.and_then(ForwardFor::step));
+        steps.extend(forward_for.and_then(|it| it.step()));
         steps.sort_by_key(|step| step.stage);
         (index, Rc::from(steps))
     };

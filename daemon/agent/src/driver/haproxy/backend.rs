@@ -82,6 +82,9 @@ fn http_options(out: &mut Config, options: &Options) {
         Some(when) => out.line(format!("http-reuse {}", when.flag_value())),
         None => {}
     }
+    if options.prefer_last_member {
+        out.line("option prefer-last-server");
+    }
     pages::errors(out, &options.error_pages);
 }
 
@@ -132,6 +135,7 @@ pub fn render(
                 extra,
                 // Written by the functions that this one calls.
                 static_hash: _,
+                prefer_last_member: _,
                 sticky_cookie: _,
                 sticky_cookie_options: _,
                 persistence_timeout: _,

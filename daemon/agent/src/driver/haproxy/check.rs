@@ -34,6 +34,8 @@ pub struct HttpCheck {
     pub headers: Vec<Header>,
     #[serde(default)]
     pub body: Option<Payload>,
+    #[serde(default)]
+    pub drain_on_404: bool,
 }
 
 /// What a check says once it has connected, unless that is HTTP.
@@ -93,6 +95,7 @@ impl Check {
             fast_delay,
             down_delay,
             steps,
+            drain_on_404,
             // The caller leaves out a disabled monitor.
             admin_state_up: _,
             // These do not affect the proxy.
@@ -142,6 +145,7 @@ impl Check {
                 host: (version == HttpVersion::V1_1 || is_http2).then_some(host),
                 headers,
                 body: expect,
+                drain_on_404,
                 expected: expected_codes.unwrap_or_default(),
             }),
         }

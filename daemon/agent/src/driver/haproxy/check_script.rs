@@ -110,7 +110,7 @@ fn script(out: &mut Config, script: &Script) {
 
 fn http(
     out: &mut Config,
-    HttpCheck { method, path, version, host, expected, headers, body }: &HttpCheck,
+    HttpCheck { method, path, version, host, expected, headers, body, drain_on_404 }: &HttpCheck,
 ) {
     let host = host.as_ref().map(|host| match host {
         Address::Ip(ip) => bracketed(*ip),
@@ -129,6 +129,9 @@ fn http(
     let headers: String =
         headers.map(|(name, value)| format!(" hdr {} {}", quote(name), literal(&value))).collect();
     out.line("option httpchk");
+    if *drain_on_404 {
+        out.line("http-check disable-on-404");
+    }
     out.line(format!(
         "http-check send meth {method} uri {} ver HTTP/{version}{headers}",
         quote(path.as_str())

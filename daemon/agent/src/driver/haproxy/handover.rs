@@ -14,12 +14,13 @@ use lbctl_api::model::LbId;
 use lbctl_api::paths::takeover_socket;
 use lbctl_api::value::Ip;
 use parking_lot::Mutex;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::driver::ports;
-use crate::process::{OpenPort, copy_ports};
+use crate::process::{Account, OpenPort, copy_ports};
 
 /// How long one side waits for the other.
 const PATIENCE: Duration = Duration::from_secs(4);
@@ -51,11 +52,16 @@ impl Claim {
 }
 
 /// Whether `lbctl takeover` has made the port ready to share. Only root or our own user is believed.
-async fn is_being_taken_over(port: u16) -> bool {
-    let asked =
-        timeout(HANDSHAKE_TIME, UnixStream::connect(format!("\0{}", takeover_socket(port))));
-    let uid = asked.await.ok().and_then(|stream| Some(stream.ok()?.peer_cred().ok()?.uid()));
-    uid.is_some_and(|uid| uid == 0 || uid == rustix::process::geteuid().as_raw())
+async fn is_being_taken_over(address: SocketAddr, account: Option<Account>) -> bool {
+    let own = rustix::process::geteuid().as_raw();
+    let ask = async {
+        let mut stream =
+            UnixStream::connect(format!("\0{}", takeover_socket(address))).await.ok()?;
+        stream.peer_cred().ok().filter(|peer| [0, own].contains(&peer.uid()))?;
+        stream.write_u32(account.map_or(own, |it| it.uid)).await.ok()?;
+        stream.read_u8().await.ok()
+    };
+    timeout(PATIENCE, ask).await.is_ok_and(|answer| answer.is_some())
 }
 
 fn compete(a: SocketAddr, b: SocketAddr) -> bool {
@@ -136,6 +142,7 @@ impl Handovers {
         &self,
         lb: LbId,
         addresses: &[SocketAddr],
+        account: Option<Account>,
         may_wait: bool,
     ) -> io::Result<Claim> {
         let give_up = Instant::now() + PATIENCE;
@@ -158,7 +165,7 @@ impl Handovers {
             if !must_wait || !may_wait || Instant::now() > give_up {
                 let (mut others, mut takes_over) = (Vec::new(), false);
                 for address in addresses.iter().filter(|address| !is_offered(address)) {
-                    if is_being_taken_over(address.port()).await {
+                    if is_being_taken_over(*address, account).await {
                         takes_over = true;
                     } else {
                         others.push((*address, false));

@@ -49,7 +49,7 @@ impl Deployer {
         let own = self.ports();
 
         let new: Vec<_> = wanted.shape.binds().filter(|bind| !own.contains(bind)).collect();
-        self.host.handovers.claim(self.id, &new, !self.is_failing).await
+        self.host.handovers.claim(self.id, &new, self.host.tuning.account, !self.is_failing).await
     }
 
     /// Writes the config and the health that a new worker starts with.

@@ -117,6 +117,7 @@ impl Upstream {
             retry_on: _,
             connection_reuse: _,
             abort_on_close: _,
+            prefer_last_member: _,
             member_queue_limit: _,
             timeout_member_fin: _,
             error_pages: _,

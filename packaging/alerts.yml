@@ -97,7 +97,7 @@ groups:
       - alert: LbctlCertificateExpiring
         expr: |
           lbctl_certificate_expiry_timestamp_seconds - time() < 14 * 86400
-          unless on (instance, id) lbctl_problem{kind="certificate_expiry",severity="critical"}
+          and on (instance, id) lbctl_problem{kind="certificate_expiry",severity="warning"}
         labels: {severity: warning}
         annotations:
           summary: "Certificate {{ $labels.certificate }} runs out within 14 days; renew it, and run `lbctl cert update {{ $labels.certificate }} FILE...`"

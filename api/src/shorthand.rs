@@ -271,3 +271,14 @@ pub fn condition(key: &str, mut words: Vec<String>) -> Result<Vec<Fields>> {
     };
     words.iter().map(one).collect()
 }
+
+/// Whether the fields of a listener ask for certificates from the ACME authority.
+pub fn asks_for_acme(listener: &Fields) -> bool {
+    let has_names = listener.0.get("acme").is_some_and(|it| !each(it).is_empty());
+    has_names || listener.0.get("acme_routes").is_some_and(|it| switch(&plain(it)) == Some(true))
+}
+
+/// Whether the fields of a listener give it a certificate.
+pub fn asks_for_tls(listener: &Fields) -> bool {
+    listener.has("default_tls_container_ref") || asks_for_acme(listener)
+}

@@ -133,6 +133,8 @@ const EXAMPLES: &[&str] = &[
     "apply -f shop.yaml --prune --dry-run",
     "diff -f shop.yaml",
     "validate -f shop.yaml",
+    "cert create site --acme example.org www.example.org",
+    "cert renew site",
     "export shop",
     "export shop --haproxy --dir shop-haproxy",
     "schema",

@@ -17,6 +17,7 @@ use lbctl_store::etcd::{Gateway, Location};
 use serde::{Deserialize, Serialize};
 use tracing::level_filters::LevelFilter;
 
+const LETS_ENCRYPT: &str = "https://acme-v02.api.letsencrypt.org/directory";
 const LARGEST_FILE: usize = 1 << 20;
 
 /// The lbctl daemon: stores load balancers and runs HAProxy for them.
@@ -58,6 +59,9 @@ pub enum Command {
     Restore {
         /// A file from `lbctl backup`, or the automatic backup
         file: PathBuf,
+        /// A file with the age identity that opens an encrypted backup
+        #[arg(long, value_name = "FILE")]
+        identity: Option<PathBuf>,
     },
     /// Write the man pages into a directory
     #[command(hide = true)]
@@ -170,6 +174,39 @@ pub struct Settings {
     /// Also append access log lines to this file, as JSON, for a log shipper
     #[arg(long, global = true, value_name = "FILE")]
     pub access_log_file: Option<PathBuf>,
+    /// The DNS server in which pools discover members [default: those of /etc/resolv.conf]
+    #[arg(long, value_name = "IP:PORT")]
+    pub resolver: Option<std::net::SocketAddr>,
+    /// The ACME authority that issues certificates [default: Let's Encrypt's directory]
+    #[arg(long, value_name = "URL")]
+    pub acme_directory: Option<String>,
+    /// Accept the authority's terms of service, which lbd needs once, to open its account
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    pub acme_accept_terms: Option<bool>,
+    /// The address at which the authority can reach you
+    #[arg(long, value_name = "ADDRESS")]
+    pub acme_email: Option<String>,
+    /// Trust the CA certificates in this file for the authority's own HTTPS [default: the system's]
+    #[arg(long, value_name = "FILE")]
+    pub acme_ca: Option<PathBuf>,
+    /// The key id of your account with an authority that wants one (external account binding)
+    #[arg(long, value_name = "ID")]
+    pub acme_eab_id: Option<String>,
+    /// A file that holds that account's HMAC key, in base64url
+    #[arg(long, value_name = "FILE")]
+    pub acme_eab_key_file: Option<PathBuf>,
+    /// Prove wildcards by updating this DNS server (RFC 2136)
+    #[arg(long, value_name = "IP:PORT")]
+    pub acme_dns_server: Option<std::net::SocketAddr>,
+    /// A file that holds the key for those updates, as ALGORITHM:NAME:SECRET
+    #[arg(long, value_name = "FILE")]
+    pub acme_dns_key_file: Option<PathBuf>,
+    /// Prove wildcards by running this program, with the words `present` or `cleanup`, NAME and VALUE
+    #[arg(long, value_name = "FILE")]
+    pub acme_dns_program: Option<PathBuf>,
+    /// How long a new DNS record takes to reach all of its zone's servers [default: 10s]
+    #[arg(long, value_name = "DURATION")]
+    pub acme_dns_wait: Option<Span>,
     /// Serve Prometheus metrics at http://IP:PORT/metrics [default: off]
     #[arg(long, value_name = "IP:PORT")]
     pub metrics: Option<Listen>,
@@ -330,6 +367,58 @@ impl Settings {
             down_time: down_time.get(),
             endpoints: Default::default(),
             backup_file: None,
+            acme: self.acme()?,
+            resolver: self.resolver,
+        })
+    }
+
+    fn acme(&self) -> Result<lbctl_plugin::AcmeSettings> {
+        let directory = self.acme_directory.clone().unwrap_or(LETS_ENCRYPT.into());
+        if !directory.starts_with("https://") {
+            return Err(Error::invalid(
+                "acme_directory",
+                format!("{directory} is not an HTTPS URL"),
+            )
+            .hint(format!("give one such as {LETS_ENCRYPT}")));
+        }
+        for (field, other, has_one, has_other) in [
+            (
+                "acme_eab_id",
+                "acme_eab_key_file",
+                self.acme_eab_id.is_some(),
+                self.acme_eab_key_file.is_some(),
+            ),
+            (
+                "acme_dns_server",
+                "acme_dns_key_file",
+                self.acme_dns_server.is_some(),
+                self.acme_dns_key_file.is_some(),
+            ),
+        ] {
+            if has_one != has_other {
+                return Err(Error::invalid(field, format!("goes together with {other}"))
+                    .hint("give both, or neither"));
+            }
+        }
+        let dns = match (
+            self.acme_dns_server.zip(self.acme_dns_key_file.clone()),
+            self.acme_dns_program.clone(),
+        ) {
+            (Some(_), Some(_)) => {
+                return Err(Error::invalid("acme_dns_program", "cannot go with acme_dns_server")
+                    .hint("keep one of the two"));
+            }
+            (Some((server, key)), None) => Some(lbctl_plugin::DnsUpdates::Server(server, key)),
+            (None, program) => program.map(lbctl_plugin::DnsUpdates::Program),
+        };
+        Ok(lbctl_plugin::AcmeSettings {
+            directory,
+            trusted: self.acme_ca.clone(),
+            email: self.acme_email.clone(),
+            accepts_terms: self.acme_accept_terms.unwrap_or_default(),
+            external_account: self.acme_eab_id.clone().zip(self.acme_eab_key_file.clone()),
+            dns,
+            dns_wait: self.acme_dns_wait.map_or(Duration::from_secs(10), Span::get),
         })
     }
 

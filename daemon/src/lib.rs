@@ -44,7 +44,9 @@ fn run(arguments: Arguments) -> Result<()> {
             None | Some(Command::Agent) => daemon::run_agent(&settings).await,
             Some(Command::LogWriter { .. }) => Ok(()),
             Some(Command::Stop) => stop::run(&settings).await,
-            Some(Command::Restore { file }) => restore::run(&settings, &file).await,
+            Some(Command::Restore { file, identity }) => {
+                restore::run(&settings, &file, identity.as_deref()).await
+            }
             Some(Command::Man { dir }) => {
                 clap_mangen::generate_to(definition(), dir).map_err(Error::internal)
             }

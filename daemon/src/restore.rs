@@ -1,7 +1,7 @@
 //! `lbd restore`: builds a new store from a backup, and only then puts it in the old one's place.
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{BufRead, BufReader, Read, Write};
 use std::path::Path;
 use std::time::Duration;
 
@@ -19,12 +19,29 @@ use crate::state_dir::StateDir;
 
 const LARGEST_BACKUP: usize = 1 << 30;
 
-pub async fn run(settings: &Settings, file: &Path) -> Result<()> {
+/// The backup's text, decrypted if it is an age file.
+fn read(file: &Path, identity: Option<&Path>) -> Result<String, String> {
+    let text = |error: std::io::Error| error.to_string();
+    let mut source: BufReader<Box<dyn Read>> = BufReader::new(match file.to_str() {
+        Some("-") => Box::new(std::io::stdin()),
+        _ => Box::new(File::open(file).map_err(text)?),
+    });
+    if !source.fill_buf().map_err(text)?.starts_with(b"age-encryption.org/") {
+        return lbctl_api::files::read_from(source, LARGEST_BACKUP);
+    }
+    let path = identity.ok_or("it is encrypted; name the file with its key in --identity")?;
+    let unusable = |problem: String| format!("cannot use {}: {problem}", path.display());
+    let keys = lbctl_api::files::read_text(path, 1 << 20).map_err(unusable)?;
+    let keys = age::IdentityFile::from_buffer(keys.as_bytes()).map_err(text).map_err(unusable)?;
+    let keys = keys.into_identities().map_err(|error| unusable(error.to_string()))?;
+    let plain = age::Decryptor::new_buffered(source)
+        .and_then(|it| it.decrypt(keys.iter().map(|key| &**key as _)));
+    lbctl_api::files::read_from(plain.map_err(|error| unusable(error.to_string()))?, LARGEST_BACKUP)
+}
+
+pub async fn run(settings: &Settings, file: &Path, identity: Option<&Path>) -> Result<()> {
     let in_file = |error: Error| Error { message: format!("{}: {error}", file.display()), ..error };
-    let text = match file.to_str() {
-        Some("-") => lbctl_api::files::read_from(std::io::stdin(), LARGEST_BACKUP),
-        _ => lbctl_api::files::read_text(file, LARGEST_BACKUP),
-    };
+    let text = block_in_place(|| read(file, identity));
     let mut backup = text
         .map_err(|problem| Error::new(ErrorKind::Invalid, problem))
         .and_then(|text| Backup::parse(&text))

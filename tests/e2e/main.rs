@@ -9,12 +9,14 @@
 )]
 
 mod access;
+mod acme;
 mod apply;
 mod changes;
 mod clients;
 mod command_line;
 mod dashboard;
 mod differential;
+mod discovery;
 mod disks;
 mod drivers;
 mod examples;

@@ -194,3 +194,37 @@ fn junk_gets_a_short_refusal() {
         assert!(ran.code == 2 && ran.err.len() < 30_000, "{command}: {} bytes", ran.err.len());
     }
 }
+
+#[test]
+fn a_takeover_keeps_to_what_the_old_proxy_does_and_to_its_own_names() {
+    own_network();
+    let ([a], lbd) = (backends(), Lbd::new());
+    lbd.ok(&format!("--project team pool create site --listen {}", lbd.port(1)));
+    let config = |bind: &str, lines: &str| {
+        let server = format!(
+            " server a {} check inter 200\n server b {} disabled\n",
+            a.address,
+            lbd.port(2)
+        );
+        lbd.write("haproxy.cfg", &format!("global\n stats socket unix@admin.sock\n{DEFAULTS}listen site\n bind {bind}\n{server}{lines}"));
+    };
+    config(":::21000", "");
+    let _old = ByHand::start(&lbd, "haproxy -W -f haproxy.cfg", lbd.front());
+    let (load, takeover) =
+        (Load::on(lbd.front()), || lbd.run("takeover haproxy haproxy.cfg --timeout 3s"));
+    let admin = |line: &str| script(&lbd, &format!("echo {line} | socat - unix:admin.sock"));
+    admin("set weight site/b 0");
+    takeover().failed(4, "server site/b is not that of the config");
+    admin("set weight site/b 1");
+
+    config("[::1]:21000", "");
+    takeover().failed(4, "which would close");
+    // IPv4 clients would prefer lbd's socket to the old one, which takes both versions.
+    a.set_health(500);
+    config(":::21000", " option httpchk /healthz\n");
+    takeover().failed(7, "--skip-checks");
+    assert_eq!(lbd.ok("lb list -q").out, lbd.ok("lb show team/site -q").out);
+    a.set_health(200);
+    lbd.ok("takeover haproxy haproxy.cfg");
+    load.finish();
+}

@@ -16,14 +16,6 @@ fn leader(asked: &Lbd, plugins: &[Lbd; 2]) -> Option<usize> {
     plugins.iter().position(|plugin| said.contains(&format!("https://{} leads", plugin.port(9))))
 }
 
-struct Finish<'a>(&'a AtomicBool);
-
-impl Drop for Finish<'_> {
-    fn drop(&mut self) {
-        self.0.store(true, SeqCst);
-    }
-}
-
 #[test]
 fn no_change_is_lost_and_no_request_fails_as_leaders_and_etcd_members_do() {
     let ([a], mut etcd, mut plugins) = (backends(), Etcd::new(3), [Lbd::prepare(), Lbd::prepare()]);

@@ -167,3 +167,29 @@ fn the_store_and_the_backup_of_format_1_open() {
     }
     assert!(stored.ok("history web").out.contains("apply"));
 }
+
+#[test]
+fn an_encrypted_backup_opens_only_with_its_key() {
+    let [a] = backends();
+    let mut lbd = Lbd::serving(&[&a], "");
+    lbd.run("backup b.age --recipient age1nope").failed(2, "not an age public key");
+    script(
+        &lbd,
+        r#"age-keygen -o key; age-keygen -o other; lbctl backup b.age --recipient "$(age-keygen -y key)"; age -d -i key b.age | jq -e ."#,
+    );
+    lbd.wipe();
+    assert!(lbd.restore("b.age").err.contains("--identity"));
+    let restore = |key: &str| {
+        Ran::from(
+            lbd.command()
+                .current_dir(&lbd.dir)
+                .args(["restore", "b.age", "--identity", key])
+                .output()
+                .unwrap(),
+        )
+    };
+    assert!(restore("other").err.contains("cannot use other"));
+    restore("key").succeeded();
+    lbd.start(&[]);
+    reaches(lbd.front(), "a");
+}

@@ -117,7 +117,7 @@ fn needed_among(additions: &[Addition], tree: &Tree) -> Features {
         }
         used
     }
-    let Tree { loadbalancer, listeners, pools, policies, certificates } = tree;
+    let Tree { loadbalancer, listeners, pools, policies, certificates, challenges: _ } = tree;
     let by_kind = [
         of(additions, [loadbalancer]),
         of(additions, listeners),

@@ -15,7 +15,7 @@ use crate::model::*;
 use crate::rpc::Hosts;
 use crate::rules::{MAX_MEMBERS, at_most, check_listener, check_no_loop};
 use crate::text::plain;
-use crate::value::{Address, Endpoint, ListenerProtocol, PoolProtocol, Project, Tag};
+use crate::value::{AcmeName, Address, Endpoint, ListenerProtocol, PoolProtocol, Project, Tag};
 use crate::{Error, Result, shorthand};
 
 /// `documents` is one document or a list of them; `locate` finds a path's place in its file.
@@ -94,10 +94,24 @@ impl Reader<'_> {
             let Some(mut fields) = self.object(&path, item) else { continue };
             self.require_name(&path, &fields);
             fields
-                .refuse_unknown(&["name", "project", "type", "files", "pem", "description", "tags"])
+                .refuse_unknown(&[
+                    "name",
+                    "project",
+                    "type",
+                    "files",
+                    "pem",
+                    "acme",
+                    "acme_dns",
+                    "description",
+                    "tags",
+                ])
                 .unwrap_or_else(|error| self.complain(&path, error));
             let project = self.value(&path, &fields, "project").unwrap_or_else(|| project.clone());
             fields.0.shift_remove("project");
+            if let Some(one @ Value::String(_)) = fields.0.get_mut("acme") {
+                *one = json!([one]);
+            }
+            self.value::<Vec<AcmeName>>(&path, &fields, "acme");
             self.manifest.certificates.push((path, project, fields));
         }
         for (path, item) in self.list(path, &mut fields, "monitors") {
@@ -163,9 +177,11 @@ impl Reader<'_> {
         self.manifest.hosts.extend((hosts != Hosts::default()).then_some((id, hosts)));
 
         let listeners = self.list(path, fields, "listeners").into_iter();
-        let listeners: Vec<_> = listeners
+        let mut listeners: Vec<_> = listeners
             .filter_map(|(path, item)| Some((self.listener_entry(&path, item)?, path)))
             .collect();
+        let redirect = redirect_for_acme(listeners.iter().map(|it| &it.0));
+        listeners.extend(redirect.map(|it| (it, join(path, "listeners"))));
         // A default pool's listener comes last, so that it counts.
         let routed =
             listeners.iter().flat_map(|it| pools_of_routes(&it.0).map(move |name| (name, it)));
@@ -216,8 +232,14 @@ impl Reader<'_> {
         }
 
         let Some(loadbalancer) = lb else { return };
-        let tree =
-            Tree { loadbalancer, listeners: records, pools, policies, certificates: Vec::new() };
+        let tree = Tree {
+            loadbalancer,
+            listeners: records,
+            pools,
+            policies,
+            certificates: Vec::new(),
+            challenges: Vec::new(),
+        };
         for (listener, path) in tree.listeners.iter().zip(paths) {
             check_listener(&tree, listener).unwrap_or_else(|error| self.complain(&path, error));
         }
@@ -322,7 +344,7 @@ impl Reader<'_> {
 
 /// A listener that states no protocol gets the one that its default pool and certificate call for.
 fn settle_protocol(listener: &mut Fields, pool: Option<PoolProtocol>) {
-    let ends_tls = listener.has("default_tls_container_ref");
+    let ends_tls = crate::shorthand::asks_for_tls(listener);
     let protocol = match (listener.get("protocol"), pool) {
         (Ok(None), Some(PoolProtocol::Tcp)) => ListenerProtocol::Tcp,
         (Ok(None), Some(PoolProtocol::Udp)) => ListenerProtocol::Udp,
@@ -334,4 +356,16 @@ fn settle_protocol(listener: &mut Fields, pool: Option<PoolProtocol>) {
         _ => return,
     };
     listener.0.insert("protocol".into(), json!(protocol));
+}
+
+/// An authority asks over plain HTTP on port 80, so a site on 443 that has no such listener gets one.
+fn redirect_for_acme<'a>(
+    mut listeners: impl Iterator<Item = &'a Fields> + Clone,
+) -> Option<Fields> {
+    let is_on = |listener: &Fields, port: &str| {
+        listener.0.get("protocol_port").is_some_and(|it| plain(it) == port)
+    };
+    let is_needed = listeners.clone().any(|it| is_on(it, "443") && shorthand::asks_for_acme(it));
+    let redirect = json!({"protocol": "HTTP", "protocol_port": 80, "https_redirect": 443});
+    Fields::of(&redirect).ok().filter(|_| is_needed && !listeners.any(|it| is_on(it, "80")))
 }

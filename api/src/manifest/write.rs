@@ -77,8 +77,14 @@ fn pool(tree: &Tree, PoolTree { pool, monitor, members }: &PoolTree) -> Result<F
         Some(shared) => fields.set("shared_monitor", shared.label())?,
         None => {}
     }
-    fields
-        .set("members", members.iter().map(|it| member(&it.spec)).collect::<Result<Vec<_>>>()?)?;
+    fields.set(
+        "members",
+        members
+            .iter()
+            .filter(|it| it.spec.source.is_none())
+            .map(|it| member(&it.spec))
+            .collect::<Result<Vec<_>>>()?,
+    )?;
     Ok(fields)
 }
 

@@ -74,6 +74,8 @@ macro_rules! field_types {
 
 field_types! {
     bool => ValueKind::Switch, "true or false";
+    AcmeName => ValueKind::Text, "DNS name, or *.NAME";
+    MemberSource => ValueKind::Text, "dns:NAME:PORT, srv:NAME, file:PATH or URL";
     Address => ValueKind::Text, "IP address or host name";
     BufferSize => ValueKind::Number, "size, such as 64k";
     Cidr => ValueKind::Text, "network (CIDR)";

@@ -115,6 +115,16 @@ resource_with_filters! {
         /// Additional certificates. A client gets the first that matches its server name (SNI).
         #[serde(default)]
         pub sni_container_refs: Vec<CertificateId> => ordered().certificate(CertificateKind::KeyPair),
+        /// Get a certificate for this name from the ACME authority, and keep it renewed.
+        #[serde(default)]
+        pub acme: Vec<AcmeName> =>
+ ordered().plugin_only().flag(long("acme", "DOMAIN").syntax(FlagSyntax::Commas).in_pool_create()),
+        /// Do the same for each host that a route names.
+        #[serde(default)]
+        pub acme_routes: bool => plugin_only().flag(switch("acme-routes").in_pool_create()),
+        /// The certificates that lbd keeps for those names.
+        #[serde(default)]
+        pub acme_certificates: Vec<CertificateId> => implied().ordered(),
         /// Whether clients must present a certificate.
         #[serde(default)]
         pub client_authentication: ClientAuthentication => default_is("none; mandatory with the flag --client-ca")
@@ -161,8 +171,14 @@ resource_with_filters! {
 impl Listener {
     pub fn ends_tls(&self) -> bool {
         self.protocol == ListenerProtocol::TerminatedHttps
-            || self.protocol == ListenerProtocol::Tcp && self.default_tls_container_ref.is_some()
+            || self.protocol == ListenerProtocol::Tcp
+                && (self.default_tls_container_ref.is_some() || self.uses_acme())
     }
+
+    pub fn uses_acme(&self) -> bool {
+        self.acme_routes || !self.acme.is_empty()
+    }
+
     pub fn default_data_timeout() -> Timeout {
         Timeout::from_millis(50_000)
     }

@@ -35,6 +35,15 @@ resource! {
         /// The member's value of the pool's cookie. Adding a member that has one takes a reload.
         #[serde(default)]
         pub cookie: Option<CookieValue> => default_is("a hash").flag(long("cookie", "VALUE")),
+        /// Where the member was discovered. Null for one that a user has added.
+        #[serde(default)]
+        pub source: Option<MemberSource> => fixed().implied().plugin_only(),
+        /// The weight that its source gives it. The member follows that until a user gives it another.
+        #[serde(default)]
+        pub source_weight: Option<Weight> => fixed().implied().plugin_only(),
+        /// Whether its source makes it a backup.
+        #[serde(default)]
+        pub source_backup: bool => fixed().implied().plugin_only(),
         /// Send health checks to this address instead of the member's own.
         #[serde(default)]
         pub monitor_address: Option<Ip> => flag(long("monitor-address", "IP")).form(3, "Check address", "its own if empty"),

@@ -58,6 +58,10 @@ resource! {
         /// The monitor that checks the pool's members.
         #[serde(default)]
         pub healthmonitor_id: Option<MonitorId> => implied().flag(long("monitor", "MONITOR").syntax(FlagSyntax::UnsetOnly)),
+        /// Take members from dns:NAME:PORT, srv:NAME, file:PATH or a URL, and follow its changes.
+        #[serde(default)]
+        pub discover: Vec<MemberSource> =>
+ ordered().plugin_only().flag(long("discover", "SOURCE").heading(MEMBERS)),
         /// Speak HTTP/2 to members, as gRPC needs. Without TLS, that is cleartext HTTP/2.
         #[serde(default)]
         pub http2: bool => flag(switch("http2").heading(MEMBERS)),

@@ -31,6 +31,8 @@ words!(ProblemKind, "a kind of problem" {
     LogGap = "log_gap",
     DeployFailed = "deploy_failed",
     CertificateExpiry = "certificate_expiry",
+    AcmeFailed = "acme_failed",
+    DiscoveryFailed = "discovery_failed",
     AgentDead = "agent_dead",
     HostUnfit = "host_unfit",
     StoreUnwritable = "store_unwritable",
@@ -62,6 +64,10 @@ impl ProblemKind {
             Self::LogGap => "Lines of the access log were lost in the last five minutes.",
             Self::DeployFailed => "A stored change is not live.",
             Self::CertificateExpiry => "A certificate has expired, or has less than 14 days left.",
+            Self::AcmeFailed => "The ACME authority did not issue or renew a certificate.",
+            Self::DiscoveryFailed => {
+                "A source of members fails, lists none, or lists what cannot be stored."
+            }
             Self::AgentDead => "An agent has stopped reporting.",
             Self::HostUnfit => "An agent's check of its own host failed, such as for disk space.",
             Self::StoreUnwritable => "The store takes no writes, so changes are refused.",

@@ -48,6 +48,20 @@ pub const DEFAULT_CIPHERS: &str = "TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384
 /// expiry has missed a renewal.
 pub const EXPIRY_WARNING: Span = Span::from_millis(14 * 86_400_000);
 
+/// The name of whoever signs the certificate that stands in until an authority has issued one.
+pub const PLACEHOLDER_NAME: &str = "lbd placeholder";
+/// Where an authority asks for the answer to an HTTP challenge. The challenge's token follows.
+pub const CHALLENGE_PATH: &str = "/.well-known/acme-challenge/";
+
+/// Whether `text` has the form `TOKEN.THUMBPRINT`, which is safe in a map and a runtime command.
+pub fn is_challenge_answer(text: &str) -> bool {
+    let is_word = |it: &str| {
+        (1..=256).contains(&it.len())
+            && it.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+    };
+    text.split_once('.').is_some_and(|(token, key)| is_word(token) && is_word(key))
+}
+
 /// The fields of listeners and pools that name certificates, and the kind that each takes.
 #[deprecated(note = "use `certificate_fields`")]
 pub const CERTIFICATE_FIELDS: [(&str, CertificateKind); 7] = [
@@ -101,14 +115,39 @@ resource! {
         pub expires_at: Option<Timestamp> => fixed(),
         /// The SHA-256 hash of the certificates in the PEM text, in order.
         pub fingerprint: Text => fixed(),
+        /// The names that lbd gets it for from the ACME authority, and renews it for.
+        #[serde(default)]
+        pub acme: Vec<AcmeName> => plugin_only(),
+        /// Prove the names through DNS, as wildcards always are. Only administrators may.
+        #[serde(default)]
+        pub acme_dns: bool => plugin_only(),
+        /// Whether lbd made it for a listener's `acme`, and removes it once no listener asks for it.
+        #[serde(default)]
+        pub is_for_listeners: bool => fixed().plugin_only(),
     }
 }
 
 impl Certificate {
+    pub fn is_placeholder(&self) -> bool {
+        self.issuer.as_str().strip_prefix("CN=") == Some(PLACEHOLDER_NAME)
+    }
+
+    /// Whether the authority has yet to vouch for a name in `acme`.
+    pub fn lacks_names(&self) -> bool {
+        let has = |name: &AcmeName| name.is_among(self.names.iter().map(Text::as_str));
+        !self.acme.is_empty() && (self.is_placeholder() || !self.acme.iter().all(has))
+    }
+
+    pub fn is_proved_by_dns(&self) -> bool {
+        self.acme_dns || self.acme.iter().any(AcmeName::is_wildcard)
+    }
+
     /// Returns whether the certificate has expired, and a message. `None` unless it has expired or
     /// expires soon.
     pub fn expiry(&self, now: Timestamp) -> Option<(bool, String)> {
-        let at = self.expires_at.filter(|at| *at <= now.plus(EXPIRY_WARNING))?;
+        // One that renews itself may live only six days, and shows a problem if renewing fails.
+        let horizon = if self.acme.is_empty() { now.plus(EXPIRY_WARNING) } else { now };
+        let at = self.expires_at.filter(|at| *at <= horizon)?;
         Some((at <= now, format!("{} at {at}", if at <= now { "expired" } else { "expires" })))
     }
 }
@@ -157,7 +196,11 @@ impl Listener {
 
     /// The listener's certificates, with the default certificate first.
     pub fn key_pairs(&self) -> impl Iterator<Item = CertificateId> {
-        self.default_tls_container_ref.iter().chain(&self.sni_container_refs).copied()
+        self.default_tls_container_ref
+            .iter()
+            .chain(&self.sni_container_refs)
+            .chain(&self.acme_certificates)
+            .copied()
     }
 
     pub fn certificates(&self) -> impl Iterator<Item = CertificateId> {
@@ -196,4 +239,6 @@ pub struct NewCertificate {
     pub project_id: Option<Project>,
     /// Certificates and a key, authorities, or revocation lists, in any order.
     pub pem: Option<Secret>,
+    /// In an update: ask the ACME authority for a new certificate now.
+    pub renew: bool,
 }

@@ -19,6 +19,9 @@ pub struct Tree {
     /// The certificates that the listeners and pools use.
     #[serde(default)]
     pub certificates: Vec<Arc<Record<Certificate>>>,
+    /// The answers to the ACME challenges that are under way, each as `TOKEN.THUMBPRINT`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub challenges: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -101,7 +104,7 @@ impl Tree {
         part.listeners.retain(|it| it.spec.socket().1 == is_udp);
         part.pools.retain(|it| (it.pool.spec.protocol == PoolProtocol::Udp) == is_udp);
         if is_udp {
-            (part.policies, part.certificates) = Default::default();
+            (part.policies, part.certificates, part.challenges) = Default::default();
             let lb = &mut Arc::make_mut(&mut part.loadbalancer).spec;
             (lb.buffer_size, lb.extra, lb.extra_sections) = Default::default();
         }

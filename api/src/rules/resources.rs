@@ -115,6 +115,7 @@ impl Check for Pool {
     fn check_own_fields(&self) -> Result<()> {
         tls::check_pool(self)?;
         at_most("extra", self.extra.len(), MAX_EXTRA_LINES)?;
+        at_most("discover", self.discover.len(), 16)?;
         check_balancing(self)?;
         check_persistence_settings(self)?;
         let Some(Persistence { kind, cookie_name }) = &self.session_persistence else {
@@ -215,8 +216,13 @@ pub fn check_pool_names(tree: &Tree) -> Result<()> {
     let mut texts =
         lines.map(ExtraLine::as_str).chain(lb.extra_sections.iter().map(ExtraSection::as_str));
     texts.find_map(|text| tree.with_pool_ids(text).err()).map_or(Ok(()), |name| {
-        let problem = format!("{} is not the name of one pool", crate::text::quoted(name));
-        Err(Error::invalid("extra", problem).hint("change the line first, or name such a pool"))
+        let name = crate::text::quoted(name);
+        let problem = format!(
+            "an extra line of load balancer {} needs one pool named {name}",
+            tree.loadbalancer.label()
+        );
+        Err(Error::new(crate::ErrorKind::Invalid, problem)
+            .hint("change the line first, or name such a pool"))
     })
 }
 

@@ -16,7 +16,19 @@ const HANDSHAKE: [&str; 3] = ["tls_versions", "tls_ciphers", "alpn_protocols"];
 
 impl Check for Certificate {
     fn check_own_fields(&self) -> Result<()> {
-        Ok(())
+        if self.kind != CertificateKind::KeyPair {
+            refuse_set(
+                self,
+                &["acme"],
+                &format!("does not apply to a {}", self.kind),
+                "leave it out",
+            )?;
+        }
+        if self.acme.is_empty() {
+            refuse_set(self, &["acme_dns"], "has no name to prove", "give acme")?;
+        }
+        // The most that Let's Encrypt puts on one certificate.
+        at_most("acme", self.acme.len(), 100)
     }
 }
 
@@ -59,6 +71,8 @@ pub fn check_listener(listener: &Listener) -> Result<()> {
             "hsts_preload",
             "no_tls_tickets",
             "strict_sni",
+            "acme",
+            "acme_routes",
         ];
         return refuse_set(
             listener,
@@ -68,9 +82,9 @@ pub fn check_listener(listener: &Listener) -> Result<()> {
         );
     };
     at_most("sni_container_refs", listener.sni_container_refs.len(), MAX_SNI)?;
-    if listener.key_pairs().next().is_none() {
+    if listener.key_pairs().next().is_none() && !listener.uses_acme() {
         return Err(Error::invalid("default_tls_container_ref", "is required to end TLS")
-            .hint("name one from `lbctl cert create`"));
+            .hint("name one from `lbctl cert create`, or give acme"));
     }
     if listener.client_ca_tls_container_ref.is_none() {
         refuse_set(

@@ -30,8 +30,18 @@ pub enum Verb {
         if_new: IfNew,
     },
     /// Replace a certificate wherever it is used, with no reload
-    #[command(visible_alias = "set", alias = "renew")]
+    #[command(visible_alias = "set")]
     Update {
+        #[command(flatten)]
+        target: Target,
+        #[command(flatten)]
+        material: Material,
+        /// A new name
+        #[arg(long)]
+        name: Option<String>,
+    },
+    /// Ask the ACME authority for a new certificate now; with files, the same as update
+    Renew {
         #[command(flatten)]
         target: Target,
         #[command(flatten)]
@@ -64,6 +74,15 @@ pub struct Material {
     /// Store this file as a certificate authority, even if it is a server's own certificate
     #[arg(long, value_name = "FILE")]
     ca: Vec<PathBuf>,
+    /// Get it for these names from the ACME authority, and keep it renewed
+    #[arg(long, value_name = "DOMAIN", num_args = 1.., value_delimiter = ',')]
+    acme: Vec<String>,
+    /// Prove the names through DNS, as wildcards always are
+    #[arg(long, requires = "acme")]
+    acme_dns: bool,
+    /// Stop asking the ACME authority for it
+    #[arg(long, conflicts_with = "acme")]
+    no_acme: bool,
     /// A free-form description
     #[arg(long, value_name = "TEXT")]
     description: Option<String>,
@@ -82,6 +101,10 @@ impl Material {
         let mut fields = given(
             &json!({"pem": pem, "type": kind, "description": self.description, "tags": self.tags}),
         )?;
+        if self.no_acme || !self.acme.is_empty() {
+            fields.set("acme", self.acme)?;
+            fields.set("acme_dns", self.acme_dns)?;
+        }
         fields.0.extend(given(&more)?.0);
         Ok(fields)
     }
@@ -101,6 +124,13 @@ impl Verb {
                 material.fields(json!({"name": name}))?,
                 "updated",
             ),
+            Self::Renew { target, material, name } => {
+                let mut fields = material.fields(json!({"name": name}))?;
+                if fields.0.is_empty() {
+                    fields.set("renew", true)?;
+                }
+                shared::update::<Certificate>(session, &target, fields, "renewed")
+            }
             Self::Rollback(target) => shared::change::<_, methods::CertificateRollback>(
                 session,
                 Fields::of(&target)?,

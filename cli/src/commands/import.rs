@@ -139,6 +139,9 @@ pub fn export_haproxy(session: &mut Session, lb: &str, directory: Option<&Path>)
             Error::invalid("dir", format!("cannot write {}: {error}", path.display()))
         })?;
     }
-    session.out.note(&format!("run it with `haproxy -f {}`", config.display()));
+    session.out.note(&format!(
+        "run it with `haproxy -f {}`; as root, first add `user haproxy` to its global section",
+        config.display()
+    ));
     session.out.data(&serde_json::json!({"config": config}), || Ok(String::new()))
 }

@@ -164,6 +164,9 @@ pub enum Command {
     Backup {
         /// The file to write, or - for standard output
         file: PathBuf,
+        /// Encrypt the file to this age public key; repeat for more
+        #[arg(long, alias = "encrypt-to", value_name = "AGE_KEY")]
+        recipient: Vec<String>,
     },
     /// Check the installation and suggest fixes; exit 9 if there are problems
     Doctor,
@@ -230,7 +233,7 @@ impl Command {
                     (Target { id: reference("id", &lb)? }, RollbackTo { to }).into_fields()?,
                 )
                 .map(drop),
-            Self::Backup { file } => upkeep::backup(session, &file),
+            Self::Backup { file, recipient } => upkeep::backup(session, &file, &recipient),
             Self::Doctor => upkeep::doctor(session),
             Self::Completions { shell } => session.out.write(shell.script()),
             Self::Man { dir } => std::fs::create_dir_all(&dir)

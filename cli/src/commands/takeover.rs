@@ -12,8 +12,8 @@ use std::time::Duration;
 
 use clap::{Args, Subcommand};
 use lbctl_api::fields::Fields;
-use lbctl_api::model::{Kind, LoadBalancer};
-use lbctl_api::rpc::{Action, Apply, Condition, Params, WaitFor, methods};
+use lbctl_api::model::Kind;
+use lbctl_api::rpc::{Action, Apply, Params, methods};
 use lbctl_api::text::{count, some_of};
 use lbctl_api::value::{HostName, Ip, Span};
 use lbctl_api::{Error, ErrorKind, Result};
@@ -23,7 +23,7 @@ use super::import::ConfigArgs;
 use crate::import::{Host, Imported};
 use crate::input::{Documents, Source};
 use crate::session::Session;
-use crate::takeover::{Old, Shared, lbds_ports};
+use crate::takeover::{Old, Shared, Staged, changed_servers, lbds_ports, on_spare_ports};
 
 #[derive(Subcommand)]
 pub enum Takeover {
@@ -75,12 +75,12 @@ fn meet(a: SocketAddr, b: SocketAddr) -> bool {
     a.port() == b.port() && Ip::from(a.ip()).overlaps(b.ip().into())
 }
 
-fn names(file: &Value) -> Vec<&str> {
+fn names(file: &Value) -> Vec<String> {
     file["loadbalancers"]
         .as_array()
         .into_iter()
         .flatten()
-        .filter_map(|lb| lb["name"].as_str())
+        .filter_map(|lb| lb["name"].as_str().map(String::from))
         .collect()
 }
 
@@ -139,22 +139,42 @@ impl TakeoverArgs {
             return Err(Error::new(ErrorKind::Unsupported, problem)
                 .hint("add --extra, or take the dangerous lines out of the config"));
         }
-        let is_kept = |held: &&SocketAddr| {
-            imported.stats_ports.contains(&held.port())
-                || imported.sockets.iter().any(|it| meet(*it, **held))
+        let covers = |own: &SocketAddr, held: &SocketAddr| {
+            meet(*own, *held) && (own.ip().is_unspecified() || !held.ip().is_unspecified())
         };
-        let closing: BTreeSet<_> =
-            held.iter().filter(|it| !is_kept(it)).map(SocketAddr::to_string).collect();
-        let problem =
-            format!("HAProxy also listens on {}, which would close", some_of(closing.clone()));
-        match (closing.is_empty(), self.config.allow_partial) {
-            (true, _) => {}
-            (false, true) => session.out.warn("warning", &Error::internal(problem)),
-            (false, false) => {
-                return Err(Error::conflict(problem)
-                    .hint("name all of its config files, or add --allow-partial"));
-            }
+        let (of_stats, closing): (BTreeSet<_>, BTreeSet<_>) = held
+            .iter()
+            .filter(|held| !imported.sockets.iter().any(|own| covers(own, held)))
+            .partition(|it| imported.stats_ports.contains(&it.port()));
+        let list = |addresses: BTreeSet<&SocketAddr>| {
+            some_of(addresses.into_iter().map(SocketAddr::to_string))
+        };
+        if !of_stats.is_empty() {
+            session.out.warn(
+                "warning",
+                &Error::internal(format!("the stats page on {} closes", list(of_stats))),
+            );
         }
+        if closing.is_empty() {
+            return Ok(());
+        }
+        let problem = format!("HAProxy also listens on {}, which would close", list(closing));
+        self.unless_partial(problem, "name all of its config files", session)
+    }
+
+    fn check_servers(&self, imported: &Imported, session: &Session) -> Result<()> {
+        let changed = imported.admin_sockets.iter().find_map(|it| changed_servers(it).ok());
+        changed.filter(|it| !it.is_empty()).map_or(Ok(()), |servers| {
+            let problem = format!("the state or weight of server {} is not that of the config, which lbd would follow", some_of(servers));
+            self.unless_partial(problem, "put the change into the config", session)
+        })
+    }
+
+    fn unless_partial(&self, problem: String, fix: &str, session: &Session) -> Result<()> {
+        if !self.config.allow_partial {
+            return Err(Error::conflict(problem).hint(format!("{fix}, or add --allow-partial")));
+        }
+        session.out.warn("warning", &Error::internal(problem));
         Ok(())
     }
 
@@ -173,12 +193,10 @@ impl TakeoverArgs {
         params: Fields,
         imported: &Imported,
         shared: &Shared,
+        staged: &Staged,
         session: &mut Session,
     ) -> Result<()> {
-        // Its hint would be about a change that is undone next.
-        session
-            .call_typed::<methods::Apply>(params)
-            .map_err(|error| Error { hint: None, ..error })?;
+        staged.apply(params, session)?;
         // A socket that was not made to be shared takes this only now.
         shared.keep_clients();
         let here = lbds_ports();
@@ -186,35 +204,16 @@ impl TakeoverArgs {
             return Err(Error::conflict(format!("lbd does not listen on {missing} on this host"))
                 .hint("name this host's agent with --agent"));
         }
-        for name in names(&imported.file).into_iter().filter(|_| !self.skip_checks) {
-            let mut params = WaitFor {
-                condition: Condition::Online,
-                min: None,
-                timeout: Some(session.timeout()),
-            }
-            .into_fields()?;
-            params.set("id", name)?;
-            session.call_typed::<methods::Wait<LoadBalancer>>(params).map_err(|error| {
-                Error { kind: ErrorKind::DeployFailed, ..error }
-                    .hint("if those members are down for the old HAProxy too, add --skip-checks")
-            })?;
-        }
-        Ok(())
+        if self.skip_checks { Ok(()) } else { staged.wait_for_checks(session) }
     }
 
-    fn undo(imported: &Imported, cause: Error, session: &mut Session) -> Error {
-        for name in names(&imported.file) {
-            let params = Fields::of(&json!({"id": name, "cascade": true, "if_exists": true}));
-            if let Err(error) =
-                params.and_then(|it| session.call_with_flags::<methods::Delete<LoadBalancer>>(it))
-            {
-                session.out.warn(
-                    "warning",
-                    &error.hint(format!("run `lbctl lb delete {name} --cascade`")),
-                );
-            }
-        }
-        Error { message: format!("{}; the old HAProxy keeps serving", cause.message), ..cause }
+    /// Shows that the members pass their checks, on ports that no client uses.
+    fn rehearse(&self, imported: &Imported, staged: &Staged, session: &mut Session) -> Result<()> {
+        let params =
+            self.params(on_spare_ports(imported.file.clone()).map_err(Error::internal)?)?;
+        let result = staged.apply(params, session).and_then(|()| staged.wait_for_checks(session));
+        staged.undo(session);
+        result
     }
 
     /// Stops the old process, or leaves one behind that will.
@@ -248,11 +247,10 @@ impl TakeoverArgs {
                     &Error::internal(format!("nothing will stop the old HAProxy: {error}")),
                 );
             }
-            let now = service
-                .as_ref()
-                .map_or(format!("kill -USR1 {pid}"), |it| format!("systemctl stop {it}"));
+            let now =
+                service.as_ref().map_or(format!("kill {pid}"), |it| format!("systemctl stop {it}"));
             session.out.note(&format!(
-                "the old HAProxy (pid {pid}) still serves {} by its own config. It is stopped when they end, or in {}; `{now}` stops it sooner",
+                "the old HAProxy (pid {pid}) still serves {} by its own config. It is stopped when they end, or in {}; `{now}` cuts them now",
                 count(connections, "connection"),
                 self.force_after,
             ));
@@ -280,32 +278,46 @@ impl TakeoverArgs {
         let ports = old.ports();
         let held: Vec<_> = ports.iter().map(|it| it.address).collect();
         self.check_ports(&imported, &held, session)?;
+        self.check_servers(&imported, session)?;
+        let addresses = some_of(imported.sockets.iter().map(SocketAddr::to_string));
         let params = self.params(imported.file.clone())?;
         let mut trial = params.clone();
         trial.set("dry_run", true)?;
         let plan = session.call_typed::<methods::Apply>(trial)?;
-        let made = plan
-            .resource
-            .steps
+        let steps = &plan.resource.steps;
+        let made = steps
             .iter()
             .filter(|it| it.resource_type == Kind::LoadBalancer && it.action == Action::Create);
         if made.count() < names(&imported.file).len() {
             let problem = format!(
                 "lbd already has a load balancer named like one of {}",
-                some_of(names(&imported.file).into_iter().map(String::from))
+                some_of(names(&imported.file))
             );
             return Err(Error::conflict(problem).hint(
                 "rename that one or the frontend; delete it if an earlier takeover left it",
             ));
         }
-        if self.dry_run {
-            return session.out.data(&json!(plan), || Ok(String::new())).and_then(
-                |()| match session.out.is_for_people() {
-                    true => session.out.plan(&plan, true),
-                    false => Ok(()),
-                },
-            );
+        if let Some(step) = steps.iter().find(|it| it.action != Action::Create) {
+            let problem =
+                format!("lbd already has another {} named {}", step.resource_type, step.name);
+            return Err(Error::conflict(problem).hint("rename that one, or the file"));
         }
+        if self.dry_run {
+            session.out.data(&json!(plan), || Ok(String::new()))?;
+            if session.out.is_for_people() {
+                session.out.plan(&plan, true)?;
+            }
+            session.out.note(&format!(
+                "nothing has changed; without --dry-run, {addresses} would move from pid {} to lbd",
+                old.pid()
+            ));
+            return Ok(());
+        }
+        let staged = Staged::new(names(&imported.file), session)?;
+        let failed = |cause: Error| Error {
+            message: format!("{}; the old HAProxy keeps serving", cause.message),
+            ..cause
+        };
         let is_interrupted = Arc::new(AtomicBool::new(false));
         for signal in signal_hook::consts::TERM_SIGNALS.iter().chain([&signal_hook::consts::SIGHUP])
         {
@@ -316,24 +328,29 @@ impl TakeoverArgs {
             .connected_to()?
             .and_then(|socket| Path::metadata(socket).ok())
             .map_or(0, |it| it.uid());
+        // The kernel prefers a narrower socket to the old one, so that would get clients at once.
+        if !self.skip_checks && imported.sockets.iter().any(|it| !held.contains(it)) {
+            self.rehearse(&imported, &staged, session).map_err(failed)?;
+        }
         let shared = Shared::begin(&ports, &imported.sockets)?;
-        let mut started =
-            shared.offer_during(&[0, owner], || self.start(params, &imported, &shared, session));
+        let mut started = shared
+            .offer_during(&[0, owner], || self.start(params, &imported, &shared, &staged, session));
         if is_interrupted.load(Ordering::Relaxed) {
             started =
                 started.and(Err(Error::new(ErrorKind::RolledBack, "the takeover was interrupted")));
         }
-        started.map_err(|cause| Self::undo(&imported, cause, session))?;
+        started.inspect_err(|_| staged.undo(session)).map_err(failed)?;
         shared.hand_over();
         drop(ports);
-        let addresses: Vec<_> = imported.sockets.iter().map(SocketAddr::to_string).collect();
-        session.out.note(&format!(
-            "lbd now serves {}; `lbctl export` prints its settings",
-            some_of(addresses.clone())
-        ));
+        if is_interrupted.load(Ordering::Relaxed) {
+            session.out.note("the ports had begun to move, so it was too late to stop");
+        }
+        session
+            .out
+            .note(&format!("lbd now serves {addresses}; `lbctl export` prints its settings"));
         let numbers: BTreeSet<_> = held.iter().map(SocketAddr::port).collect();
         let connections = self.finish(&old, &Vec::from_iter(numbers), session)?;
-        let reply = json!({"loadbalancers": names(&imported.file), "listen": addresses, "old_pid": old.pid(), "old_connections": connections});
+        let reply = json!({"loadbalancers": names(&imported.file), "listen": imported.sockets, "old_pid": old.pid(), "old_connections": connections});
         session.out.data(&reply, || Ok(String::new()))
     }
 }

@@ -51,29 +51,49 @@ pub fn doctor(session: &mut Session) -> Result<()> {
 }
 
 /// Replaces the file atomically, so that a failed write cannot destroy an earlier backup.
-fn replace(path: &Path, text: &str) -> io::Result<()> {
+fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     if fs::metadata(path).is_ok_and(|found| !found.is_file()) {
-        return fs::write(path, text);
+        return fs::write(path, bytes);
     }
     let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
     let draft = path.with_added_extension(format!("{}.part", std::process::id()));
     let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
     let written = file
-        .write_all(text.as_bytes())
+        .write_all(bytes)
         .and_then(|()| file.sync_all())
         .and_then(|()| fs::rename(&draft, &path));
     written.inspect_err(|_| drop(fs::remove_file(&draft)))?;
     path.parent().map_or(Ok(()), |dir| File::open(dir)?.sync_all())
 }
 
-pub fn backup(session: &mut Session, file: &Path) -> Result<()> {
+#[allow(deprecated, reason = "`age-keygen` makes X25519 keys")]
+fn recipient(key: &str) -> Result<Box<dyn age::Recipient>> {
+    match (key.parse::<age::x25519::Recipient>(), key.parse::<age::pq::Recipient>()) {
+        (Ok(it), _) => Ok(Box::new(it)),
+        (_, Ok(it)) => Ok(Box::new(it)),
+        // The value is not shown, since it may be the secret key.
+        _ => Err(Error::invalid("recipient", "is not an age public key")
+            .hint("give the key that begins with age1, which `age-keygen -y FILE` prints")),
+    }
+}
+
+fn encrypt(text: &[u8], recipients: &[Box<dyn age::Recipient>]) -> io::Result<Vec<u8>> {
+    let encryptor = age::Encryptor::with_recipients(recipients.iter().map(|it| &**it));
+    let mut writer = encryptor.map_err(io::Error::other)?.wrap_output(Vec::new())?;
+    writer.write_all(text)?;
+    writer.finish()
+}
+
+pub fn backup(session: &mut Session, file: &Path, recipients: &[String]) -> Result<()> {
+    let recipients = recipients.iter().map(|it| recipient(it)).collect::<Result<Vec<_>>>()?;
     let backup = session.call::<methods::Backup>(())?.0;
-    let text = format!("{backup:#}\n");
-    let written = if file == Path::new("-") {
-        io::stdout().write_all(text.as_bytes())
-    } else {
-        replace(file, &text)
-    };
+    let mut bytes = format!("{backup:#}\n").into_bytes();
+    if !recipients.is_empty() {
+        bytes = encrypt(&bytes, &recipients)
+            .map_err(|error| Error::invalid("recipient", error.to_string()))?;
+    }
+    let written =
+        if file == Path::new("-") { io::stdout().write_all(&bytes) } else { replace(file, &bytes) };
     written.map_err(|error| {
         Error::internal(format!("cannot write {}: {error}", file.display()))
             .hint("choose a place that you can write to")

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
 
 use indexmap::IndexMap;
 use lbctl_api::model::certificate_fields;
@@ -37,6 +38,7 @@ pub struct Imported {
     pub closed: Vec<SocketAddr>,
     /// The ports that served only HAProxy's own pages.
     pub stats_ports: Vec<u16>,
+    pub admin_sockets: Vec<PathBuf>,
 }
 
 #[derive(Default)]
@@ -215,7 +217,7 @@ impl<'a> Assembly<'a> {
                     is_http: back.is_http,
                     port: None,
                     preferred: None,
-                    keeps_rules: false,
+                    kept_rules: Vec::new(),
                 };
                 lb.pool(&key, &back, &mut self.report);
                 self.report.merge(&back.report);
@@ -253,6 +255,8 @@ fn certificates_used(loadbalancers: &[Value]) -> HashSet<String> {
 pub fn haproxy(sources: &[Source], host: &Host, allows_extra: bool) -> Result<Imported> {
     let (config, mut all) = (Config::read(sources, host)?, Assembly::default());
     let global = Global::read(&config, &mut all.report);
+    let directory = host.path(global.directory.clone().unwrap_or_default());
+    let host = &Host { directory, variables: host.variables.clone(), version: host.version };
     let (context, backends) = (
         Context { config: &config, host, global, allows_extra, certificates: Default::default() },
         Backends::default(),
@@ -261,6 +265,9 @@ pub fn haproxy(sources: &[Source], host: &Host, allows_extra: bool) -> Result<Im
         .strays
         .iter()
         .for_each(|line| all.report.lose(line, line.flaw.clone().unwrap_or_default()));
+    config.doubts.iter().for_each(|line| {
+        all.report.differs(line, "the variable is not set here; set it if HAProxy runs with it")
+    });
     let of = |kinds: &'static [SectionKind]| {
         config.sections.iter().filter(move |it| kinds.contains(&it.kind))
     };
@@ -277,6 +284,13 @@ pub fn haproxy(sources: &[Source], host: &Host, allows_extra: bool) -> Result<Im
     of(&[SectionKind::Other]).for_each(|it| all.other_section(it, &context));
     let Assembly { balancers, mut report, endangered, sockets, closed, stats_ports, .. } = all;
     let global = global.unwrap_or_default();
+    let mut copies = HashMap::<_, usize>::new();
+    let keys = balancers.values().flat_map(|lb| lb.pools.keys());
+    keys.filter(|it| it.preferred.is_none())
+        .for_each(|it| *copies.entry(it.backend).or_default() += 1);
+    for section in config.sections.iter().filter(|it| copies.get(&it.heading.index) > Some(&1)) {
+        report.differs(&section.heading, "its listeners differ in address or mode, so it becomes several pools, each with its own persistence, limits and drains");
+    }
     let loadbalancers: Vec<_> = balancers
         .into_iter()
         .map(|(addresses, lb)| lb.finish(&addresses, &global, &context, &mut report))
@@ -295,5 +309,6 @@ pub fn haproxy(sources: &[Source], host: &Host, allows_extra: bool) -> Result<Im
         sockets,
         closed,
         stats_ports,
+        admin_sockets: context.global.admin_sockets.iter().map(|it| host.path(it)).collect(),
     })
 }

@@ -25,8 +25,8 @@ pub struct PoolKey<'a> {
     /// The listener's port, if the members' ports follow it.
     pub port: Option<Port>,
     pub preferred: Option<&'a str>,
-    /// Whether the backend's rules are the pool's extra lines, and not part of routes.
-    pub keeps_rules: bool,
+    /// The indexes of the backend's rules that are the pool's extra lines, and not part of routes.
+    pub kept_rules: Vec<usize>,
 }
 
 pub struct Pool {

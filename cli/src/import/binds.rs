@@ -149,7 +149,11 @@ fn read<'a>(
         ends_tls,
         fields: fields.clone(),
     };
-    Ok(addresses(list, is_dual, context)?.into_iter().map(socket).collect())
+    let addresses = addresses(list, is_dual, context)?;
+    if is_dual && addresses.iter().any(|(ip, _)| ip.is_ipv6() && ip.is_unspecified()) {
+        report.differs(line, "IPv4 clients lose the ::ffff: before their address, so `balance source` moves them once");
+    }
+    Ok(addresses.into_iter().map(socket).collect())
 }
 
 /// The words of a line from its addresses on. Old configs have them in the heading of a section.

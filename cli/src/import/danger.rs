@@ -28,6 +28,16 @@ pub fn consequence(line: &Line) -> Option<&'static str> {
         ("http-request", "del-header" | "set-header" | "replace-header" | "replace-value")
         | ("reqdel" | "reqidel", _) => "members would get this header as the client sent it",
         ("http-request", "normalize-uri") => "another spelling of a path could get round the rules",
+        (
+            "http-request",
+            "set-path" | "set-pathq" | "set-uri" | "replace-path" | "replace-pathq" | "replace-uri",
+        )
+        | ("reqrep" | "reqirep", _) => "clients could reach any path of the members",
+        ("http-response" | "http-after-response", "del-header") | ("rspdel" | "rspidel", _) => {
+            "clients would see this header"
+        }
+        ("tcp-request", "switch-mode") => "none of its section's HTTP rules would apply",
+        ("default-server", _) => "its servers would lack these options, such as TLS and checks",
         ("filter", _) if has(&["spoe"]) => "nothing would inspect the requests",
         ("http-request" | "tcp-request", action)
             if action.starts_with("lua.") || action == "use-service" =>
@@ -40,7 +50,7 @@ pub fn consequence(line: &Line) -> Option<&'static str> {
         ("http-check", "send-state") => return None,
         ("http-check" | "tcp-check" | "external-check", _) => UNFIT,
         ("option", name) if name.ends_with("chk") || name.ends_with("-check") => UNFIT,
-        ("server" | "default-server", _) if has(&["agent-check", "track"]) => UNFIT,
+        ("server", _) if has(&["agent-check", "track"]) => UNFIT,
         (keyword, _) if keyword.starts_with("ssl-default-") => "weaker TLS could be accepted",
         (keyword, _) if keyword.starts_with('.') => "its block is left out, with any rule in it",
         _ => return None,

@@ -25,6 +25,26 @@ pub const PASSIVE: [&str; 10] = [
     "userlist",
 ];
 
+/// lbd's proxy runs in a directory of its own, with certificates of its own there.
+fn with_whole_paths(words: &[String], context: &Context) -> Vec<String> {
+    let global = &context.global;
+    let whole = |(before, word): (&str, &String)| {
+        let base = match before {
+            _ if word.starts_with('@') => None,
+            "crt" | "crt-list" => Some(global.certificate_base.as_path()),
+            "ca-file" | "crl-file" => Some(global.authority_base.as_path()),
+            "-f" | "lua-load" | "file" | "lf-file" | "errorfile"
+                if word.parse::<u16>().is_err() =>
+            {
+                Some("".as_ref())
+            }
+            _ => None,
+        };
+        base.map_or(word.clone(), |it| context.host.path(it.join(word)).to_string_lossy().into())
+    };
+    [""].into_iter().chain(words.iter().map(String::as_str)).zip(words).map(whole).collect()
+}
+
 /// None if the line would not do in lbd's proxy what it did before.
 fn text(line: &Line, words: &[String]) -> Option<String> {
     // lbd's proxy has a name of its own among peers.
@@ -66,9 +86,6 @@ pub fn rule(
                 words.pop();
                 continue;
             }
-            ("-f" | "lua-load" | "file" | "lf-file" | "errorfile", _) => {
-                Some(context.host.path(word).to_string_lossy().into())
-            }
             (_, Some((fetch, (name, rest)))) if OF_BACKENDS.contains(&fetch) => {
                 renamed(if name.is_empty() { own } else { name })
                     .map(|it| format!("{fetch}({it}){rest}"))
@@ -87,7 +104,7 @@ pub fn rule(
         };
         words.push(new.unwrap_or_else(|| word.clone()));
     }
-    text(line, &words)
+    text(line, &with_whole_paths(&words, context))
 }
 
 /// A whole section. For a proxy, that is its backend, with its rules if `with_rules`.
@@ -122,7 +139,13 @@ pub fn section(section: &Section, with_rules: bool, context: &Context) -> Option
             true => words::address(word, variables).ok(),
             false => Some(word.clone()),
         };
-        text(line, &line.words.iter().enumerate().map(word).collect::<Option<Vec<_>>>()?)
+        text(
+            line,
+            &with_whole_paths(
+                &line.words.iter().enumerate().map(word).collect::<Option<Vec<_>>>()?,
+                context,
+            ),
+        )
     };
     let whole = lines
         .iter()

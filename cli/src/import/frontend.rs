@@ -51,7 +51,7 @@ impl<'a> Frontend<'a> {
             match part(line) {
                 Part::Bind => front.binds.push(line),
                 Part::Rule => front.rules.push(line),
-                Part::Ours(note) => report.note(line, note),
+                Part::Ours(note) => report.replace(line, note),
                 Part::Frontend | Part::Both => {
                     front
                         .take(line, context)

@@ -1,6 +1,6 @@
 //! Reads the global section.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use lbctl_api::value::{BufferSize, ConnectionLimit};
 
@@ -32,6 +32,9 @@ pub struct Global<'a> {
     pub binds: Handshake,
     pub servers: Handshake,
     pub trusts_any_server: bool,
+    /// What relative paths start from.
+    pub directory: Option<PathBuf>,
+    pub admin_sockets: Vec<PathBuf>,
     pub certificate_base: PathBuf,
     pub authority_base: PathBuf,
     /// The lines that a load balancer needs if it has extra lines.
@@ -75,6 +78,8 @@ impl<'a> Global<'a> {
         };
         if let Some(note) = ours {
             self.has_log |= keyword == "log";
+            let socket = line.word(2).trim_start_matches("unix@");
+            self.admin_sockets.extend((line.word(1) == "socket").then(|| socket.into()));
             report.note(line, note);
             return Ok(());
         }
@@ -85,8 +90,20 @@ impl<'a> Global<'a> {
                 self.buffer_size =
                     Some(checked(&size.to_string())?).filter(|it| *it != BufferSize::DEFAULT);
             }
-            ["setenv" | "presetenv" | "unsetenv" | "resetenv", ..]
-            | ["default-path", "current" | "config" | "parent" | "origin", ..] => return Ok(()),
+            ["setenv" | "presetenv" | "unsetenv" | "resetenv", ..] => return Ok(()),
+            ["default-path", how @ ..] => {
+                let beside = Path::new(&*line.file).parent().unwrap_or(Path::new(""));
+                let directory = match how {
+                    ["current"] => PathBuf::new(),
+                    ["config"] => beside.into(),
+                    ["parent"] => beside.join(".."),
+                    ["origin", path] => path.into(),
+                    _ => return Err(NO_FIELD.into()),
+                };
+                if *self.directory.get_or_insert(directory.clone()) != directory {
+                    return Err("an earlier line names another directory".into());
+                }
+            }
             ["crt-base", path] => self.certificate_base = path.into(),
             ["ca-base", path] => self.authority_base = path.into(),
             ["ssl-server-verify", how @ ("none" | "required")] => {
@@ -106,7 +123,7 @@ impl<'a> Global<'a> {
             }
             _ => return Err(NO_FIELD.into()),
         }
-        if keyword.starts_with("ssl-") || keyword.ends_with("-base") {
+        if keyword.starts_with("ssl-") {
             self.for_extra.push(line);
         }
         Ok(())

@@ -15,7 +15,7 @@ use super::extra;
 use super::frontend::Frontend;
 use super::pool::Backend;
 use super::read::{Line, Section, SectionKind};
-use super::report::Report;
+use super::report::{Report, Verdict};
 use super::route::{
     Outcome, Place, Program, Routed, backends_named, not_found, routes, share_filters,
 };
@@ -72,9 +72,10 @@ impl<'a> Builder<'a, '_> {
 
     pub fn routing(&self, socket: &Socket<'a>, report: &mut Report<'a>) -> Routing<'a> {
         let (front, context) = (self.front, self.context);
-        let place = Place { is_http: self.is_http, ends_tls: socket.ends_tls, port: socket.port };
-        let mut program = Program::read(&front.rules, true, front.is_http, place, context, report);
         let is_proxied = socket.fields.contains_key("accept_proxy");
+        let port = (!is_proxied).then_some(socket.port);
+        let place = Place { is_http: self.is_http, ends_tls: socket.ends_tls, port };
+        let mut program = Program::read(&front.rules, true, front.is_http, place, context, report);
         program.lift_allow_list(
             is_proxied,
             |network| socket.addresses.iter().any(|it| it.is_ipv4() == network.is_ipv4()),
@@ -111,7 +112,12 @@ impl<'a> Builder<'a, '_> {
             is_http: back.is_http,
             port: back.follows_port().then_some(socket.port),
             preferred,
-            keeps_rules: keeps_rules && !self.rules_of(back).is_empty(),
+            kept_rules: self
+                .rules_of(back)
+                .iter()
+                .filter(|_| keeps_rules)
+                .map(|it| it.index)
+                .collect(),
         }
     }
 
@@ -243,10 +249,14 @@ impl<'a> Builder<'a, '_> {
             let is_default = front.default_backend.is_some_and(|it| std::ptr::eq(it, section));
             let names_servers = rules.iter().any(|it| it.word(0) == "use-server");
             if back.is_raw || back.is_stats || keeps_names || names_servers {
-                let text = extra::section(section, !std::ptr::eq(section, front.section), context);
-                lb.sections
-                    .insert(section.heading.index, text.ok_or_else(|| unfit(&section.heading))?);
-                report.add(super::Verdict::Extra, &section.heading, "the whole backend is kept in HAProxy's words, so lbctl does not show its members");
+                // Another frontend that leads to a `listen` section needs its rules.
+                let has_rules = !std::ptr::eq(section, front.section);
+                let text = extra::section(section, has_rules, context)
+                    .ok_or_else(|| unfit(&section.heading))?;
+                if has_rules || !lb.sections.contains_key(&section.heading.index) {
+                    lb.sections.insert(section.heading.index, text);
+                }
+                report.add(Verdict::Extra, &section.heading, "the whole backend is kept in HAProxy's words, so lbctl does not show its members");
                 lines.extend(is_default.then(|| format!("default_backend {}", section.name())));
                 continue;
             }

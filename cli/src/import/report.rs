@@ -90,6 +90,20 @@ impl<'a> Report<'a> {
         self.add(Verdict::Note, line, what);
     }
 
+    /// For a line that lbd's own ways replace, in a section that has members.
+    pub fn replace(&mut self, line: &'a Line, note: &str) {
+        match (line.word(0), line.word(1), line.word(2)) {
+            ("stats", "uri", "/") => self.endanger(
+                line,
+                "the stats page covers every path",
+                "all requests would reach the members",
+            ),
+            ("stats", "uri" | "auth", _) => self
+                .differs(line, "requests for the stats page reach the members, with no password"),
+            _ => self.note(line, note),
+        }
+    }
+
     pub fn keep_as_extra(&mut self, line: &'a Line) {
         self.add(Verdict::Extra, line, "kept in HAProxy's words");
     }

@@ -207,3 +207,57 @@ fn passed_through_tls_is_routed_by_name() {
         json!([{"type": "SNI", "compare_type": "ENDS_WITH", "value": ".b.test"}])
     );
 }
+
+#[test]
+fn a_guard_is_never_lost_in_silence() {
+    let cases = [
+        "bind :81 accept-proxy\n http-request deny if { dst_port 80 }",
+        ".if streq(\"$STAGE\",prod)\n http-request deny\n.endif",
+        "option tcp-check\n tcp-check connect\n tcp-check connect port 81",
+        "option httpchk\n http-check send uri /a\n http-check expect string a\n http-check send uri /b",
+        "mode tcp\n tcp-request content switch-mode http\n http-request deny",
+        "default-server ssl ca-file \"$CA\"",
+        "http-request set-path /public/%[hdr(x)]%[path]",
+        "stats uri /\n stats auth a:b",
+    ];
+    for lines in cases {
+        let imported = import_with(
+            &format!("listen a\n mode http\n bind :80\n{lines}\n server s 10.0.0.1:80 check\n"),
+            false,
+        );
+        assert!(!imported.endangered.is_empty(), "{lines}: {:#?}", imported.listing);
+    }
+}
+
+#[test]
+fn a_listen_section_keeps_its_rules_for_another_frontend() {
+    let imported = import_with(
+        "defaults\n mode http\nfrontend f\n bind :80\n http-request set-var(txn.a) int(1)\n default_backend a\n\
+         listen a\n bind :81\n acl x path_beg /x\n http-request set-var(txn.b) int(1)\n http-request deny if x\n server s 10.0.0.1:80\n",
+        true,
+    );
+    let lb = &imported.file["loadbalancers"][0];
+    assert_eq!(lb["listeners"][0]["default_pool"], lb["pools"][0]["name"]);
+    assert_eq!(lb["pools"][0]["extra"][2], "http-request deny if x");
+    assert!(lines_with(Verdict::Differs, &imported).contains(&7), "it is now two pools");
+}
+
+#[test]
+fn rules_that_multiply_are_refused_and_not_spelled_out() {
+    let each = |line: &dyn Fn(u32) -> String| (0..200).map(line).collect::<String>();
+    let text = format!(
+        "defaults\n mode http\nfrontend f\n bind :80\n{}backend b\n{} server s 10.0.0.1:80\n",
+        each(&|n| format!(" use_backend b if {{ hdr(a) {n} }}\n")),
+        each(&|n| format!(" http-request deny if {{ hdr(b) {n} }}\n")),
+    );
+    assert_eq!(import_with(&text, false).endangered, ["f/f"]);
+}
+
+#[test]
+fn relative_paths_follow_default_path() {
+    let imported = import_with(
+        "global\n default-path origin /etc/lb\nlisten a\n bind :443 ssl crt a.pem\n",
+        false,
+    );
+    assert_eq!(imported.file["certificates"][0]["files"], json!(["/etc/lb/a.pem"]));
+}

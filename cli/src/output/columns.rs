@@ -96,7 +96,9 @@ impl Listed for Member {
     const HEADINGS: &[&str] = &["POOL", "ADDRESS", "WEIGHT", "ROLE"];
 
     fn cells(View { spec, detail, .. }: &View<Self>) -> Vec<Cell> {
-        let role = Cell::plain(if spec.backup { "backup" } else { "primary" });
+        let origin = spec.source.as_ref().map(|it| format!(", from {it}")).unwrap_or_default();
+        let role =
+            Cell::plain(format!("{}{origin}", if spec.backup { "backup" } else { "primary" }));
         vec![
             Cell::plain(&detail.pool_name),
             Cell::plain(spec.endpoint()),
@@ -162,7 +164,7 @@ impl Listed for Certificate {
             Cell::joined(&spec.names)
         };
         vec![
-            Cell::plain(spec.kind),
+            if spec.acme.is_empty() { Cell::plain(spec.kind) } else { Cell::plain("ACME") },
             names,
             Cell::joined(spec.expires_at.map(Timestamp::local)),
             Cell::joined(&detail.used_by),

@@ -4,8 +4,12 @@
 //! old process then stops listening, and is stopped once its last connection has ended. It is not
 //! signalled before that, because it would close idle connections just as clients use them again.
 
+mod admin;
 mod ports;
 mod processes;
+mod staged;
 
+pub use admin::changed_servers;
 pub use ports::Shared;
 pub use processes::{Old, lbds_ports};
+pub use staged::{Staged, on_spare_ports};

@@ -9,15 +9,18 @@ use std::time::{Duration, Instant, SystemTime};
 
 use lbctl_api::open_port::OpenPort;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+use rustix::process::{Pid, PidfdFlags, Signal, getuid, pidfd_open, pidfd_send_signal};
 
 /// Only the proxies of lbd have this on their command line.
 const LBDS_MARK: &str = "unix@master.sock,mode,600,name,";
+/// Lower user ids belong to root and to services.
+const FIRST_PERSON: u32 = 1000;
 const LOOK_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 500_000_000 };
 
 struct Process {
     pid: i32,
     parent: i32,
+    user: u32,
     arguments: Vec<String>,
 }
 
@@ -37,9 +40,11 @@ fn haproxies() -> Vec<Process> {
             (name.parse().ok()?, fs::read_to_string(entry.path().join("status")).ok()?);
         let field = |key| status.lines().find_map(|line| line.strip_prefix(key)).map(str::trim);
         let parent = field("PPid:")?.parse().ok()?;
+        let user = field("Uid:")?.split_whitespace().next()?.parse().ok()?;
         (field("Name:")?.starts_with("haproxy") && network(&name) == own).then(|| Process {
             pid,
             parent,
+            user,
             arguments: items(pid, "cmdline"),
         })
     };
@@ -74,7 +79,14 @@ impl Old {
         if found.is_empty() {
             let reads_file =
                 |it: &&Process| it.arguments.iter().any(|word| files.contains(&Path::new(word)));
-            found = all.iter().filter(reads_file).filter(|it| !ports(it).is_empty()).collect();
+            // Anyone can name a file, and the process's environment fills in the config.
+            let is_trusted = |it: &&Process| it.user < FIRST_PERSON || it.user == getuid().as_raw();
+            found = all
+                .iter()
+                .filter(reads_file)
+                .filter(is_trusted)
+                .filter(|it| !ports(it).is_empty())
+                .collect();
         }
         let root = |process: &Process| {
             all.iter().find(|it| it.pid == process.parent).unwrap_or(process).pid
@@ -154,7 +166,7 @@ impl Old {
         tables.iter().flat_map(|table| table.lines()).filter(is_client).count()
     }
 
-    /// Waits until it has no client, or for `patience`, and then stops it gracefully.
+    /// Waits until it has no client, or for `patience`, and then stops it.
     pub fn see_out(&self, ports: &[u16], patience: Duration) {
         let open = |pid: &i32| pidfd_open(Pid::from_raw(*pid)?, PidfdFlags::empty()).ok();
         let (handles, give_up): (Vec<_>, _) =
@@ -166,10 +178,11 @@ impl Old {
                 break;
             }
         }
+        let signal = if self.connections(ports) > 0 { Signal::TERM } else { Signal::USR1 };
         // systemd would start a service again that ends by itself.
         match self.service() {
             Some(name) => drop(Command::new("systemctl").args(["stop", "--", &name]).status()),
-            None => handles.iter().for_each(|it| _ = pidfd_send_signal(it, Signal::USR1)),
+            None => handles.iter().for_each(|it| _ = pidfd_send_signal(it, signal)),
         }
     }
 }

@@ -17,6 +17,7 @@ mod tests;
 mod txn;
 
 pub use commit::Backup;
+pub use controllers::{AcmeSettings, DnsUpdates};
 pub use ops::scheduler::{Chance, LeastLoaded};
 pub use plugin::{Options, Plugin};
 pub use rpc::{Endpoints, EventLog, Link, Methods, Peer, Subscription, Subscriptions};

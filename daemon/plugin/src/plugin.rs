@@ -12,17 +12,17 @@ use lbctl_store::Store;
 use lbctl_store::StoreError;
 
 use crate::commit::{Writer, WriterLoop};
-use crate::controllers::{Backups, Deletions, Problems, Rollouts, StoreHealth};
 use crate::controllers::{
-    CertificateExpiry, Checkpoints, Controller, Failover, ListeningClock, Sampling, StoreRecovery,
-    Supervisor,
+    Acme, AcmeSettings, CertificateExpiry, Checkpoints, Controller, Discovery, Failover,
+    ListeningClock, Sampling, StoreRecovery, Supervisor,
 };
+use crate::controllers::{Backups, Deletions, Problems, Rollouts, StoreHealth};
 use crate::observed::Observations;
 use crate::ops::release::rollout;
 use crate::rpc::{Endpoints, EventLog, Handles, Link, Methods, Subscriptions};
 use crate::state::{AuthorityRecord, State};
 use crate::telemetry::Telemetry;
-use crate::txn::{Context, Providers, Scheduler};
+use crate::txn::{AcmeAbility, Context, Providers, Scheduler};
 
 pub struct Options {
     pub providers: Providers,
@@ -32,6 +32,9 @@ pub struct Options {
     pub endpoints: Endpoints,
     /// Where to keep a recent backup.
     pub backup_file: Option<PathBuf>,
+    pub acme: AcmeSettings,
+    /// The DNS server that discovery asks, in place of the system's.
+    pub resolver: Option<std::net::SocketAddr>,
 }
 
 pub struct Plugin {
@@ -40,6 +43,8 @@ pub struct Plugin {
     pub(crate) controllers: Supervisor,
     endpoints: Endpoints,
     telemetry: Telemetry,
+    acme: AcmeSettings,
+    resolver: Option<std::net::SocketAddr>,
     backup_file: Option<PathBuf>,
 }
 
@@ -68,13 +73,18 @@ impl Plugin {
 
     pub(crate) fn load(
         mut store: Box<dyn Store>,
-        Options { providers, scheduler, down_time, endpoints, backup_file }: Options,
+        Options { providers, scheduler, down_time, endpoints, backup_file, acme, resolver }: Options,
     ) -> Result<(Self, WriterLoop)> {
         let loaded = store.load().and_then(State::from_records);
         let (state, telemetry) =
             (loaded.map_err(|error| explain(error, backup_file.as_deref()))?, Telemetry::default());
         let observed = Arc::new(Observations::new(&state, down_time));
-        let context = Arc::new(Context { observed, providers, scheduler });
+        let ability = AcmeAbility {
+            directory: acme.directory.clone(),
+            accepts_terms: acme.accepts_terms,
+            can_change_dns: acme.dns.is_some(),
+        };
+        let context = Arc::new(Context { observed, providers, scheduler, acme: ability });
         let (writer, mut writer_loop) =
             Writer::new(store, state, context.clone(), telemetry.clone());
         writer_loop.commit_first(rollout::migrate)?;
@@ -85,6 +95,8 @@ impl Plugin {
                 controllers: Supervisor::default(),
                 endpoints,
                 telemetry,
+                acme,
+                resolver,
                 backup_file,
             },
             writer_loop,
@@ -99,6 +111,8 @@ impl Plugin {
         let controllers = async {
             tokio::join!(
                 supervisor.run(CertificateExpiry::new(writer.clone())),
+                supervisor.run(Acme::new(writer.clone(), observed.clone(), self.acme.clone())),
+                supervisor.run(Discovery::new(writer.clone(), observed.clone(), self.resolver)),
                 supervisor.run(self.checkpoints()),
                 supervisor.run(ListeningClock(observed.clone())),
                 supervisor.run(Failover::new(writer.clone(), self.context.clone())),

@@ -22,6 +22,12 @@ pub fn sh(script: &str) -> String {
     .out
 }
 
+/// Moves this test to a network of its own, where ports 80 and 443 are free.
+pub fn own_network() {
+    nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWNET).expect("these tests need root");
+    sh("ip link set lo up");
+}
+
 pub struct Host {
     pub name: String,
     pub lbd: Lbd,
@@ -87,17 +93,19 @@ impl Host {
 pub struct Cluster {
     pub hosts: Vec<Host>,
     pub plugin: Lbd,
+    /// The plugins that new hosts join.
+    pub servers: &'static str,
     timing: [&'static str; 2],
 }
 
 impl Cluster {
     /// With the network `lan`. `timing` is the down time and the report interval.
     pub fn new(hosts: usize, timing: [&'static str; 2]) -> Self {
-        nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWNET).expect("these tests need root");
-        sh("ip link set lo up
-            ip link add ctl address 02:ff:00:00:00:08 up type bridge; ip address add 10.8.0.1/24 dev ctl
+        own_network();
+        sh("ip link add ctl address 02:ff:00:00:00:08 up type bridge; ip address add 10.8.0.1/24 dev ctl
             ip link add lan address 02:ff:00:00:00:09 up type bridge; ip address add 10.9.0.1/24 dev lan; ip address add fd09::1/64 dev lan nodad");
-        let mut cluster = Self { hosts: Vec::new(), plugin: Lbd::prepare(), timing };
+        let mut cluster =
+            Self { hosts: Vec::new(), plugin: Lbd::prepare(), servers: SERVER, timing };
         cluster.start_plugin();
         cluster.plugin.ok("network create lan --cidr 10.9.0.0/24 --range 10.9.0.100-10.9.0.199 --gateway 10.9.0.1");
         (0..hosts).for_each(|_| cluster.add_host(""));
@@ -130,8 +138,8 @@ impl Cluster {
         lbd.wrapper = format!("nsenter -t {pid} -n").split(' ').map(String::from).collect();
         let token = self.plugin.ok("agent token").out;
         let flags = format!(
-            "agent --host {name} --server {SERVER} --token {token} --network lan=br0 --report-interval {} --haproxy-threads 1 {flags}",
-            self.timing[1]
+            "agent --host {name} --server {} --token {token} --network lan=br0 --report-interval {} --haproxy-threads 1 {flags}",
+            self.servers, self.timing[1]
         );
         let mut host =
             Host { name, lbd, flags: flags.split_whitespace().map(String::from).collect(), holder };

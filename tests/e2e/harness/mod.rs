@@ -6,12 +6,13 @@ mod daemon;
 mod dice;
 mod etcd;
 mod http;
+mod pebble;
 mod terminal;
 
 use std::fmt::Debug;
 use std::net::Ipv4Addr;
 use std::process::Child;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 pub use backend::*;
@@ -22,6 +23,7 @@ pub use daemon::*;
 pub use dice::*;
 pub use etcd::*;
 pub use http::*;
+pub use pebble::*;
 pub use terminal::*;
 
 /// Generous, because it only ever runs out in a test that is about to fail.
@@ -78,4 +80,13 @@ impl Drop for Owned {
 pub fn signal(pid: u32, signal: rustix::process::Signal) {
     let pid = rustix::process::Pid::from_raw(pid.try_into().unwrap()).unwrap();
     rustix::process::kill_process(pid, signal).unwrap();
+}
+
+/// Sets its flag when dropped, so that a failed test ends its threads.
+pub struct Finish<'a>(pub &'a AtomicBool);
+
+impl Drop for Finish<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::SeqCst);
+    }
 }

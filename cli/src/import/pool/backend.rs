@@ -93,7 +93,7 @@ impl<'a> Backend<'a> {
         set!(back.fields, "first_backup_only": has_backups);
         for line in settings {
             match part(line) {
-                Part::Ours(note) => back.report.note(line, note),
+                Part::Ours(note) => back.report.replace(line, note),
                 Part::Backend | Part::Both => back
                     .take(line, context)
                     .unwrap_or_else(|why| back.give_up(&[line], &why, context)),
@@ -252,10 +252,15 @@ impl<'a> Backend<'a> {
                     .parts()
                     .and_then(|words| defaults.take(&mut words.into_iter().skip(1), context)),
                 _ => Server::read(line, &defaults, context, &mut report).and_then(|it| {
+                    if it.is_template() {
+                        it.source(Port::new(1))?;
+                    }
                     Ok(found.push((it.options.pool_fields(self.is_http, context)?, it)))
                 }),
             };
-            read.unwrap_or_else(|reason| report.lose(line, reason + ", so the server is left out"));
+            let result =
+                if line.word(0) == "default-server" { "" } else { ", so the server is left out" };
+            read.unwrap_or_else(|reason| report.lose(line, reason + result));
         }
         let shared = found.first().map(|(fields, _)| fields.clone());
         let unknown = found.first().map(|(_, it)| it.options.unknown.clone()).unwrap_or_default();
@@ -321,7 +326,9 @@ impl<'a> Backend<'a> {
 
     /// Whether a member's port depends on the listener's.
     pub fn follows_port(&self) -> bool {
-        self.servers.iter().any(|it| matches!(it.port, ServerPort::Offset(_)))
+        let has_own_ports =
+            |it: &Server| matches!(it.source(None), Ok(MemberSource::Srv(_))) && it.is_template();
+        self.servers.iter().any(|it| matches!(it.port, ServerPort::Offset(_)) && !has_own_ports(it))
     }
 
     pub fn has_server(&self, name: &str) -> bool {
@@ -336,7 +343,9 @@ impl<'a> Backend<'a> {
         report: &mut Report<'a>,
     ) -> Entry {
         let (mut members, mut names) = (IndexMap::<_, Entry>::new(), Names::default());
-        for Server { line, address, port: own, options } in &self.servers {
+        let (templates, servers): (Vec<_>, Vec<_>) =
+            self.servers.iter().partition(|it| it.is_template());
+        for Server { line, address, port: own, options } in servers {
             let shifted =
                 |offset: i32| Port::new(u16::try_from(i32::from(port?.get()) + offset).ok()?);
             let Some(port) = (match *own {
@@ -370,7 +379,13 @@ impl<'a> Backend<'a> {
             }
         }
         let mut pool = self.fields.clone();
-        let limit = members.first().and_then(|(_, it)| it.get("connection_limit").cloned());
+        let source = |it: &&Server| {
+            it.source(if let ServerPort::Fixed(own) = it.port { Some(own) } else { port }).ok()
+        };
+        set!(pool, "discover": templates.iter().filter_map(source).collect::<indexmap::IndexSet<_>>());
+        let first =
+            templates.first().map(|it| &it.options.member).or(members.first().map(|it| it.1));
+        let limit = first.and_then(|it| it.get("connection_limit").cloned());
         if members.values().all(|it| it.get("connection_limit") == limit.as_ref()) {
             members.values_mut().for_each(|it| drop(it.shift_remove("connection_limit")));
             set!(pool, "member_connection_limit": limit);

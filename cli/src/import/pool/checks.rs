@@ -24,6 +24,9 @@ pub struct Check {
     headers: Vec<Header>,
     steps: Vec<CheckStep>,
     has_status: bool,
+    /// Whether any rule has used the connection.
+    has_begun: bool,
+    has_sent: bool,
     /// The port of a `connect` rule.
     pub port: Option<Port>,
     connects_with_tls: bool,
@@ -140,7 +143,7 @@ impl Check {
 
     fn connect(&mut self, words: &[&str]) -> Result<(), String> {
         let mut words = words.iter().copied();
-        if !self.steps.is_empty() || self.port.is_some() || self.has_status {
+        if std::mem::replace(&mut self.has_begun, true) || !self.steps.is_empty() {
             return Err("a check makes one connection".into());
         }
         while let Some(word) = words.next() {
@@ -217,8 +220,13 @@ impl Check {
             [_, "comment", _] => {}
             ["http-check", "disable-on-404"] => set!(self.fields, "drain_on_404": true),
             [_, "connect", words @ ..] => self.connect(words)?,
-            ["http-check", "send", words @ ..] if !self.has_status => self.request(words)?,
-            ["http-check", "expect", words @ ..] => self.expect_http(words)?,
+            ["http-check", "send", ..] if self.has_sent => {
+                return Err("a check sends one request".into());
+            }
+            ["http-check", step @ ("send" | "expect"), words @ ..] => {
+                (self.has_begun, self.has_sent) = (true, true);
+                if *step == "send" { self.request(words)? } else { self.expect_http(words)? }
+            }
             ["tcp-check", "send", text] => self.steps.push(CheckStep::Send(payload(text)?)),
             ["tcp-check", "send-binary", hex] => self.steps.push(CheckStep::Send(binary(hex)?)),
             ["tcp-check", "expect", "string", text] => {
@@ -244,6 +252,8 @@ impl Check {
             headers: Vec::new(),
             steps: Vec::new(),
             has_status: false,
+            has_begun: false,
+            has_sent: false,
             port: None,
             connects_with_tls: false,
         };

@@ -14,6 +14,8 @@ use crate::import::report::Report;
 use crate::import::tls::{self, Handshake, Words, value};
 
 const NAMES: &str = "lbd looks the name up with the host's resolver, again and again, and `apply` fails if it is unknown";
+const TEMPLATES: &str =
+    "the pool discovers every address of the name, through lbd's --resolver or else the host's";
 /// The options that lbctl has no field for and that take no value.
 #[rustfmt::skip]
 const SWITCHES: [&str; 12] = [
@@ -73,7 +75,11 @@ fn interval(word: &str) -> Result<Interval, String> {
 fn server_name(sample: &str) -> Option<MemberSni> {
     let fixed = sample.strip_prefix("str(").and_then(|it| it.strip_suffix(')'));
     let lower = sample.to_lowercase();
-    match lower.split_once(',').map_or(&*lower, |(fetch, _)| fetch) {
+    // lbd's name is in lower case and has no port, which is all that these do.
+    let fetch = [",lower", ",host_only", ",field(1,:)", ",word(1,:)"]
+        .iter()
+        .fold(lower, |it, converter| it.replace(converter, ""));
+    match fetch.as_str() {
         "req.hdr(host)" | "hdr(host)" => Some(MemberSni::Host),
         "ssl_fc_sni" => Some(MemberSni::Client),
         _ => fixed?.parse().ok().map(MemberSni::Name),
@@ -208,6 +214,25 @@ impl Options {
 }
 
 impl<'a> Server<'a> {
+    pub fn is_template(&self) -> bool {
+        self.line.word(0) == "server-template"
+    }
+
+    /// Where the members of a template come from.
+    pub fn source(&self, port: Option<Port>) -> Result<MemberSource, String> {
+        let shared = ["name", "connection_limit"];
+        if let Some(key) = self.options.member.keys().find(|key| !shared.contains(&key.as_str())) {
+            return Err(format!("a discovered member has no {key} of the config's"));
+        }
+        match (&self.address, port) {
+            (Address::Name(name), _) if name.starts_with('_') => {
+                checked(name).map(MemberSource::Srv)
+            }
+            (Address::Name(name), Some(port)) => Ok(MemberSource::Dns(checked(name)?, port)),
+            _ => Err("a template needs a name and a port".into()),
+        }
+    }
+
     pub fn read(
         line: &'a Line,
         defaults: &Options,
@@ -215,6 +240,9 @@ impl<'a> Server<'a> {
         report: &mut Report<'a>,
     ) -> Result<Self, String> {
         let mut parts = line.parts()?;
+        if parts.first() == Some(&"server-template") && parts.len() > 3 {
+            parts.splice(..3, ["server", "template"]);
+        }
         if let ["dispatch", address] = parts[..] {
             parts = vec!["server", "dispatch", address];
         }
@@ -233,6 +261,7 @@ impl<'a> Server<'a> {
         server.options.take(&mut options.iter().copied(), context)?;
         set!(server.options.member, "name": checked::<Text>(name)?);
         match server.address {
+            Address::Name(_) if server.is_template() => report.differs(line, TEMPLATES),
             Address::Name(_) => report.differs(line, NAMES),
             Address::Ip(ip) if ip.get().is_unspecified() => {
                 server.address = checked("127.0.0.1")?;

@@ -7,6 +7,8 @@ use crate::import::host::Version;
 pub struct Facts<'a> {
     pub variables: &'a HashMap<String, String>,
     pub version: Version,
+    /// Why the line's words may not be the ones that HAProxy saw.
+    pub flaw: Option<String>,
 }
 
 impl Facts<'_> {
@@ -39,6 +41,7 @@ impl Facts<'_> {
     }
 
     fn holds(&self, words: &[String]) -> Result<bool, String> {
+        self.flaw.clone().map_or(Ok(()), Err)?;
         words.join(" ").split("||").try_fold(false, |any, all| {
             let all = all
                 .split("&&")

@@ -95,6 +95,8 @@ pub struct Config {
     pub sections: Vec<Section>,
     /// Lines that belong to no section or that cannot be read. Each has a flaw.
     pub strays: Vec<Line>,
+    /// Conditions that ask for a variable that is not set here.
+    pub doubts: Vec<Line>,
     /// With those that the config sets itself.
     pub variables: HashMap<String, String>,
     /// By the kind of section, with `backend` standing for `listen` too, and then by name.
@@ -129,9 +131,22 @@ impl Config {
                 let Some((keyword, rest)) = line.words.split_first() else { continue };
                 index += 1;
                 if keyword.starts_with('.') {
-                    let facts = Facts { variables: &config.variables, version: host.version };
+                    let facts = Facts {
+                        variables: &config.variables,
+                        version: host.version,
+                        flaw: line.flaw.clone(),
+                    };
+                    let is_unset = |word: &String| {
+                        word.split("defined(")
+                            .skip(1)
+                            .filter_map(|it| it.split_once(')'))
+                            .any(|(name, _)| !config.variables.contains_key(name))
+                    };
+                    let is_doubtful = rest.iter().any(is_unset);
                     if let Err(flaw) = blocks.take(keyword, rest, &facts) {
                         config.strays.push(Line { flaw: Some(flaw), ..line });
+                    } else if is_doubtful {
+                        config.doubts.push(line);
                     }
                 } else if !blocks.are_active() {
                 } else if SECTIONS.contains(&keyword.as_str()) {

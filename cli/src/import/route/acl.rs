@@ -235,7 +235,10 @@ impl Acl {
         let tests = match (self.fetch.as_str(), words.as_slice()) {
             ("always_true" | "always_false", []) => return constant(self.fetch == "always_true"),
             ("ssl_fc", []) => return constant(place.ends_tls),
-            ("dst_port", _) => return constant(self.matches_number(place.port.get())?),
+            ("dst_port", _) => {
+                let port = place.port.ok_or("no rule tests the port in a PROXY header")?;
+                return constant(self.matches_number(port.get())?);
+            }
             ("src", _) if ["str", "ip"].contains(&&*self.method) => Self::lists(
                 RuleType::Source,
                 &words.iter().map(|it| network(it)).collect::<Result<Vec<_>, _>>()?,

@@ -6,7 +6,9 @@ use serde_json::{Value, json};
 
 /// A route may have 50 rules.
 pub const MOST_TESTS: usize = 40;
-const MOST_CHOICES: usize = 20_000;
+pub const MOST_CHOICES: usize = 20_000;
+/// What two lists may multiply to.
+const MOST_PAIRS: usize = 1000;
 const TOO_LARGE: &str = "its condition needs too many routes or rules";
 
 /// What is known of every request to one listener.
@@ -14,7 +16,8 @@ const TOO_LARGE: &str = "its condition needs too many routes or rules";
 pub struct Place {
     pub is_http: bool,
     pub ends_tls: bool,
-    pub port: Port,
+    /// None if a PROXY header says which port the client asked for.
+    pub port: Option<Port>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -120,7 +123,7 @@ impl Condition {
     }
 
     pub fn and(&self, other: &Self) -> Result<Self, String> {
-        if self.0.len() * other.0.len() > MOST_CHOICES {
+        if self.0.len().min(other.0.len()) > 1 && self.0.len() * other.0.len() > MOST_PAIRS {
             return Err(TOO_LARGE.into());
         }
         let pairs = self.0.iter().flat_map(|own| other.0.iter().map(move |theirs| (own, theirs)));

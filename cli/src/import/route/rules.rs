@@ -7,7 +7,7 @@ use super::acl::Acl;
 use super::actions::{self, Action, Effect, Phase};
 use super::conditions::{Conditions, split};
 use super::formats::as_text;
-use super::logic::{Condition, Place, Subject, Test};
+use super::logic::{Condition, MOST_CHOICES, Place, Subject, Test};
 use super::users;
 use crate::import::context::Context;
 use crate::import::entries::{Entry, set};
@@ -70,6 +70,8 @@ struct Reader<'a, 'c> {
     is_frontend: bool,
     /// Whether the section is in HTTP mode. Its listener may be an HTTP one even if it is not.
     is_http: bool,
+    /// How many routes the steps need at least.
+    choices: usize,
     program: Program<'a>,
     report: &'c mut Report<'a>,
 }
@@ -92,6 +94,10 @@ impl<'a> Reader<'a, '_> {
         let is_early = [Stage::Connection, Stage::Session].contains(&stage);
         if is_early && tests().any(|it| it.kind() != Some(RuleType::Source)) {
             return Err("only the client's address is known this early".into());
+        }
+        self.choices += condition.0.len();
+        if self.choices > MOST_CHOICES {
+            return Err("with the other rules, it needs too many routes".into());
         }
         self.program.steps.push(Step { line, stage, condition, action });
         Ok(())
@@ -151,7 +157,7 @@ impl<'a> Reader<'a, '_> {
             {
                 let limit: RateLimit = checked(&format!("{}/{}ms", test.value, millis(period)?))?;
                 set!(self.program.fields, "rate_limit": limit);
-                self.report.differs(line, "each listener counts all of its own requests, IPv6 clients by /64, and answers 429");
+                self.report.differs(line, "a client has this limit on each port; all requests count, IPv6 clients by /64, and the answer is 429");
                 Ok(())
             }
             _ => {
@@ -237,15 +243,16 @@ impl<'a> Reader<'a, '_> {
     /// Reads the lines that take no condition. Returns whether it is one of those.
     fn setting(&mut self, line: &'a Line, words: &[&str]) -> Result<bool, String> {
         let always = Condition::constant(true);
-        let is_limited =
-            self.lines.iter().any(|it| it.words.iter().any(|word| word.contains("_http_req_rate")));
+        let is_limited = || {
+            self.lines.iter().any(|it| it.words.iter().any(|word| word.contains("_http_req_rate")))
+        };
         match words {
             // These take effect only through other lines, which are judged by themselves.
             ["acl" | "stick-table" | "unique-id-format", ..]
             | ["timeout", "tarpit", _]
             | ["compression", "type" | "offload", ..]
             | ["filter", "compression"] => {}
-            [.., "track-sc0", "src"] if is_limited => {}
+            [.., "track-sc0", "src"] if is_limited() => {}
             ["capture" | "declare", ..]
             | ["http-request" | "http-response", "capture" | "set-log-level", ..]
             | ["tcp-request", "content", "capture", ..] => self.report.note(line, LOGS),
@@ -406,8 +413,15 @@ impl<'a> Program<'a> {
         report: &mut Report<'a>,
     ) -> Self {
         let conditions = Conditions::new(lines, place, context);
-        let mut reader =
-            Reader { conditions, lines, is_frontend, is_http, program: Self::default(), report };
+        let mut reader = Reader {
+            conditions,
+            lines,
+            is_frontend,
+            is_http,
+            choices: 0,
+            program: Self::default(),
+            report,
+        };
         for line in lines {
             reader.take(line).unwrap_or_else(|reason| reader.report.lose(line, reason));
         }

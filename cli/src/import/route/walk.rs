@@ -10,7 +10,7 @@ use lbctl_api::model::RuleType;
 use lbctl_api::value::{Header, Part, Placeholder};
 
 use super::actions::{Action, Edit, Effect, Phase};
-use super::logic::{MOST_TESTS, Subject, Test, narrow};
+use super::logic::{MOST_CHOICES, MOST_TESTS, Subject, Test, narrow};
 use super::rules::{ForwardFor, Program, Stage, Step};
 use crate::import::entries::{Entry, set};
 use crate::import::read::{Line, Section};
@@ -145,7 +145,11 @@ impl<'a> Walk<'a, '_> {
     fn end(&mut self, at: &Position<'a>, outcome: Outcome<'a>) -> Result<bool, TooMany> {
         self.ways.push(Way { tests: at.tests.clone(), effects: at.effects.clone(), outcome });
         self.forked[0] += usize::from(at.forks > 0);
-        if self.forked[0] > MOST_FORKED_ROUTES { Err(TooMany) } else { Ok(false) }
+        if self.forked[0] > MOST_FORKED_ROUTES || self.ways.len() > MOST_CHOICES {
+            Err(TooMany)
+        } else {
+            Ok(false)
+        }
     }
 
     /// Returns whether the way goes on past the step. Adds to `learnt` what it adds to `self.failed`.
@@ -319,5 +323,14 @@ pub fn routes<'a>(
             return walk.ways;
         }
     }
+    let lines =
+        start.steps.iter().chain(backends.values().flat_map(|it| it.iter())).map(|it| it.line);
+    lines.take(1).for_each(|line| {
+        report.endanger(
+            line,
+            "with the other rules, it needs too many routes",
+            "no rule of its frontend would apply",
+        )
+    });
     Vec::new()
 }

@@ -19,7 +19,9 @@ use crate::observed::Observations;
 use crate::ops::release::rollout;
 use crate::ops::scheduler::LeastLoaded;
 use crate::ops::{networks, quotas, resources, tokens};
-use crate::state::{AgentRecord, AuthorityRecord, Deployment, NetworkRecord, Row, State, Stored};
+use crate::state::{
+    AcmeAccount, AgentRecord, AuthorityRecord, Deployment, NetworkRecord, Row, State, Stored,
+};
 use crate::txn::{Caller, Context, Providers, Txn};
 
 const FORMAT: &str = "lbctl-backup";
@@ -38,6 +40,8 @@ macro_rules! declare_backup {
             pems: BTreeMap<CertificateId, Secret>,
             #[serde(default)]
             previous_pems: BTreeMap<CertificateId, Secret>,
+            #[serde(default)]
+            acme_accounts: Arc<[AcmeAccount]>,
             deployments: BTreeMap<LbId, Deployment>,
             agents: BTreeMap<HostName, AgentSettings>,
             /// The hashes of the secrets of agents, and of tokens.
@@ -134,6 +138,7 @@ impl Backup {
                 .collect(),
             tokens: state.tokens.clone().into_iter().collect(),
             authority: state.authority.clone(),
+            acme_accounts: state.acme_accounts.clone(),
             networks: state.networks.values().cloned().collect(),
             quotas: state.quotas.clone().into_iter().collect(),
             agents: state
@@ -202,7 +207,12 @@ impl Backup {
             .iter()
             .for_each(|(id, deployment)| before.set_deployment(*id, Some(deployment.clone())));
         let observed = Arc::new(Observations::new(&before, Duration::ZERO));
-        let context = Context { observed, providers, scheduler: Box::new(LeastLoaded) };
+        let context = Context {
+            observed,
+            providers,
+            scheduler: Box::new(LeastLoaded),
+            acme: Default::default(),
+        };
         let mut txn = Txn::new(&before, &context, Caller::Daemon);
         txn.method = "restore".into();
 
@@ -214,7 +224,7 @@ impl Backup {
                 .pems
                 .get(&certificate.id)
                 .ok_or_else(|| damaged(format!("{} has no PEM", certificate.title())))?;
-            resources::certificate::store_pem(&mut txn, certificate.id, pem.clone())?;
+            resources::acme::store_pem(&mut txn, certificate.id, pem.clone())?;
             let previous = self.previous_pems.get(&certificate.id).cloned();
             resources::certificate::store_previous_pem(&mut txn, certificate.id, previous)?;
         }
@@ -232,6 +242,7 @@ impl Backup {
             .iter()
             .try_for_each(|(project, quota)| quotas::put(&mut txn, project, quota.clone()))?;
         self.authority.clone().map_or(Ok(()), |authority| txn.put_authority(authority))?;
+        txn.put_acme_accounts(self.acme_accounts.clone())?;
         // Log one event for the restore instead of one per record.
         txn.touched.clear();
         txn.log(Event::new(

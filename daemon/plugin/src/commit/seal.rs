@@ -6,9 +6,10 @@ use lbctl_api::rules::check_tree;
 use serde_json::Value;
 
 use super::events::change_events;
+use crate::ops::resources::acme;
 use crate::ops::resources::revocations;
 use crate::ops::rollout_edits;
-use crate::ops::{features, placement, quotas};
+use crate::ops::{discovered, features, placement, quotas};
 use crate::state::Receipt;
 use crate::state::prefix;
 use crate::txn::Txn;
@@ -17,12 +18,14 @@ impl Txn<'_> {
     /// Validates and schedules each changed load balancer, and raises its revision.
     pub fn seal(&mut self, value: Value) -> Result<Receipt> {
         for id in self.changed.clone() {
+            acme::link(self, id)?;
             let Some(tree) = self.state.tree(id) else { continue };
             let provider = self.context.providers.get(&tree.loadbalancer.spec.provider)?;
             check_tree(&tree, provider)?;
             if tree.has_udp() && provider.has(Feature::UdpBeside) {
                 features::check_udp_part(self.context.providers.for_udp()?, &tree)?;
             }
+            discovered::check(self, &tree)?;
             features::check_extra_lines(self, &tree)?;
             features::check_change(self, &tree)?;
             revocations::warn_of_gaps(self, &tree);
@@ -36,7 +39,9 @@ impl Txn<'_> {
         quotas::check(self)?;
         let touched: Vec<_> = self.touched.drain(..).collect();
         let events = change_events(self.before, &self.state, &touched);
-        self.record_history(&touched, &events)?;
+        if !self.is_upkeep {
+            self.record_history(&touched, &events)?;
+        }
         events.into_iter().try_for_each(|event| self.log(event))?;
         for id in self.changed.clone() {
             if self.state.is_deleting(id) {

@@ -1,10 +1,12 @@
 //! Background work of the leading plugin. Each controller holds only the handles that it uses.
 
+mod acme;
 mod backups;
 mod certificate_expiry;
 mod checkpoints;
 mod clock;
 mod deletions;
+mod discovery;
 mod failover;
 mod liveness;
 mod problems;
@@ -13,12 +15,16 @@ mod sampling;
 mod store_health;
 mod store_recovery;
 mod supervisor;
+mod task;
+mod web;
 
+pub use acme::{Acme, AcmeSettings, DnsUpdates};
 pub use backups::Backups;
 pub use certificate_expiry::CertificateExpiry;
 pub use checkpoints::Checkpoints;
 pub use clock::ListeningClock;
 pub use deletions::Deletions;
+pub use discovery::Discovery;
 pub use failover::Failover;
 pub use problems::Problems;
 pub use rollouts::Rollouts;

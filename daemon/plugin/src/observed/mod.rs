@@ -3,6 +3,7 @@
 mod agent_problems;
 mod agents;
 mod clock;
+mod discoveries;
 mod loadbalancer;
 mod observations;
 mod problem_board;
@@ -14,6 +15,7 @@ mod status_events;
 
 pub use agents::name_is_held;
 pub use clock::TICK;
+pub use discoveries::Look;
 pub use loadbalancer::{HostStatus, ObservedState};
 pub use observations::Observations;
 pub use status::{StatusKey, Statuses, Viewable};

@@ -14,6 +14,7 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::agents::AgentRegistry;
+use super::discoveries::Discoveries;
 use super::loadbalancer::ObservedState;
 use super::problem_board::ProblemBoard;
 use super::rollouts::RolloutBoard;
@@ -30,6 +31,9 @@ pub struct Observations {
     pub rollouts: RolloutBoard,
     pub problems: ProblemBoard,
     pub searches: Searches,
+    pub discoveries: Discoveries,
+    /// Rises when a problem may have come or gone with no revision and no report.
+    pub outside_version: AtomicU64,
     /// Subscribers that want stats.
     pub watchers: AtomicUsize,
     /// Signalled on each commit and report.
@@ -50,6 +54,8 @@ impl Observations {
             rollouts: RolloutBoard::new(),
             problems: ProblemBoard::new(state),
             searches: Searches::default(),
+            discoveries: Discoveries::default(),
+            outside_version: AtomicU64::default(),
             watchers: AtomicUsize::default(),
             changed: watch::Sender::default(),
             last_ticket: first.into(),
@@ -57,6 +63,11 @@ impl Observations {
         };
         observed.track(state, state.deployments.keys().copied());
         observed
+    }
+
+    pub fn note_outside_change(&self) {
+        self.outside_version.fetch_add(1, Ordering::Relaxed);
+        self.changed.send_replace(());
     }
 
     pub fn ticket(&self) -> Ticket {

@@ -2,6 +2,7 @@
 //! nothing.
 
 pub mod agents;
+pub mod discovered;
 pub mod features;
 pub mod handover;
 pub mod networks;

@@ -14,6 +14,7 @@ use tokio::sync::{oneshot, watch};
 use tokio::task::{block_in_place, spawn_blocking};
 use twox_hash::XxHash64;
 
+use super::outside::until_delivered;
 use super::peer::Peer;
 use super::subscription::Subscriptions;
 use super::wait::until_live;
@@ -118,7 +119,12 @@ impl Call {
             |time_limit| until_live(&writer.snapshots, self.observed(), &committed, time_limit);
         let effect = match self.options.wait {
             Some(time_limit) if *is_octavia_client => wait(time_limit).await.ok(),
-            Some(time_limit) => Some(wait(time_limit).await?),
+            Some(time_limit) => {
+                let deadline = tokio::time::Instant::now() + time_limit.get();
+                let effect = wait(time_limit).await?;
+                until_delivered(writer, self.observed(), &committed.receipt, deadline).await?;
+                Some(effect)
+            }
             None => None,
         };
         let Receipt { value, warnings, .. } = committed.receipt;

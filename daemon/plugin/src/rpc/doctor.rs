@@ -20,6 +20,8 @@ fn of_problem(Problem { kind, severity, message, hint, since, .. }: Problem) -> 
         LogGap => "logs",
         DeployFailed => "deploys",
         CertificateExpiry => "expiry",
+        AcmeFailed => "acme",
+        DiscoveryFailed => "discovery",
         AgentDead | HostUnfit => "agents",
         StoreUnwritable | StoreFilling | EtcdMemberDead => "store",
         PluginDead => "plugin",

@@ -9,6 +9,7 @@ mod doctor;
 mod event_log;
 mod link;
 mod methods;
+mod outside;
 mod peer;
 mod registry;
 mod remote_link;

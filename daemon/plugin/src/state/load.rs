@@ -40,6 +40,9 @@ impl State {
         }
         add(&mut records, prefix::PEM, &self.pems)?;
         add(&mut records, prefix::PREVIOUS_PEM, &self.previous_pems)?;
+        add(&mut records, prefix::ORDER, &self.orders)?;
+        let accounts = Some(("all", &self.acme_accounts)).filter(|(_, all)| !all.is_empty());
+        add(&mut records, prefix::ACME_ACCOUNTS, accounts)?;
         add(&mut records, prefix::DELETED, &self.deleted)?;
         add(&mut records, prefix::LAST_ROLLOUT, &self.last_rollouts)?;
         add(&mut records, prefix::DEPLOYMENT, &self.deployments)?;
@@ -73,6 +76,8 @@ impl State {
             prefix::PREVIOUS_PEM => {
                 drop(self.previous_pems.insert(name.parse::<Uuid>()?.into(), read(value)?))
             }
+            prefix::ORDER => drop(self.orders.insert(name.parse::<Uuid>()?.into(), read(value)?)),
+            prefix::ACME_ACCOUNTS => self.acme_accounts = read(value)?,
             prefix::DELETED => {
                 drop(self.deleted.insert(name.parse::<Uuid>()?.into(), read(value)?))
             }

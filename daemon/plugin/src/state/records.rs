@@ -26,6 +26,8 @@ pub mod prefix {
     pub const PREVIOUS_PEM: &str = "previous-pem";
     pub const DELETED: &str = "deleted";
     pub const LAST_ROLLOUT: &str = "last-rollout";
+    pub const ORDER: &str = "acme-order";
+    pub const ACME_ACCOUNTS: &str = "acme-accounts";
     pub const AUTHORITY: &str = "authority";
 }
 

@@ -15,6 +15,7 @@ use super::checkpoint::Checkpoint;
 use super::deployment::Deployment;
 use super::history::Deleted;
 use super::history::HistoryEntry;
+use super::orders::{AcmeAccount, Order};
 use super::records::{AgentRecord, AuthorityRecord, NetworkRecord, RequestRecord};
 use super::rollout::Rollout;
 use super::table::{Row, Table};
@@ -27,6 +28,8 @@ macro_rules! declare_state {
             pub pems: OrdMap<CertificateId, Secret>,
             /// What each certificate was before its last update.
             pub previous_pems: OrdMap<CertificateId, Secret>,
+            pub orders: OrdMap<CertificateId, Order>,
+            pub acme_accounts: Arc<[AcmeAccount]>,
             pub deployments: OrdMap<LbId, Deployment>,
             /// Indexes of the deployments, which [`Self::set_deployment`] keeps.
             bindings: OrdSet<(HostName, Uuid)>,
@@ -252,6 +255,7 @@ impl State {
         let certificates: BTreeSet<_> =
             listeners().flat_map(|listener| listener.spec.certificates()).chain(of_pools).collect();
         Some(Tree {
+            challenges: Vec::new(),
             policies: policies
                 .map(|policy| PolicyTree {
                     rules: self.children(policy.id).cloned().collect(),
@@ -278,9 +282,11 @@ impl State {
         }
     }
 
-    /// Like [`Self::tree`], with the members as their proxy runs them.
+    /// Like [`Self::tree`], with the members as their proxy runs them, and the challenges to answer.
     pub fn effective_tree(&self, id: LbId) -> Option<Tree> {
         let mut tree = self.tree(id)?;
+        let orders = self.orders.values().filter(|order| order.answered_by.contains(&id));
+        tree.challenges = orders.flat_map(|order| order.answers.clone()).collect();
         for branch in tree.pools.iter_mut().filter(|branch| self.rollout(&branch.pool).is_some()) {
             for member in &mut branch.members {
                 Arc::make_mut(member).spec = self.effective(member).into_owned();
@@ -295,6 +301,10 @@ impl State {
             .range((lb, 0)..=(lb, u64::MAX))
             .rev()
             .map(|((_, revision), entry)| (*revision, entry))
+    }
+
+    pub fn acme_account(&self, directory: &str) -> Option<&AcmeAccount> {
+        self.acme_accounts.iter().find(|it| it.directory == directory)
     }
 
     pub fn last_event(&self) -> u64 {

@@ -109,6 +109,8 @@ impl Fixture {
 
     pub fn on(store: MemoryStore) -> Self {
         let options = Options {
+            acme: Default::default(),
+            resolver: None,
             providers: providers(),
             scheduler: Box::new(LeastLoaded),
             down_time: DOWN_TIME,

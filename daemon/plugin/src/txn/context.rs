@@ -11,6 +11,15 @@ pub struct Context {
     pub observed: Arc<Observations>,
     pub providers: Providers,
     pub scheduler: Box<dyn Scheduler>,
+    pub acme: AcmeAbility,
+}
+
+/// What this lbd's settings let it ask of an ACME authority.
+#[derive(Default)]
+pub struct AcmeAbility {
+    pub directory: String,
+    pub accepts_terms: bool,
+    pub can_change_dns: bool,
 }
 
 /// An agent that is fit to run the load balancer.

@@ -7,7 +7,7 @@ mod providers;
 mod transaction;
 
 pub use caller::Caller;
-pub use context::{Candidate, Context, Scheduler};
+pub use context::{AcmeAbility, Candidate, Context, Scheduler};
 pub use leaving::{check_is_not_leaving, is_about_leaving};
 pub use providers::Providers;
 pub use transaction::Txn;

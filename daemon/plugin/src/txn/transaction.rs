@@ -19,8 +19,8 @@ use super::caller::Caller;
 use super::context::Context;
 use super::leaving::check_is_not_leaving;
 use crate::state::{
-    AgentRecord, AuthorityRecord, Checkpoint, Deleted, Deployment, EVENTS_KEPT, HistoryEntry,
-    Receipt, RequestRecord, Rollout, Row, State, Stored, prefix,
+    AcmeAccount, AgentRecord, AuthorityRecord, Checkpoint, Deleted, Deployment, EVENTS_KEPT,
+    HistoryEntry, Receipt, RequestRecord, Rollout, Row, State, Stored, prefix,
 };
 
 /// How many request ids are remembered.
@@ -37,6 +37,8 @@ pub struct Txn<'a> {
     pub caller: Caller,
     /// Why the caller makes the change.
     pub message: Option<String>,
+    /// The daemon follows the outside world. The history keeps no such change, so none can be undone.
+    pub is_upkeep: bool,
     /// Whether siblings may share a name.
     pub allows_duplicate_names: bool,
     pub(crate) before: &'a State,
@@ -61,6 +63,7 @@ impl<'a> Txn<'a> {
         Self {
             caller,
             message: None,
+            is_upkeep: false,
             moves: false,
             allows_duplicate_names: false,
             method: String::new(),
@@ -362,6 +365,15 @@ impl<'a> Txn<'a> {
     pub(crate) fn put_authority(&mut self, authority: Arc<AuthorityRecord>) -> Result<()> {
         self.write(prefix::AUTHORITY, "tls", &authority)?;
         self.state.authority = Some(authority);
+        Ok(())
+    }
+
+    pub(crate) fn put_acme_accounts(&mut self, accounts: Arc<[AcmeAccount]>) -> Result<()> {
+        match *accounts {
+            [] => self.erase(prefix::ACME_ACCOUNTS, "all"),
+            _ => self.write(prefix::ACME_ACCOUNTS, "all", &accounts)?,
+        }
+        self.state.acme_accounts = accounts;
         Ok(())
     }
 

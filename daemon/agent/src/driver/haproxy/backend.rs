@@ -94,7 +94,10 @@ fn lasting_maintenance(out: &mut Config, pool: &Backend, is_http: bool) {
         None => {}
         Some(_) if !is_http => out.line("tcp-request content reject"),
         Some(None) => out.rule("deny deny_status 503", ""),
-        Some(Some(page)) => out.rule(format!("return status 503 {}", pages::body(out, page)), ""),
+        Some(Some(page)) => out.rule(
+            format!("return status 503 {} hdr cache-control no-cache", pages::body(out, page)),
+            "",
+        ),
     }
 }
 

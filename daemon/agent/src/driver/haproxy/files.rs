@@ -42,3 +42,5 @@ pub fn certificate_list(listener: impl Display) -> String {
 pub fn page_file(text: &str) -> String {
     format!("{:016x}{PAGE_SUFFIX}", XxHash64::oneshot(0, text.as_bytes()))
 }
+
+pub const CHALLENGE_MAP: &str = "challenges.map";

@@ -1,8 +1,9 @@
 //! Renders a frontend: its ports and timeouts, and the order of its rules.
 
-use lbctl_api::model::{ListenerId, RuleType};
+use lbctl_api::model::{CHALLENGE_PATH, ListenerId, RuleType};
 
 use super::config::{Config, limit, mode, quote};
+use super::files::CHALLENGE_MAP;
 use super::listener::{Frontend, Options};
 use super::pool::backend_name;
 use super::relay::{self, IS_RELAYED};
@@ -114,6 +115,14 @@ pub fn render(out: &mut Config, id: ListenerId, frontend: &Frontend, relay_bind:
     }
     if relay.is_some() {
         relay::rules(out, id);
+    }
+    // A token that is not ours goes on to the members, which may have challenges of their own.
+    if frontend.answers_challenges() && !out.is_standalone {
+        let answer = format!("path,map_str({CHALLENGE_MAP})");
+        out.rule(
+            format!("return status 200 content-type text/plain lf-string %[{answer}]"),
+            &format!("{{ path_beg {CHALLENGE_PATH} }} {{ {answer} -m found }}"),
+        );
     }
     if *http {
         clients::identify(out, frontend);

@@ -123,6 +123,9 @@ impl Frontend {
             tls_ciphers: _,
             no_tls_tickets: _,
             strict_sni: _,
+            acme: _,
+            acme_routes: _,
+            acme_certificates: _,
             alpn_protocols: _,
             // The caller leaves out a disabled listener, and one for UDP.
             admin_state_up: _,
@@ -154,7 +157,9 @@ impl Frontend {
             binds: tree.loadbalancer.spec.sockets(*protocol_port),
             // Only an HTTP frontend can reload without breaking keep-alive connections.
             http: protocol.is_http()
-                || routes.is_empty() && variant.is_some_and(|variant| variant.http),
+                || routes.is_empty()
+                    && extra.is_empty()
+                    && variant.is_some_and(|variant| variant.http),
             connection_limit: connection_limit.connections(),
             timeout_client: *timeout_client_data,
             inspect_delay: *timeout_tcp_inspect,
@@ -188,6 +193,10 @@ impl Frontend {
                 extra: with_pool_ids(tree, extra),
             },
         }
+    }
+
+    pub fn answers_challenges(&self) -> bool {
+        self.http && self.tls.is_none()
     }
 
     /// Each pool that it forwards to, and the index of the variant.

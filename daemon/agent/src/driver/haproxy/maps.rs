@@ -15,10 +15,10 @@ use std::collections::BTreeMap;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use lbctl_api::model::{ListenerId, PoolId, RuleType};
+use lbctl_api::model::{CHALLENGE_PATH, ListenerId, PoolId, RuleType};
 use lbctl_api::route::{HostKey, Lookup, with_wider};
 
-use super::files::{MAINTENANCE_MAP, route_map};
+use super::files::{CHALLENGE_MAP, MAINTENANCE_MAP, route_map};
 use super::listener::Frontend;
 use super::model::Shape;
 
@@ -222,6 +222,13 @@ fn maintenance(shape: &Shape) -> Map {
 }
 
 /// Each map, by the name of its file.
+fn challenges(shape: &Shape) -> Map {
+    let entry = |answer: &String| {
+        Some((format!("{CHALLENGE_PATH}{}", answer.split_once('.')?.0), answer.clone()))
+    };
+    shape.challenges.iter().filter_map(entry).collect()
+}
+
 pub fn all(shape: &Shape) -> BTreeMap<String, Map> {
     let routed = shape.frontends.iter().filter(|(_, it)| it.http || !it.routes.is_empty());
     let maintenance =
@@ -230,6 +237,13 @@ pub fn all(shape: &Shape) -> BTreeMap<String, Map> {
     routed
         .map(|(id, frontend)| (route_map(id), routes(frontend, &ids)))
         .chain(maintenance)
+        .chain(
+            shape
+                .frontends
+                .values()
+                .any(Frontend::answers_challenges)
+                .then(|| (CHALLENGE_MAP.into(), challenges(shape))),
+        )
         .collect()
 }
 

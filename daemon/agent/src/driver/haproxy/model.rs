@@ -43,6 +43,9 @@ pub struct Shape {
     pub extra: Vec<ExtraLine>,
     #[serde(default)]
     pub extra_sections: Vec<ExtraSection>,
+    /// The answers to ACME challenges.
+    #[serde(default)]
+    pub challenges: Vec<String>,
     /// False for a worker that the first release started, whose config looks nothing up in maps.
     #[serde(default)]
     pub has_maps: bool,
@@ -104,6 +107,12 @@ impl Shape {
             buffer_size: *buffer_size,
             extra: extra.clone(),
             extra_sections: with_pool_ids(tree, extra_sections),
+            challenges: tree
+                .challenges
+                .iter()
+                .filter(|it| is_challenge_answer(it))
+                .cloned()
+                .collect(),
             has_maps: true,
             has_ring: true,
         })
@@ -148,7 +157,7 @@ impl Shape {
 
     /// The part that only a reload can change.
     pub fn skeleton(&self) -> Self {
-        let mut skeleton = self.clone();
+        let mut skeleton = Self { challenges: Vec::new(), ..self.clone() };
         skeleton.frontends.values_mut().for_each(Frontend::strip_to_skeleton);
         skeleton.backends.values_mut().for_each(|backend| backend.maintenance = None);
         skeleton

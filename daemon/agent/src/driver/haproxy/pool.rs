@@ -199,6 +199,7 @@ impl Backend {
             admin_state_up: _,
             // These do not affect the proxy.
             expect_online: _,
+            discover: _,
             loadbalancer_id: _,
             name: _,
             description: _,

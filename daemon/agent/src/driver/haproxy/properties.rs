@@ -50,6 +50,7 @@ pub fn monitored_proxy() -> (Proxy, [MemberId; 2]) {
         )
     };
     let tree = Tree {
+        challenges: Vec::new(),
         policies: Vec::new(),
         certificates: Vec::new(),
         loadbalancer: record(1, json!({"vip_address": "127.0.0.1"})),
@@ -232,6 +233,7 @@ fn assemble(
     let pools: Vec<_> = pools.into_iter().zip((100..).step_by(10)).map(branch).collect();
     let loadbalancer = record(1, json!({"vip_address": vips[0], "additional_vips": [vips[1]]}));
     let mut tree = Tree {
+        challenges: Vec::new(),
         policies: Vec::new(),
         certificates: vec![
             certificate(KEY_PAIR, CertificateKind::KeyPair),

@@ -56,6 +56,9 @@ impl Server {
             weight: _,
             draining: _,
             // These do not affect the proxy.
+            source: _,
+            source_weight: _,
+            source_backup: _,
             name: _,
             description: _,
             tags: _,

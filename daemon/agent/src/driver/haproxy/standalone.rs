@@ -97,6 +97,7 @@ pub fn export(tree: &Tree) -> Option<Standalone> {
     let text = "# Exported by lbctl. It needs only HAProxy 2.6 or later.\n".into();
     let mut out = Config { text, is_standalone: true };
     out.section("global");
+    out.line("# If root starts it, add `user haproxy` so that it does not serve as root.");
     out.line("default-path config");
     out.line("log /dev/log local0");
     render::tuning(&mut out, &proxy.shape);

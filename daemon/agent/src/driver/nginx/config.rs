@@ -145,6 +145,7 @@ impl Upstream {
             alpn_protocols: _,
             // These do not affect the proxy.
             expect_online: _,
+            discover: _,
             loadbalancer_id: _,
             name: _,
             description: _,
@@ -167,6 +168,9 @@ impl Upstream {
                     connection_limit: _,
                     cookie: _,
                     // These do not affect the proxy.
+                    source: _,
+                    source_weight: _,
+                    source_backup: _,
                     pool_id: _,
                     name: _,
                     description: _,
@@ -238,6 +242,9 @@ impl Server {
             forwarded_for_except: _,
             no_tls_tickets: _,
             strict_sni: _,
+            acme: _,
+            acme_routes: _,
+            acme_certificates: _,
             add_headers: _,
             add_response_headers: _,
             timeout_tunnel: _,

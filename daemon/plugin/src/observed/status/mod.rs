@@ -1,6 +1,7 @@
 //! Statuses are never stored: they follow from what is wanted and what was last reported.
 
 mod operating;
+mod outside;
 mod problems;
 mod provisioning;
 mod stats;

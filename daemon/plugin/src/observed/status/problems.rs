@@ -7,7 +7,7 @@ use lbctl_api::model::ProblemKind::*;
 use lbctl_api::model::Severity::{Critical, Warning};
 use lbctl_api::model::*;
 use lbctl_api::text::{count, shell_word};
-use lbctl_api::value::{HostName, OperatingStatus, ProvisioningStatus, Span, Whole};
+use lbctl_api::value::{HostName, OperatingStatus, ProvisioningStatus, Whole};
 
 use super::statuses::Statuses;
 use crate::state::{Stored, find, full_title, path};
@@ -37,7 +37,7 @@ impl Statuses<'_> {
     }
 
     /// `text` follows the resource's name. `host` is named only if there are several.
-    fn problem<S: Stored>(
+    pub(super) fn problem<S: Stored>(
         &self,
         (record, host): (&Record<S>, Option<&HostName>),
         (kind, severity): (ProblemKind, Severity),
@@ -193,6 +193,7 @@ impl Statuses<'_> {
 
     pub(super) fn pool_problems(&self, pool: &Record<Pool>) -> Vec<Problem> {
         let mut problems = self.own_pool_problems(pool);
+        problems.extend(self.discovery_problem(pool));
         let mut down = 0;
         for member in self.state.children::<Member, _>(pool.id) {
             let is_down = self.sample(member.id).is_some_and(|it| it.health == Health::Down);
@@ -224,27 +225,6 @@ impl Statuses<'_> {
         Vec::from_iter(
             self.disabled_pools(route, route.spec.pools()).filter(|_| is_live && self.is_enabled()),
         )
-    }
-
-    pub(super) fn certificate_problems(&self, certificate: &Record<Certificate>) -> Vec<Problem> {
-        let Some(((is_over, when), at)) =
-            certificate.spec.expiry(self.now).zip(certificate.spec.expires_at)
-        else {
-            return Vec::new();
-        };
-        let hint = format!(
-            "renew it, and run `lbctl cert update {} FILE...`",
-            shell_word(&certificate.label())
-        );
-        let severity = if is_over { Critical } else { Warning };
-        let notice = if is_over { Span::from_millis(0) } else { EXPIRY_WARNING };
-        let since = lbctl_api::value::Timestamp::from_unix_millis(
-            at.unix_millis().saturating_sub_unsigned(notice.millis()),
-        );
-        vec![Problem {
-            since,
-            ..self.problem((certificate, None), (CertificateExpiry, severity), &when, hint)
-        }]
     }
 
     /// Those of the listener and its routes, without its pools and certificates.

@@ -75,7 +75,8 @@ impl<'a> Statuses<'a> {
     /// Changes whenever any status in the load balancer may have.
     pub fn status_key(&self) -> StatusKey {
         let revision = self.deployment.map_or(0, |deployment| deployment.revision);
-        (revision, self.known.status_version, self.dead_agents.len(), self.is_overdue())
+        let outside = self.observed.outside_version.load(std::sync::atomic::Ordering::Relaxed);
+        (revision, self.known.status_version + outside, self.dead_agents.len(), self.is_overdue())
     }
 
     pub(super) fn observation(&self) -> Option<&Observation> {

@@ -150,6 +150,11 @@ pub fn apply_tree(txn: &mut Txn, id: LbId, tree: &Tree, unstated: &Unstated) -> 
     for (wanted, listener) in listeners {
         let spec = Listener {
             loadbalancer_id: id,
+            acme_certificates: txn
+                .state()
+                .get(listener)
+                .map(|it| it.spec.acme_certificates.clone())
+                .unwrap_or_default(),
             default_pool_id: wanted.spec.default_pool_id.and_then(stored_id),
             ..wanted.spec.clone()
         };
@@ -207,10 +212,11 @@ fn apply_pool(
     if unstated.has(branch.pool.id.uuid(), "members") {
         return Ok(());
     }
-    for (wanted, member) in Pairing::new(txn, id, &branch.members)
-        .by(|member| member.spec.endpoint())
-        .assign_ids(txn)?
-    {
+    // Discovered members are left alone, unless the file lists one and so makes it its own.
+    let listed = branch.members.iter().filter(|member| member.spec.source.is_none());
+    let mut pairs = Pairing::new(txn, id, listed).by(|member| member.spec.endpoint());
+    pairs.spare.retain(|member| member.spec.source.is_none());
+    for (wanted, member) in pairs.assign_ids(txn)? {
         put(txn, member, wanted, Member { pool_id: id, ..wanted.spec.clone() }, unstated)?;
     }
     let ids =

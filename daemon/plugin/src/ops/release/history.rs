@@ -94,7 +94,7 @@ pub fn diff(
 }
 
 fn records_of(
-    Tree { loadbalancer, listeners, pools, policies, certificates: _ }: &Tree,
+    Tree { loadbalancer, listeners, pools, policies, certificates: _, challenges: _ }: &Tree,
 ) -> Vec<(Kind, Uuid)> {
     fn key<S: Spec>(record: &Row<S>) -> (Kind, Uuid) {
         (S::KIND, record.id.uuid())

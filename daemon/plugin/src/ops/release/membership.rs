@@ -66,7 +66,7 @@ pub fn sync(
     let kept: BTreeSet<_> = listed.iter().filter_map(|(row, _)| Some(row.as_ref()?.id)).collect();
     txn.before
         .children(pool.id)
-        .filter(|row| !kept.contains(&row.id))
+        .filter(|row: &&Row<Member>| !kept.contains(&row.id) && row.spec.source.is_none())
         .try_for_each(|row| txn.remove(row))?;
     let set = |(row, spec): Listed| {
         txn.set(row.map_or_else(Id::random, |row| row.id), &pool.project_id, spec)

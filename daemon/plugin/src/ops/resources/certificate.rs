@@ -7,10 +7,11 @@ use lbctl_api::model::LbId;
 use lbctl_api::model::*;
 use lbctl_api::rpc::NewCertificate;
 use lbctl_api::text::{shell_word, some_of};
-use lbctl_api::value::{Project, Secret, Text};
+use lbctl_api::value::{AcmeName, Project, Secret, Text};
 use lbctl_api::{Error, Result};
 use serde_json::json;
 
+use super::acme::{self, store_pem};
 use super::pem;
 use super::resource::{Resource, find_same_name};
 use crate::state::{Row, State, Stored, certificate_user_paths, find, prefix};
@@ -27,14 +28,6 @@ pub fn resolve(state: &State, fields: &mut Fields, project: &Project) -> Result<
             .and_then(|reference| find::<Certificate>(&own, &reference));
         found.map(|certificate| certificate.id.to_string()).map_err(|error| error.field(field))
     })
-}
-
-pub fn store_pem(txn: &mut Txn, id: CertificateId, pem: Secret) -> Result<()> {
-    if txn.state().pems.get(&id) != Some(&pem) {
-        txn.write(prefix::PEM, id, &pem)?;
-        txn.state.pems.insert(id, pem);
-    }
-    Ok(())
 }
 
 pub fn store_previous_pem(txn: &mut Txn, id: CertificateId, pem: Option<Secret>) -> Result<()> {
@@ -105,7 +98,7 @@ pub fn rollback(txn: &mut Txn, stored: &Row<Certificate>) -> Result<Row<Certific
 
 /// Parses `pem`, and adds the certificate's read-only fields to `fields`.
 fn read(pem: &Secret, kind: Option<CertificateKind>, fields: &mut Fields) -> Result<Secret> {
-    fields.refuse_unknown(&["name", "type", "description", "tags"])?;
+    fields.refuse_unknown(&["name", "type", "description", "tags", "acme", "acme_dns"])?;
     let parsed = pem::parse(pem, kind)?;
     fields.0.extend(parsed.facts.0);
     Ok(parsed.pem)
@@ -114,24 +107,60 @@ fn read(pem: &Secret, kind: Option<CertificateKind>, fields: &mut Fields) -> Res
 impl Resource for Certificate {
     fn create(
         txn: &mut Txn,
-        NewCertificate { project_id, pem }: NewCertificate,
+        NewCertificate { project_id, pem, renew: _ }: NewCertificate,
         mut fields: Fields,
     ) -> Result<Row<Self>> {
-        let pem = pem.ok_or_else(|| {
-            Error::invalid("pem", "is required").hint("give the certificate's files")
-        })?;
-        let pem = read(&pem, fields.get("type")?, &mut fields)?;
+        let names: Vec<AcmeName> = fields.get("acme")?.unwrap_or_default();
+        let pem = match pem {
+            Some(pem) => read(&pem, fields.get("type")?, &mut fields)?,
+            None if names.is_empty() => {
+                return Err(Error::invalid("pem", "is required")
+                    .hint("give the certificate's files, or acme"));
+            }
+            None => {
+                let placeholder = acme::placeholder(&names)?;
+                let pem = read(&placeholder.pem, fields.get("type")?, &mut fields)?;
+                fields.0.extend(placeholder.facts.0);
+                pem
+            }
+        };
         let certificate = txn.insert::<Self>(project_id.unwrap_or_default(), fields.parse()?)?;
+        acme::check_may_order(txn, &certificate.spec.acme, certificate.spec.acme_dns)?;
         store_pem(txn, certificate.id, pem).map(|()| certificate)
     }
 
     fn update(txn: &mut Txn, stored: &Row<Self>, mut fields: Fields) -> Result<Row<Self>> {
-        let spec = match fields.split::<NewCertificate>()?.pem {
+        let NewCertificate { pem, renew, .. } = fields.split()?;
+        let spec = match pem {
             Some(pem) => read(&pem, Some(stored.spec.kind), &mut fields)
                 .and_then(|pem| store_pem(txn, stored.id, pem))
                 .and_then(|()| fields.over(&stored.spec))?,
             None => fields.patch(&stored.spec)?,
         };
+        let has_new_names =
+            (&spec.acme, spec.acme_dns) != (&stored.spec.acme, stored.spec.acme_dns);
+        if has_new_names && stored.spec.is_for_listeners {
+            return Err(Error::invalid(
+                "acme",
+                format!("{} follows its listeners", stored.title()),
+            )
+            .hint("change the names there"));
+        }
+        if spec.acme.is_empty() {
+            if renew {
+                return Err(Error::invalid(
+                    "pem",
+                    format!("{} does not come from an ACME authority", stored.title()),
+                )
+                .hint("give its new files"));
+            }
+            acme::store_order(txn, stored.id, None)?;
+        } else if has_new_names || renew {
+            if has_new_names {
+                acme::check_may_order(txn, &spec.acme, spec.acme_dns)?;
+            }
+            acme::ask_again(txn, stored.id, renew)?;
+        }
         let expired = |it: &Self| it.expiry(txn.now).filter(|(is_over, _)| *is_over);
         if let (Some((_, when)), None) = (expired(&spec), expired(&stored.spec)) {
             return Err(Error::invalid(
@@ -142,7 +171,7 @@ impl Resource for Certificate {
         }
         let (is_renewed, (listeners, pools)) =
             (spec.fingerprint != stored.spec.fingerprint, txn.state().certificate_users(stored.id));
-        if is_renewed {
+        if is_renewed && !stored.spec.is_placeholder() {
             store_previous_pem(txn, stored.id, txn.before.pems.get(&stored.id).cloned())?;
             let undo = format!(
                 "`lbctl cert rollback {}` brings the previous one back",
@@ -174,6 +203,7 @@ impl Resource for Certificate {
             return Err(Error::conflict(format!("{} is in use by {users}", certificate.title()))
                 .hint("give those another one first"));
         }
+        acme::store_order(txn, certificate.id, None)?;
         txn.erase(prefix::PEM, certificate.id);
         txn.state.pems.remove(&certificate.id);
         store_previous_pem(txn, certificate.id, None)?;

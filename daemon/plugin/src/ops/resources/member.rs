@@ -44,6 +44,11 @@ impl Resource for Member {
     }
 
     fn delete(txn: &mut Txn, member: &Row<Self>, _: bool) -> Result<()> {
+        crate::ops::discovered::check_may_delete(txn, member)?;
+        txn.remove(member)
+    }
+
+    fn discard(txn: &mut Txn, member: &Row<Self>) -> Result<()> {
         txn.remove(member)
     }
 

@@ -1,5 +1,6 @@
 //! What creating, changing and deleting means for each kind of resource.
 
+pub mod acme;
 pub mod certificate;
 mod listener;
 pub mod loadbalancer;

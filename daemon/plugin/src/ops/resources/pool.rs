@@ -7,8 +7,8 @@ use lbctl_api::model::{
 use lbctl_api::rpc::{NewPool, NoParams};
 use lbctl_api::rules::{MAX_MEMBERS, at_most};
 use lbctl_api::text::shell_word;
-use lbctl_api::value::{ForwardedHeader, Listen, ListenerProtocol, MemberSni, PoolProtocol};
-use lbctl_api::{Error, Result};
+use lbctl_api::value::{ForwardedHeader, Listen, ListenerProtocol, MemberSni, PoolProtocol, Port};
+use lbctl_api::{Error, Result, shorthand};
 use serde_json::{Value, json};
 
 use super::resource::{
@@ -196,10 +196,8 @@ fn create_front(
         .retain(|field, _| Kind::Pool.field(field).is_none_or(|it| it.certificate_kind.is_none()));
     let pool: Pool = pool.parse()?;
     let protocol = match pool.protocol {
-        PoolProtocol::Tcp if extra.listener.has("default_tls_container_ref") => {
-            ListenerProtocol::Tcp
-        }
-        _ if extra.listener.has("default_tls_container_ref") => ListenerProtocol::TerminatedHttps,
+        PoolProtocol::Tcp if shorthand::asks_for_tls(&extra.listener) => ListenerProtocol::Tcp,
+        _ if shorthand::asks_for_tls(&extra.listener) => ListenerProtocol::TerminatedHttps,
         _ if pool.is_http_behind(None) => ListenerProtocol::Http,
         PoolProtocol::Https => ListenerProtocol::Https,
         PoolProtocol::Udp => ListenerProtocol::Udp,
@@ -224,7 +222,11 @@ fn create_front(
     );
     let members = extra.members.iter().filter_map(|member| member.get("address").ok()?).collect();
     let lb = loadbalancer::create(txn, lb.split()?, lb, members)?;
-    if let Some(plain) = extra.redirect_http {
+    // An authority asks over plain HTTP on port 80.
+    let is_public =
+        listen.port.get() == 443 && protocol.is_http() && shorthand::asks_for_acme(&extra.listener);
+    let implied = Port::new(80).filter(|_| is_public).map(|port| Listen { port, ..listen });
+    if let Some(plain) = extra.redirect_http.or(implied) {
         if protocol != ListenerProtocol::TerminatedHttps && protocol != ListenerProtocol::Https
             || ![listen.ip, listen.ip.any()].contains(&plain.ip) && !plain.ip.get().is_unspecified()
         {

@@ -148,6 +148,10 @@ pub fn begin(
     plan: Option<RolloutPlan>,
 ) -> Result<Progress> {
     let pool = find::<Pool>(txn.state(), &pool_id)?;
+    if let Some(source) = pool.spec.discover.first() {
+        return Err(Error::conflict(format!("{} takes its members from {source}", pool.title()))
+            .hint("change them there, or split a route between this pool and another"));
+    }
     plan.iter().try_for_each(|plan| check(txn.state(), &pool, plan))?;
     let target = put_members(txn, &pool, to)?;
     let (earlier, board) = (txn.before.rollout(&pool), &txn.context.observed.rollouts);

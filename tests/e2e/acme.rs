@@ -69,7 +69,7 @@ fn a_wrong_name_says_why_and_holds_up_no_other() {
     ));
     lbd.run("apply -f web.yaml").failed(7, "the authority could not connect");
     pebble.visit("a.test", HERE).unwrap();
-    lbd.ok("route create web --host b.test --to web");
+    lbd.ok("route create web --host b.test --pool web");
     pebble.visit("b.test", HERE).unwrap();
     assert_eq!(get(port(80), "/.well-known/acme-challenge/own", "").name(), "a");
     assert_eq!(pebble.logged("Added order"), 3);

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::harness::*;
 
-const CHECKED: &str = "--check http:/healthz --check-interval 200ms";
+const CHECKED: &str = "--monitor http:/healthz --delay 200ms";
 
 /// It serves the file `hosts`, with a TTL of one second.
 fn dnsmasq(lbd: &Lbd, flags: &str) -> ByHand {
@@ -45,7 +45,7 @@ fn a_hundred_members_are_replaced_through_dns_and_no_request_fails() {
     };
     list(1..101);
     let dns = dnsmasq(&lbd, "");
-    lbd.create_web(&[], "--discover dns:web.test:8080 --check http:/healthz --check-interval 1s");
+    lbd.create_web(&[], "--discover dns:web.test:8080 --monitor http:/healthz --delay 1s");
     assert_eq!(column(&lbd, "source"), vec![json!("dns:web.test:8080"); 100]);
     let (load, proxies, history) =
         (Load::on(lbd.front()), lbd.proxies(), lbd.ok("history web -q").out);
@@ -98,10 +98,11 @@ fn discovered_members_live_beside_static_ones_and_keep_what_an_operator_sets() {
     let file = lbd.dir.path().join("web.json");
     lbd.write("web.json", &format!("\u{feff}{}\r\n", targets(&[b.address, c.address])));
     lbd.create_web(&[&a], &format!("--discover file:{} {CHECKED}", file.display()));
-    eventually("abc", || answering(lbd.front()));
+    eventually("a b c", || answering(lbd.front()));
     assert!(!lbd.ok("export").out.contains(&b.address.to_string()));
     assert_eq!(lbd.bash("lbctl export | lbctl apply -f -").out, "no change\n");
-    assert_eq!(lbd.ok(&format!("member sync web {},name=a", a.address)).out, "no change\n");
+    lbd.write("static", &format!("{},name=a", a.address));
+    assert_eq!(lbd.json("member sync web -f static")["changed"], false);
     lbd.run(&format!("member delete web {}", b.address)).failed(4, "comes from file:");
     lbd.ok(&format!("member drain web {}", b.address));
 
@@ -113,13 +114,13 @@ fn discovered_members_live_beside_static_ones_and_keep_what_an_operator_sets() {
     lbd.write("web.json", &targets(&[b.address, d.address]));
     eventually("a", || answering(lbd.front()));
     d.set_health(200);
-    eventually("ad", || answering(lbd.front()));
+    eventually("a d", || answering(lbd.front()));
     [&a, &c].into_iter().for_each(Backend::release);
     assert!(held.iter_mut().all(|it| it.receive().unwrap().status == 200));
 
     lbd.write("web.json", "{");
     lbd.sees_problem("discovery_failed");
-    assert_eq!(answering(lbd.front()), "ad");
+    assert_eq!(answering(lbd.front()), "a d");
     lbd.ok("pool update web --no-discover");
     eventually("a", || answering(lbd.front()));
 }

@@ -199,14 +199,14 @@ fn junk_gets_a_short_refusal() {
 fn a_takeover_keeps_to_what_the_old_proxy_does_and_to_its_own_names() {
     own_network();
     let ([a], lbd) = (backends(), Lbd::new());
-    lbd.ok(&format!("--project team pool create site --listen {}", lbd.port(1)));
+    lbd.ok(&format!("pool create site --project team --listen {}", lbd.port(1)));
     let config = |bind: &str, lines: &str| {
         let server = format!(
-            " server a {} check inter 200\n server b {} disabled\n",
+            " server a {} check inter 200\n server b {} disabled check inter 200\n",
             a.address,
             lbd.port(2)
         );
-        lbd.write("haproxy.cfg", &format!("global\n stats socket unix@admin.sock\n{DEFAULTS}listen site\n bind {bind}\n{server}{lines}"));
+        lbd.write("haproxy.cfg", &format!("global\n stats socket unix@admin.sock level admin\n{DEFAULTS}listen site\n bind {bind}\n{server}{lines}"));
     };
     config(":::21000", "");
     let _old = ByHand::start(&lbd, "haproxy -W -f haproxy.cfg", lbd.front());

@@ -221,7 +221,6 @@ fn maintenance(shape: &Shape) -> Map {
     map
 }
 
-/// Each map, by the name of its file.
 fn challenges(shape: &Shape) -> Map {
     let entry = |answer: &String| {
         Some((format!("{CHALLENGE_PATH}{}", answer.split_once('.')?.0), answer.clone()))
@@ -229,6 +228,7 @@ fn challenges(shape: &Shape) -> Map {
     shape.challenges.iter().filter_map(entry).collect()
 }
 
+/// Each map, by the name of its file.
 pub fn all(shape: &Shape) -> BTreeMap<String, Map> {
     let routed = shape.frontends.iter().filter(|(_, it)| it.http || !it.routes.is_empty());
     let maintenance =

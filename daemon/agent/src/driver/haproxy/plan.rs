@@ -90,7 +90,7 @@ pub fn plan(running: &Proxy, wanted: &Proxy) -> Plan {
         || wanted.servers.iter().any(needs_reload)
     {
         Plan::Reload
-    } else if changed > 0 {
+    } else if changed > 0 || running.shape.challenges != wanted.shape.challenges {
         Plan::Runtime
     } else {
         Plan::Nothing

@@ -10,7 +10,7 @@ use lbctl_api::value::MemberSource;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use tokio::task::spawn_blocking;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::steps::{Answer, Targets};
 use super::{dns, lists};
@@ -29,32 +29,36 @@ pub type Latest = Result<Arc<Targets>, String>;
 #[derive(Default)]
 struct Shared {
     server: Option<SocketAddr>,
-    resolver: OnceCell<TokioResolver>,
+    resolver: tokio::sync::Mutex<Option<(Instant, TokioResolver)>>,
     client: OnceCell<reqwest::Client>,
     answers: Mutex<HashMap<MemberSource, Latest>>,
     changed: Mutex<HashSet<MemberSource>>,
 }
 
-async fn made<T: Send + 'static>(
-    cell: &OnceCell<T>,
-    make: impl FnOnce() -> Result<T, String> + Send + 'static,
-) -> Result<&T, String> {
-    cell.get_or_try_init(async || spawn_blocking(make).await.map_err(|error| error.to_string())?)
-        .await
+async fn made<T: Send + 'static>(make: impl FnOnce() -> Result<T, String> + Send + 'static) -> Result<T, String> {
+    spawn_blocking(make).await.map_err(|error| error.to_string())?
 }
 
 impl Shared {
+    /// A resolver keeps its TCP connections open, and on those dnsmasq repeats its first answer. So
+    /// none is used for long, which also follows changes to /etc/resolv.conf.
+    async fn resolver(&self) -> Result<TokioResolver, String> {
+        let (mut kept, server) = (self.resolver.lock().await, self.server);
+        match kept.as_ref().filter(|(since, _)| since.elapsed() < SHORTEST_PAUSE) {
+            Some((_, resolver)) => Ok(resolver.clone()),
+            None => Ok(kept.insert((Instant::now(), made(move || dns::resolver(server)).await?)).1.clone()),
+        }
+    }
+
     async fn ask(&self, source: &MemberSource) -> Answer {
-        let server = self.server;
-        let resolver = || made(&self.resolver, move || dns::resolver(server));
         match source {
             MemberSource::Dns(name, port) => {
-                dns::addresses(resolver().await?, name.as_str(), *port).await
+                dns::addresses(&self.resolver().await?, name.as_str(), *port).await
             }
-            MemberSource::Srv(name) => dns::services(resolver().await?, name.as_str()).await,
+            MemberSource::Srv(name) => dns::services(&self.resolver().await?, name.as_str()).await,
             MemberSource::File(path) => lists::file(path.clone()).await,
             MemberSource::Url(url) => {
-                lists::url(made(&self.client, || web::client(None)).await?, url.clone()).await
+                lists::url(self.client.get_or_try_init(|| made(|| web::client(None))).await?, url.clone()).await
             }
         }
     }

@@ -208,7 +208,10 @@ mod tests {
                 "{}",
                 command.get_name()
             );
-            command.get_subcommands().filter(|sub| sub.get_name() != "help").for_each(check);
+            command
+                .get_subcommands()
+                .filter(|sub| sub.get_name() != "help" && !sub.is_hide_set())
+                .for_each(check);
         }
         check(&definition());
     }

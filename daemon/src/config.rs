@@ -17,7 +17,6 @@ use lbctl_store::etcd::{Gateway, Location};
 use serde::{Deserialize, Serialize};
 use tracing::level_filters::LevelFilter;
 
-const LETS_ENCRYPT: &str = "https://acme-v02.api.letsencrypt.org/directory";
 const LARGEST_FILE: usize = 1 << 20;
 
 /// The lbctl daemon: stores load balancers and runs HAProxy for them.
@@ -346,7 +345,7 @@ impl Settings {
         }
     }
 
-    pub fn plugin(&self) -> Result<lbctl_plugin::Options> {
+    pub fn plugin(&self, acme: lbctl_plugin::AcmeSettings) -> Result<lbctl_plugin::Options> {
         let down_time = self.agent_down_time.unwrap_or(Span::from_millis(5000));
         let least =
             Span::from(2 * self.report_interval.map_or(Duration::from_millis(100), Interval::get));
@@ -367,58 +366,8 @@ impl Settings {
             down_time: down_time.get(),
             endpoints: Default::default(),
             backup_file: None,
-            acme: self.acme()?,
+            acme,
             resolver: self.resolver,
-        })
-    }
-
-    fn acme(&self) -> Result<lbctl_plugin::AcmeSettings> {
-        let directory = self.acme_directory.clone().unwrap_or(LETS_ENCRYPT.into());
-        if !directory.starts_with("https://") {
-            return Err(Error::invalid(
-                "acme_directory",
-                format!("{directory} is not an HTTPS URL"),
-            )
-            .hint(format!("give one such as {LETS_ENCRYPT}")));
-        }
-        for (field, other, has_one, has_other) in [
-            (
-                "acme_eab_id",
-                "acme_eab_key_file",
-                self.acme_eab_id.is_some(),
-                self.acme_eab_key_file.is_some(),
-            ),
-            (
-                "acme_dns_server",
-                "acme_dns_key_file",
-                self.acme_dns_server.is_some(),
-                self.acme_dns_key_file.is_some(),
-            ),
-        ] {
-            if has_one != has_other {
-                return Err(Error::invalid(field, format!("goes together with {other}"))
-                    .hint("give both, or neither"));
-            }
-        }
-        let dns = match (
-            self.acme_dns_server.zip(self.acme_dns_key_file.clone()),
-            self.acme_dns_program.clone(),
-        ) {
-            (Some(_), Some(_)) => {
-                return Err(Error::invalid("acme_dns_program", "cannot go with acme_dns_server")
-                    .hint("keep one of the two"));
-            }
-            (Some((server, key)), None) => Some(lbctl_plugin::DnsUpdates::Server(server, key)),
-            (None, program) => program.map(lbctl_plugin::DnsUpdates::Program),
-        };
-        Ok(lbctl_plugin::AcmeSettings {
-            directory,
-            trusted: self.acme_ca.clone(),
-            email: self.acme_email.clone(),
-            accepts_terms: self.acme_accept_terms.unwrap_or_default(),
-            external_account: self.acme_eab_id.clone().zip(self.acme_eab_key_file.clone()),
-            dns,
-            dns_wait: self.acme_dns_wait.map_or(Duration::from_secs(10), Span::get),
         })
     }
 

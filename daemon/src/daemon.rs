@@ -94,7 +94,11 @@ fn say_what_is_left(dir: &StateDir, agent: Option<&Agent>) {
 pub async fn run(settings: &Settings) -> Result<()> {
     let exit = exit_signal()?;
     // Bad settings are refused before anything is made.
-    let (_, _, lease) = (settings.plugin()?, settings.drivers()?, settings.leader_lease()?);
+    let (_, _, lease) = (
+        settings.plugin(crate::acme::settings(&settings)?)?,
+        settings.drivers()?,
+        settings.leader_lease()?,
+    );
     settings.access_logs()?;
     let etcd = block_in_place(|| settings.etcd())?;
     let dir = StateDir::open(&settings.state_dir())?;

@@ -1,5 +1,6 @@
 //! `lbd`: the plugin, which stores what users want, and the agent, which makes this host match.
 
+mod acme;
 mod config;
 mod daemon;
 mod enrolment;

@@ -120,7 +120,7 @@ impl Service {
                 etcd,
             },
             backup_file: (!is_replicated).then(|| self.state_dir.join(BACKUP)),
-            ..self.settings.plugin()?
+            ..self.settings.plugin(crate::acme::settings(&self.settings)?)?
         };
         let plugin =
             spawn_blocking(|| Plugin::open(store, options)).await.map_err(Error::internal)??;

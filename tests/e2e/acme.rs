@@ -71,8 +71,10 @@ fn a_wrong_name_says_why_and_holds_up_no_other() {
     pebble.visit("a.test", HERE).unwrap();
     lbd.ok("route create web --host b.test --pool web");
     pebble.visit("b.test", HERE).unwrap();
+    lbd.ok("cert create own --acme own.test");
+    assert_eq!(lbd.json("listener update web --add-cert own")["sni_container_refs"], json!([]));
     assert_eq!(get(port(80), "/.well-known/acme-challenge/own", "").name(), "a");
-    assert_eq!(pebble.logged("Added order"), 3);
+    assert_eq!(pebble.logged("Added order"), 4);
     assert!(lbd.problems().iter().any(|it| it.starts_with("acme_failed")));
 
     dns("clear-a");
@@ -231,4 +233,29 @@ fn three_hosts_share_each_renewal_and_no_handshake_fails_as_the_leader_dies() {
         }
     });
     assert_eq!(pebble.logged("Added order"), 4);
+}
+
+#[test]
+fn one_projects_proof_gives_another_no_certificate() {
+    let (pebble, a) = authority(json!({"reusePercent": 100}));
+    let lbd = pebble.client(Pebble::DIRECTORY, "");
+    create(&lbd, &a, "--acme a.test --project ours").succeeded();
+    lbd.ok("pool create other --listen :81 --project theirs");
+    lbd.run("cert create theirs --acme a.test --project theirs").failed(7, "the wrong answer");
+}
+
+#[test]
+fn a_listener_that_moves_to_acme_keeps_its_certificate_until_it_has_another() {
+    let (pebble, a) = authority(json!({}));
+    let lbd = pebble.client(Pebble::DIRECTORY, "");
+    script(
+        &lbd,
+        "issue ca self 90; issue a.test ca 90; lbctl cert create old a.test.key a.test.crt",
+    );
+    create(&lbd, &a, "--cert old").succeeded();
+    lbd.run("listener update web --unset cert --acme a.test").failed(7, "no listener can answer");
+    script(&lbd, "curl -fsS --cacert ca.crt --resolve a.test:443:127.0.0.1 https://a.test/");
+    lbd.ok("listener create plain --lb web --protocol http --port 80 --https-redirect 443");
+    lbd.ok("cert renew a.test");
+    pebble.visit("a.test", HERE).unwrap();
 }

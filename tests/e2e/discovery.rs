@@ -121,8 +121,8 @@ fn discovered_members_live_beside_static_ones_and_keep_what_an_operator_sets() {
     lbd.write("web.json", "{");
     lbd.sees_problem("discovery_failed");
     assert_eq!(answering(lbd.front()), "a d");
-    lbd.ok("pool update web --no-discover");
-    eventually("a", || answering(lbd.front()));
+    lbd.ok("pool update web --unset discover");
+    assert_eq!(answering(lbd.front()), "a");
 }
 
 #[test]
@@ -145,4 +145,31 @@ fn a_url_is_a_source_for_administrators_and_its_members_obey_the_rules() {
     );
     let ran = lbd.lbctl().env("LBCTL_TOKEN", token.trim()).args(line.split(' ')).output();
     assert!(Ran::from(ran.unwrap()).err.contains("name a file or a URL"));
+}
+
+#[test]
+fn static_members_serve_until_a_new_source_has_others_and_a_rollback_undoes_a_weight() {
+    let ([a, b], lbd) = (backends(), Lbd::new());
+    lbd.create_web(&[&a], CHECKED);
+    let (load, mut file) = (Load::on(lbd.front()), lbd.json("export"));
+    let pool = &mut file["loadbalancers"][0]["pools"][0];
+    (pool["members"], pool["discover"]) =
+        (json!([]), json!([format!("file:{}/web.json", lbd.dir.path().display())]));
+    lbd.write("lb.json", &file.to_string());
+    lbd.run("apply -f lb.json").failed(7, "found no member");
+    load.flows();
+    b.set_health(500);
+    lbd.write("web.json", &targets(&[b.address]));
+    eventually(true, || lbd.run("status").out.contains("no longer lists"));
+    b.set_health(200);
+    eventually([json!(b.address.port())], || column(&lbd, "protocol_port"));
+    load.finish();
+
+    lbd.ok("pool update web --retries 1");
+    lbd.ok(&format!("member update web {} --weight 7", b.address));
+    lbd.ok("rollback web");
+    assert_eq!(
+        (column(&lbd, "weight"), lbd.json("pool show web")["retries"].clone()),
+        (vec![json!(1)], json!(1))
+    );
 }

@@ -54,6 +54,16 @@ resource! {
 }
 
 impl Member {
+    /// Whether it was discovered, and an operator has changed how it gets traffic.
+    pub fn has_own_settings(&self) -> bool {
+        self.source_weight.is_some_and(|weight| {
+            self.draining
+                || !self.admin_state_up
+                || self.weight != weight
+                || self.backup != self.source_backup
+        })
+    }
+
     pub fn endpoint(&self) -> Endpoint {
         Endpoint { address: self.address.clone(), port: self.protocol_port }
     }

@@ -38,7 +38,7 @@ impl Pebble {
         all.as_object_mut().unwrap().extend(settings.as_object().unwrap().clone());
         home.write("pebble.json", &json!({"pebble": all}).to_string());
         let dns = dns(&home);
-        let line = "PEBBLE_VA_NOSLEEP=1 PEBBLE_AUTHZREUSE=0 pebble -config pebble.json -dnsserver 127.0.0.1:8053 >pebble.log";
+        let line = "PEBBLE_VA_NOSLEEP=1 PEBBLE_AUTHZREUSE=$(jq '.pebble.reusePercent // 0' pebble.json) pebble -config pebble.json -dnsserver 127.0.0.1:8053 >pebble.log";
         let authority = Some(ByHand::start(&home, line, ([127, 0, 0, 1], 14000).into()));
         eventually(true, || TcpStream::connect("127.0.0.1:15000").is_ok());
         script(&home, "curl -sS --cacert ca.crt https://localhost:15000/roots/0 >root.crt");

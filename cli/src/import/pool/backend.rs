@@ -255,7 +255,8 @@ impl<'a> Backend<'a> {
                     if it.is_template() {
                         it.source(Port::new(1))?;
                     }
-                    Ok(found.push((it.options.pool_fields(self.is_http, context)?, it)))
+                    found.push((it.options.pool_fields(self.is_http, context)?, it));
+                    Ok(())
                 }),
             };
             let result =

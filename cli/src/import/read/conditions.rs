@@ -16,7 +16,7 @@ impl Facts<'_> {
         if let Some(rest) = text.strip_prefix('!') {
             return self
                 .predicate(rest.trim_start_matches(['!', ' ']))
-                .map(|holds| holds == (text.matches('!').count() % 2 == 0));
+                .map(|holds| holds == text.matches('!').count().is_multiple_of(2));
         }
         let call = text.strip_suffix(')').and_then(|it| it.split_once('('));
         let (name, arguments) = call.unwrap_or((text, ""));

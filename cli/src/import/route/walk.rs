@@ -11,7 +11,7 @@ use lbctl_api::value::{Header, Part, Placeholder};
 
 use super::actions::{Action, Edit, Effect, Phase};
 use super::logic::{MOST_CHOICES, MOST_TESTS, Subject, Test, narrow};
-use super::rules::{ForwardFor, Program, Stage, Step};
+use super::program::{ForwardFor, Program, Stage, Step};
 use crate::import::entries::{Entry, set};
 use crate::import::read::{Line, Section};
 use crate::import::report::Report;

@@ -41,6 +41,10 @@ pub struct Entry<'a> {
     pub steps_ms: [Option<u32>; 4],
 }
 
+#[allow(
+    clippy::large_enum_variant,
+    reason = "a search makes one for each line, and a box would slow it"
+)]
 pub enum Stored<'a> {
     Entry(Entry<'a>),
     Gap(LogGap),

@@ -19,6 +19,7 @@ impl Txn<'_> {
     pub fn seal(&mut self, value: Value) -> Result<Receipt> {
         for id in self.changed.clone() {
             acme::link(self, id)?;
+            discovered::end(self, id)?;
             let Some(tree) = self.state.tree(id) else { continue };
             let provider = self.context.providers.get(&tree.loadbalancer.spec.provider)?;
             check_tree(&tree, provider)?;

@@ -4,13 +4,15 @@ use std::collections::HashMap;
 
 use lbctl_api::Error;
 use lbctl_api::model::{Pool, PoolId, Record};
-use lbctl_api::value::MemberSource;
+use lbctl_api::value::{Endpoint, MemberSource};
 use parking_lot::Mutex;
 
 #[derive(Clone, PartialEq)]
 pub struct Look {
     pub sources: Vec<MemberSource>,
     pub failure: Option<Error>,
+    /// The static members that a source lists too.
+    pub shadowed: HashMap<Endpoint, MemberSource>,
 }
 
 #[derive(Default)]

@@ -75,11 +75,9 @@ impl Awaited {
             .filter_map(|it| state.get(it.id))
             .filter(|it| !it.spec.discover.is_empty())
         {
-            let has_found = || {
-                state.children::<lbctl_api::model::Member, _>(pool.id).any(|it| {
-                    it.spec.source.as_ref().is_some_and(|it| pool.spec.discover.contains(it))
-                })
-            };
+            let members = state.children::<lbctl_api::model::Member, _>(pool.id);
+            let found = members.filter(|it| it.spec.source_weight.is_some());
+            let found: BTreeSet<_> = found.filter_map(|it| it.spec.source.as_ref()).collect();
             match observed.discoveries.of(pool).map(|look| look.failure) {
                 None => {
                     return Ok(Some(format!(
@@ -87,7 +85,7 @@ impl Awaited {
                         pool.title()
                     )));
                 }
-                Some(Some(error)) if !has_found() => {
+                Some(Some(error)) if !pool.spec.discover.iter().all(|it| found.contains(it)) => {
                     outcome = outcome.and(failed(
                         format!("{} found no member: {error}", pool.title()),
                         error.hint.unwrap_or_default(),

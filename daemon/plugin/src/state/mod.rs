@@ -20,7 +20,7 @@ pub use diff::*;
 pub use events::*;
 pub use history::*;
 pub use lookup::*;
-pub use orders::{AcmeAccount, Failure, Order};
+pub use orders::{AcmeAccount, Failure, Order, account_owner};
 pub use past::*;
 pub use records::*;
 pub use rollout::*;

@@ -1,6 +1,6 @@
 //! How far a certificate has come with its authority, and the account that asks for it.
 
-use lbctl_api::model::LbId;
+use lbctl_api::model::{Certificate, LbId, Record};
 use lbctl_api::value::{Secret, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -33,5 +33,14 @@ pub struct Failure {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct AcmeAccount {
     pub directory: String,
+    /// See [`account_owner`].
+    pub owner: String,
     pub credentials: Secret,
+}
+
+/// An authority remembers which names an account has proved, and issues for them again without
+/// asking. So each project has an account of its own, and another for what lbd's DNS key proves.
+pub fn account_owner(certificate: &Record<Certificate>) -> String {
+    let way = if certificate.spec.is_proved_by_dns() { "dns" } else { "http" };
+    format!("{way}/{}", certificate.project_id)
 }

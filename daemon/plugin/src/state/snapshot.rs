@@ -303,8 +303,13 @@ impl State {
             .map(|((_, revision), entry)| (*revision, entry))
     }
 
-    pub fn acme_account(&self, directory: &str) -> Option<&AcmeAccount> {
-        self.acme_accounts.iter().find(|it| it.directory == directory)
+    pub fn acme_account(&self, directory: &str, owner: &str) -> Option<&AcmeAccount> {
+        self.acme_accounts.iter().find(|it| it.directory == directory && it.owner == owner)
+    }
+
+    /// An account shows that someone once accepted them.
+    pub fn has_accepted_terms(&self, directory: &str) -> bool {
+        self.acme_accounts.iter().any(|it| it.directory == directory)
     }
 
     pub fn last_event(&self) -> u64 {

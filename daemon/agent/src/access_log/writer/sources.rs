@@ -84,7 +84,7 @@ impl Ring {
                     }
                     match bytes {
                         0 => break,
-                        ..CHUNK => sleep(GATHER).await,
+                        1..CHUNK => sleep(GATHER).await,
                         _ => {}
                     }
                 }

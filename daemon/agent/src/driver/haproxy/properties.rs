@@ -135,8 +135,8 @@ prop_compose! {
         options in proptest::sample::subsequence(pool_options(), 0..6),
     ) -> (Value, Option<Value>, Vec<Value>) {
         let reads_http = !matches!(protocol, PoolProtocol::Tcp | PoolProtocol::Https);
-let algorithm = if reads_http || !matches!(algorithm, Algorithm::Header | Algorithm::Cookie | Algorithm::Path) { algorithm } else { Algorithm::RoundRobin };
-let hash_key = matches!(algorithm, Algorithm::Header | Algorithm::Cookie).then(|| cookie.clone());
+let algorithm = if reads_http || !matches!(algorithm, Algorithm::Header | Algorithm::Cookie | Algorithm::Path | Algorithm::Query) { algorithm } else { Algorithm::RoundRobin };
+let hash_key = matches!(algorithm, Algorithm::Header | Algorithm::Cookie | Algorithm::Query).then(|| cookie.clone());
         let persistence = persistence.filter(|kind| reads_http || *kind == PersistenceType::SourceIp)
             .map(|kind| json!({
                 "type": kind,

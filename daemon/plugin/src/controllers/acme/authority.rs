@@ -1,4 +1,4 @@
-//! The connection to the authority, and lbd's account there.
+//! The connection to the authority, and lbd's accounts there.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -114,26 +114,30 @@ impl Authority {
         Ok(Some(ExternalAccountKey::new(id, &key)))
     }
 
-    async fn store(&self, account: Option<AcmeAccount>) -> Result<(), Error> {
-        let directory = self.settings.directory.clone();
+    async fn store(&self, owner: &str, account: Option<AcmeAccount>) -> Result<(), Error> {
+        let (directory, owner) = (self.settings.directory.clone(), owner.to_owned());
         let change = move |txn: &mut Txn| {
-            let others =
-                txn.state().acme_accounts.iter().filter(|it| it.directory != directory).cloned();
+            let others = txn
+                .state()
+                .acme_accounts
+                .iter()
+                .filter(|it| it.directory != directory || it.owner != owner)
+                .cloned();
             txn.put_acme_accounts(others.chain(account).collect())
         };
         self.writer.commit(Caller::Daemon, None, change).await.map(drop)
     }
 
-    pub async fn forget_account(&self) -> Result<(), Error> {
-        self.store(None).await
+    pub async fn forget_account(&self, owner: &str) -> Result<(), Error> {
+        self.store(owner, None).await
     }
 
-    async fn register(&self, hold: &Hold) -> Result<(), Setback> {
+    async fn register(&self, owner: &str, hold: &Hold) -> Result<(), Setback> {
         let (_turn, directory) = (self.registering.lock().await, self.settings.directory.clone());
-        if self.writer.state().acme_account(&directory).is_some() {
+        if self.writer.state().acme_account(&directory, owner).is_some() {
             return Ok(());
         }
-        if !self.settings.accepts_terms {
+        if !self.settings.accepts_terms && !self.writer.state().has_accepted_terms(&directory) {
             return Err(Setback::passing(
                 format!("nobody has accepted the terms of {directory}"),
                 "start lbd with --acme-accept-terms",
@@ -149,12 +153,14 @@ impl Authority {
             (Account::builder_with_http(self.transport(hold).await?), self.external_key().await?);
         let (_, credentials) = builder.create(&wanted, directory.clone(), key.as_ref()).await?;
         let credentials = serde_json::to_string(&credentials).map_err(Error::internal)?.into();
-        Ok(self.store(Some(AcmeAccount { directory, credentials })).await?)
+        Ok(self
+            .store(owner, Some(AcmeAccount { directory, owner: owner.into(), credentials }))
+            .await?)
     }
 
-    pub async fn account(&self, hold: &Hold) -> Result<Account, Setback> {
-        self.register(hold).await?;
-        let stored = self.writer.state().acme_account(&self.settings.directory).cloned();
+    pub async fn account(&self, owner: &str, hold: &Hold) -> Result<Account, Setback> {
+        self.register(owner, hold).await?;
+        let stored = self.writer.state().acme_account(&self.settings.directory, owner).cloned();
         let credentials = stored.and_then(|it| serde_json::from_str(it.credentials.reveal()).ok());
         let credentials = credentials.ok_or(Setback {
             needs_account: true,

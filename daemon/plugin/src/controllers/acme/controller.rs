@@ -18,7 +18,7 @@ use crate::controllers::supervisor::Controller;
 use crate::controllers::task::Task;
 use crate::observed::Observations;
 use crate::ops::resources::Resource;
-use crate::state::{Row, State};
+use crate::state::{Row, State, account_owner};
 use crate::txn::{Caller, Txn};
 
 /// Attempts that have failed before take at most half of these, so they cannot hold up new ones.
@@ -27,14 +27,19 @@ const MOST_QUESTIONS: usize = 4;
 /// How long until the authority is asked for advice again, if it does not say.
 const ADVICE_PAUSE: Duration = Duration::from_secs(6 * 3600);
 const SHORTEST_ADVICE_PAUSE: Duration = Duration::from_secs(2);
-/// Keeps a wrong clock, or advice that is always "now", from ordering without end.
 const SHORTEST_USE: Span = Span::from_millis(5000);
+/// After a certificate that was due as soon as it was issued, as with a wrong clock or advice that is
+/// always "now". Let's Encrypt issues five duplicates in a week.
+const SHORTEST_USE_AFTER_HASTE: Span = Span::from_millis(2 * 86_400_000);
 
 /// When one issue of a certificate is to be renewed.
 #[derive(Clone)]
 struct Plan {
     fingerprint: Text,
+    stored_at: Timestamp,
+    shortest_use: Span,
     renew_at: Timestamp,
+    is_issued: bool,
     is_advised: bool,
     ask_at: Timestamp,
 }
@@ -55,7 +60,13 @@ pub struct Acme {
 async fn ask_advice(authority: Arc<Authority>, plans: Plans, certificate: Row<Certificate>) {
     let ask = async {
         let identifier = schedule::identifier(authority.writer.state().pems.get(&certificate.id)?)?;
-        authority.account(&Hold::default()).await.ok()?.renewal_info(&identifier).await.ok()
+        authority
+            .account(&account_owner(&certificate), &Hold::default())
+            .await
+            .ok()?
+            .renewal_info(&identifier)
+            .await
+            .ok()
     };
     let Some((advice, pause)) = ask.await else { return };
     let window =
@@ -92,10 +103,21 @@ impl Acme {
     fn plan(&self, state: &State, certificate: &Row<Certificate>, now: Timestamp) -> Plan {
         let (mut plans, fingerprint) = (self.plans.lock(), &certificate.spec.fingerprint);
         let known = plans.get(&certificate.id).filter(|it| it.fingerprint == *fingerprint).cloned();
+        let was_hasty = plans
+            .get(&certificate.id)
+            .is_some_and(|it| it.renew_at <= it.stored_at && it.is_issued);
         let plan = known.unwrap_or_else(|| {
             let renew_at =
                 state.pems.get(&certificate.id).and_then(schedule::by_life).unwrap_or(now);
-            Plan { fingerprint: fingerprint.clone(), renew_at, is_advised: false, ask_at: now }
+            Plan {
+                fingerprint: fingerprint.clone(),
+                stored_at: certificate.updated_at,
+                shortest_use: if was_hasty { SHORTEST_USE_AFTER_HASTE } else { SHORTEST_USE },
+                is_issued: !certificate.spec.is_placeholder(),
+                renew_at,
+                is_advised: false,
+                ask_at: now,
+            }
         });
         plans.insert(certificate.id, plan.clone());
         plan
@@ -112,11 +134,8 @@ impl Acme {
             (certificate.id, state.orders.get(&certificate.id), self.plan(state, certificate, now));
         let is_wanted = certificate.spec.lacks_names()
             || order.is_some_and(|it| it.is_forced || it.placed.is_some() || it.failure.is_some());
-        let due = if is_wanted {
-            now
-        } else {
-            plan.renew_at.max(certificate.updated_at.plus(SHORTEST_USE))
-        };
+        let due =
+            if is_wanted { now } else { plan.renew_at.max(plan.stored_at.plus(plan.shortest_use)) };
         let due = order.and_then(|it| it.next_attempt).map_or(due, |it| it.max(due));
         let room = if order.is_some_and(|it| it.failure.is_some()) {
             MOST_ATTEMPTS / 2
@@ -188,7 +207,8 @@ impl Controller for Acme {
             // One that no listener asks for any more is kept while it is good, in case one does again.
             if certificate.spec.is_for_listeners && !used.contains(&certificate.id) {
                 let end = if certificate.spec.lacks_names() {
-                    now
+                    // Asking for a wrong name again must not start its pauses afresh.
+                    state.orders.get(&certificate.id).and_then(|it| it.next_attempt).unwrap_or(now)
                 } else {
                     self.plan(&state, certificate, now).renew_at
                 };

@@ -9,7 +9,7 @@ use instant_acme::{
 };
 use lbctl_api::Error;
 use lbctl_api::fields::Fields;
-use lbctl_api::model::{Certificate, LbId, Listener};
+use lbctl_api::model::{Certificate, LbId};
 use lbctl_api::value::{AcmeName, ListenerProtocol, Secret, Span, Timestamp};
 use rcgen::{CertificateParams, DistinguishedName, KeyPair};
 use serde_json::json;
@@ -21,7 +21,7 @@ use super::schedule;
 use super::setback::Setback;
 use crate::observed::Observations;
 use crate::ops::resources::{Resource, acme};
-use crate::state::{Failure, Order, Row, State};
+use crate::state::{Failure, Order, Row, State, account_owner};
 use crate::txn::{Caller, Txn};
 
 /// A host that takes longer than this to give the answers is taken to be out of service.
@@ -30,7 +30,7 @@ const POLLING: RetryPolicy = RetryPolicy::new()
     .initial_delay(Duration::from_millis(100))
     .backoff(1.5)
     .timeout(Duration::from_secs(120));
-const NO_PORT: &str = "add an HTTP listener on port 80, as with `lbctl listener create --lb LB --protocol http --port 80 --https-redirect 443`";
+const NO_PORT: &str = "add an HTTP listener on port 80, as with `lbctl listener create plain --lb LB --protocol http --port 80 --https-redirect 443`";
 const FIX_DNS: &str = "check lbd's --acme-dns settings";
 
 pub struct Issuance {
@@ -48,16 +48,18 @@ fn answering(state: &State, certificate: &Row<Certificate>) -> Vec<LbId> {
             && it.spec.protocol == ListenerProtocol::Http
             && it.spec.admin_state_up
     });
-    let of = |it: &Row<Listener>| it.spec.loadbalancer_id;
-    let (plain, users): (BTreeSet<_>, BTreeSet<_>) = (
-        plain.map(of).collect(),
-        state.certificate_users(certificate.id).0.iter().map(of).collect(),
-    );
-    let own = &plain & &users;
-    if own.is_empty() { plain } else { own }
-        .into_iter()
-        .filter(|lb| !state.is_deleting(*lb))
-        .collect()
+    let users: BTreeSet<_> = state
+        .certificate_users(certificate.id)
+        .0
+        .iter()
+        .map(|it| it.spec.loadbalancer_id)
+        .collect();
+    let plain: Vec<_> =
+        plain.map(|it| (it.spec.loadbalancer_id, it.spec.protocol_port.get())).collect();
+    // Without port 80 of its own, a router or another load balancer takes the authority's request.
+    let has_own = plain.iter().any(|(lb, port)| users.contains(lb) && *port == 80);
+    let chosen = plain.into_iter().map(|(lb, _)| lb).filter(|lb| !has_own || users.contains(lb));
+    chosen.filter(|lb| !state.is_deleting(*lb)).collect::<BTreeSet<_>>().into_iter().collect()
 }
 
 impl Issuance {
@@ -249,7 +251,9 @@ impl Issuance {
                 NO_PORT,
             ));
         }
-        let (mut order, key) = self.place(&self.authority.account(hold).await?).await?;
+        let (mut order, key) = self
+            .place(&self.authority.account(&account_owner(&self.certificate), hold).await?)
+            .await?;
         if order.state().status == OrderStatus::Pending {
             self.prove(&mut order, written).await?;
         }
@@ -293,7 +297,7 @@ impl Issuance {
                 "cannot get a certificate"
             );
             if setback.needs_account {
-                let _ = self.authority.forget_account().await;
+                let _ = self.authority.forget_account(&account_owner(&self.certificate)).await;
             }
             let held_until = *hold.lock();
             let record = move |txn: &mut Txn, _: &Row<Certificate>, order: Order| {

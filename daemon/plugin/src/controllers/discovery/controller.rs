@@ -5,8 +5,10 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use lbctl_api::link::Health;
 use lbctl_api::model::{Member, MemberId, Pool, PoolId, Tree};
 use lbctl_api::rules::{check_no_loop, check_target};
+use lbctl_api::text::some_of;
 use lbctl_api::value::{Endpoint, MemberSource};
 use lbctl_api::{Error, ErrorKind, Result};
 use serde_json::json;
@@ -158,24 +160,11 @@ impl Discovery {
             Ok((MemberId::random(), spec))
         };
         let put = [step.add.iter().map(returning).collect::<Result<_>>()?, step.change].concat();
-        let (revision, all) = (
-            state.revision(pool.spec.loadbalancer_id),
-            [step.remove.clone(), step.lingering.clone()].concat(),
-        );
-        let result = match self.commit(pool, revision, put.clone(), step.remove).await {
-            // A quota may have no room for the old members beside the new.
-            Err(_) if !step.lingering.is_empty() => {
-                self.commit(pool, revision, put, all.clone()).await
-            }
-            result => result,
-        };
-        for spec in all.iter().filter_map(|id| Some(&state.get(*id)?.spec)) {
+        let revision = state.revision(pool.spec.loadbalancer_id);
+        let result = self.commit(pool, revision, put, step.remove.clone()).await;
+        for spec in step.remove.iter().filter_map(|id| Some(&state.get(*id)?.spec)) {
             let key = (pool.id, spec.endpoint());
-            let is_own = spec.draining
-                || !spec.admin_state_up
-                || Some(spec.weight) != spec.source_weight
-                || spec.backup != spec.source_backup;
-            match is_own {
+            match spec.has_own_settings() {
                 true => self.departed.insert(key, (Instant::now(), spec.clone())),
                 false => self.departed.remove(&key),
             };
@@ -208,6 +197,24 @@ impl Discovery {
         let monitor = pool.spec.healthmonitor_id.and_then(|id| state.get(id));
         let step =
             steps::next(&members, &answers, monitor.is_some_and(|it| it.spec.admin_state_up));
+        let listed = |endpoint: Endpoint| {
+            let (source, _) =
+                answers.iter().find(|(_, it)| it.is_some_and(|it| it.contains_key(&endpoint)))?;
+            Some((endpoint, (*source).clone()))
+        };
+        let own = members.iter().filter(|it| it.spec.source.is_none());
+        let shadowed = own.filter_map(|it| listed(it.spec.endpoint())).collect();
+        let is_judged = members.iter().all(|it| it.health.is_some_and(|it| it != Health::Held));
+        if is_judged && step.add.is_empty() && !step.lingering.is_empty() {
+            let old = some_of(step.lingering.iter().map(|id| state.label(*id)));
+            let problem = format!(
+                "the source no longer lists {old}, which must serve on, since no other member can"
+            );
+            failure = failure.or(Some(
+                Error::new(ErrorKind::DeployFailed, problem)
+                    .hint("see why in `lbctl member list`, before you stop the old ones"),
+            ));
+        }
         let mut next = (!step.lingering.is_empty()).then_some(Duration::ZERO);
         // A rollout counts on its members. Its end is a revision, and so brings a new look.
         if !step.is_empty()
@@ -219,7 +226,7 @@ impl Discovery {
         if self
             .observed
             .discoveries
-            .record(pool.id, Look { sources: pool.spec.discover.clone(), failure })
+            .record(pool.id, Look { sources: pool.spec.discover.clone(), failure, shadowed })
         {
             self.observed.note_outside_change();
         }

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use hickory_resolver::TokioResolver;
-use hickory_resolver::config::{NameServerConfig, ResolverConfig};
+use hickory_resolver::config::{NameServerConfig, ProtocolConfig, ResolverConfig};
 use hickory_resolver::net::runtime::TokioRuntimeProvider;
 use hickory_resolver::proto::rr::{RData, Record, RecordType};
+use hickory_resolver::system_conf::read_system_conf;
 use lbctl_api::value::{Address, Endpoint, Port, Weight};
 
 use super::steps::{Answer, Standing, Targets};
@@ -15,20 +16,28 @@ use super::steps::{Answer, Standing, Targets};
 const TIMEOUT: Duration = Duration::from_secs(2);
 const LOOKUPS_AT_ONCE: usize = 16;
 
+/// Over UDP, Consul leaves records out and does not say so.
+pub fn needs_tcp(name: &str) -> bool {
+    name.trim_end_matches('.').to_lowercase().ends_with(".consul")
+}
+
 /// Without `server`, follows /etc/resolv.conf. Blocks.
-pub fn resolver(server: Option<SocketAddr>) -> Result<TokioResolver, String> {
-    let mut builder = match server {
-        None => TokioResolver::builder_tokio()
-            .map_err(|error| format!("cannot read /etc/resolv.conf: {error}"))?,
+pub fn resolver(server: Option<SocketAddr>, only_tcp: bool) -> Result<TokioResolver, String> {
+    let (mut config, options) = match server {
+        None => {
+            read_system_conf().map_err(|error| format!("cannot read /etc/resolv.conf: {error}"))?
+        }
         Some(address) => {
             let mut server = NameServerConfig::udp_and_tcp(address.ip());
             server.connections.iter_mut().for_each(|it| it.port = address.port());
-            TokioResolver::builder_with_config(
-                ResolverConfig::from_name_servers(vec![server]),
-                TokioRuntimeProvider::default(),
-            )
+            (ResolverConfig::from_name_servers(vec![server]), Default::default())
         }
     };
+    for server in config.name_servers.iter_mut().filter(|_| only_tcp) {
+        server.connections.retain(|it| matches!(it.protocol, ProtocolConfig::Tcp));
+    }
+    let mut builder = TokioResolver::builder_with_config(config, TokioRuntimeProvider::default())
+        .with_options(options);
     let options = builder.options_mut();
     // Each source is asked again when its TTL is over, so a cache could only delay it.
     (options.cache_size, options.timeout, options.try_tcp_on_error) = (0, TIMEOUT, true);

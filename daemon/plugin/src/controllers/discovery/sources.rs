@@ -29,36 +29,49 @@ pub type Latest = Result<Arc<Targets>, String>;
 #[derive(Default)]
 struct Shared {
     server: Option<SocketAddr>,
-    resolver: tokio::sync::Mutex<Option<(Instant, TokioResolver)>>,
+    /// The second uses only TCP.
+    resolvers: [tokio::sync::Mutex<Option<(Instant, TokioResolver)>>; 2],
     client: OnceCell<reqwest::Client>,
     answers: Mutex<HashMap<MemberSource, Latest>>,
     changed: Mutex<HashSet<MemberSource>>,
 }
 
-async fn made<T: Send + 'static>(make: impl FnOnce() -> Result<T, String> + Send + 'static) -> Result<T, String> {
+async fn made<T: Send + 'static>(
+    make: impl FnOnce() -> Result<T, String> + Send + 'static,
+) -> Result<T, String> {
     spawn_blocking(make).await.map_err(|error| error.to_string())?
 }
 
 impl Shared {
     /// A resolver keeps its TCP connections open, and on those dnsmasq repeats its first answer. So
     /// none is used for long, which also follows changes to /etc/resolv.conf.
-    async fn resolver(&self) -> Result<TokioResolver, String> {
-        let (mut kept, server) = (self.resolver.lock().await, self.server);
+    async fn resolver(&self, name: &str) -> Result<TokioResolver, String> {
+        let (server, only_tcp) = (self.server, dns::needs_tcp(name));
+        let mut kept = self.resolvers[usize::from(only_tcp)].lock().await;
         match kept.as_ref().filter(|(since, _)| since.elapsed() < SHORTEST_PAUSE) {
             Some((_, resolver)) => Ok(resolver.clone()),
-            None => Ok(kept.insert((Instant::now(), made(move || dns::resolver(server)).await?)).1.clone()),
+            None => Ok(kept
+                .insert((Instant::now(), made(move || dns::resolver(server, only_tcp)).await?))
+                .1
+                .clone()),
         }
     }
 
     async fn ask(&self, source: &MemberSource) -> Answer {
         match source {
             MemberSource::Dns(name, port) => {
-                dns::addresses(&self.resolver().await?, name.as_str(), *port).await
+                dns::addresses(&self.resolver(name.as_str()).await?, name.as_str(), *port).await
             }
-            MemberSource::Srv(name) => dns::services(&self.resolver().await?, name.as_str()).await,
+            MemberSource::Srv(name) => {
+                dns::services(&self.resolver(name.as_str()).await?, name.as_str()).await
+            }
             MemberSource::File(path) => lists::file(path.clone()).await,
             MemberSource::Url(url) => {
-                lists::url(self.client.get_or_try_init(|| made(|| web::client(None))).await?, url.clone()).await
+                lists::url(
+                    self.client.get_or_try_init(|| made(|| web::client(None))).await?,
+                    url.clone(),
+                )
+                .await
             }
         }
     }

@@ -44,7 +44,11 @@ impl Step {
 /// An operator's weight or role differs from what the source last said, and then stays.
 fn follow(member: &Member, source: &MemberSource, Standing { weight, backup }: Standing) -> Member {
     Member {
-        weight: if member.source_weight == Some(member.weight) { weight } else { member.weight },
+        weight: if member.source_weight.is_none_or(|it| it == member.weight) {
+            weight
+        } else {
+            member.weight
+        },
         backup: if member.source_backup == member.backup { backup } else { member.backup },
         source: Some(source.clone()),
         source_weight: Some(weight),

@@ -13,6 +13,7 @@ use lbctl_api::model::*;
 use lbctl_api::rules::Check;
 use serde_json::Value;
 
+use crate::ops::discovered;
 use crate::ops::resources::pool::settle_member_sni;
 use crate::ops::resources::{Resource, monitor};
 use crate::ops::rollout_edits;
@@ -216,6 +217,23 @@ fn apply_pool(
     let listed = branch.members.iter().filter(|member| member.spec.source.is_none());
     let mut pairs = Pairing::new(txn, id, listed).by(|member| member.spec.endpoint());
     pairs.spare.retain(|member| member.spec.source.is_none());
+    for member in std::mem::take(&mut pairs.spare) {
+        match discovered::heir(txn, &pool, &member.spec) {
+            Some(source) => drop(txn.edit(&member, |spec| spec.source = Some(source))?),
+            None => pairs.spare.push(member),
+        }
+    }
+    // Only a rollback lists discovered members, for the sake of what an operator has set on them.
+    let earlier = branch.members.iter().filter(|it| it.spec.source.is_some());
+    let earlier: HashMap<_, _> = earlier.map(|it| (it.spec.endpoint(), &it.spec)).collect();
+    for member in txn.before.children::<Member, _>(id).filter(|it| it.spec.source.is_some()) {
+        if let Some(was) = earlier
+            .get(&member.spec.endpoint())
+            .filter(|_| txn.state().get(member.id) == Some(member))
+        {
+            txn.update(member, Member { source: member.spec.source.clone(), ..(*was).clone() })?;
+        }
+    }
     for (wanted, member) in pairs.assign_ids(txn)? {
         put(txn, member, wanted, Member { pool_id: id, ..wanted.spec.clone() }, unstated)?;
     }

@@ -140,10 +140,15 @@ fn past(state: &State, lb: LbId) -> impl Iterator<Item = Past<'_>> {
 }
 
 /// What a revision holds, without ids and times.
-fn content(tree: &Tree) -> (Option<Value>, Vec<Monitor>) {
+fn content(tree: &Tree) -> (Option<Value>, Vec<Monitor>, Vec<Member>) {
     let monitors =
         tree.pools.iter().filter_map(|branch| Some(branch.monitor.as_ref()?.spec.clone()));
-    (lbctl_api::manifest::write(std::slice::from_ref(tree), &[]).ok(), monitors.collect())
+    let tuned = tree.members().map(|it| &it.spec).filter(|it| it.has_own_settings()).cloned();
+    (
+        lbctl_api::manifest::write(std::slice::from_ref(tree), &[]).ok(),
+        monitors.collect(),
+        tuned.collect(),
+    )
 }
 
 /// The revision that a rollback goes to unless it is told: the last good one that differs from the

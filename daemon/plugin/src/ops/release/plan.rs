@@ -45,6 +45,16 @@ fn step<S: Stored>(
             map_certificates(&mut fields, |_, id| {
                 Ok(id.parse::<Uuid>().map_or(id.into(), |id| after.label::<Certificate>(id.into())))
             })?;
+            // Until the authority answers, a certificate's other fields are a placeholder's.
+            if S::KIND == Kind::Certificate
+                && after
+                    .get::<Certificate>(id.uuid().into())
+                    .is_some_and(|it| it.spec.is_placeholder())
+            {
+                fields.0.retain(|field, _| {
+                    ["acme", "acme_dns", "description", "tags"].contains(&field.as_str())
+                });
+            }
             let fields = fields.0.into_iter().filter(|(field, _)| !is_in_name(field));
             (
                 Action::Create,

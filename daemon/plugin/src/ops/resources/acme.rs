@@ -6,7 +6,7 @@ use indexmap::IndexSet;
 use lbctl_api::fields::Fields;
 use lbctl_api::model::*;
 use lbctl_api::rules::at_most;
-use lbctl_api::value::{AcmeName, Project, Secret, Text};
+use lbctl_api::value::{AcmeName, Secret, Text};
 use lbctl_api::{Error, ErrorKind, Result};
 use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
 use serde_json::json;
@@ -43,14 +43,18 @@ pub fn store_order(txn: &mut Txn, id: CertificateId, order: Option<Order>) -> Re
 }
 
 /// Makes the next attempt due now, unless the authority has asked for a pause.
-pub fn ask_again(txn: &mut Txn, id: CertificateId, is_forced: bool) -> Result<()> {
-    let Order { held_until, failures, .. } =
-        txn.state().orders.get(&id).cloned().unwrap_or_default();
+pub fn ask_again(txn: &mut Txn, id: CertificateId, has_new_names: bool) -> Result<()> {
+    let order = txn.state().orders.get(&id).cloned().unwrap_or_default();
+    // The authority may be fetching its answers just now.
+    if order.placed.is_some() && order.failure.is_none() && !has_new_names {
+        return store_order(txn, id, Some(Order { is_forced: true, ..order }));
+    }
+    let Order { held_until, failures, .. } = order;
     if let Some(until) = held_until.filter(|it| *it > txn.now) {
         return Err(Error::conflict(format!("the authority has asked lbd to wait until {until}"))
             .hint("lbd tries again then"));
     }
-    store_order(txn, id, Some(Order { is_forced, failures, ..Order::default() }))
+    store_order(txn, id, Some(Order { is_forced: true, failures, ..Order::default() }))
 }
 
 /// Fails unless this lbd and this caller can get a certificate for the names.
@@ -62,7 +66,7 @@ pub fn check_may_order(txn: &Txn, names: &[AcmeName], by_dns: bool) -> Result<()
     let unable = |problem: String, hint| {
         Err(Error::new(ErrorKind::Unsupported, problem).field("acme").hint(hint))
     };
-    if !ability.accepts_terms && txn.state().acme_account(&ability.directory).is_none() {
+    if !ability.accepts_terms && !txn.state().has_accepted_terms(&ability.directory) {
         return unable(
             format!("nobody has accepted the terms of the authority at {}", ability.directory),
             "read them, and then start lbd with --acme-accept-terms, or set acme_accept_terms = true",
@@ -107,9 +111,10 @@ pub fn store_pem(txn: &mut Txn, id: CertificateId, pem: Secret) -> Result<()> {
 
 fn create_for_listeners(
     txn: &mut Txn,
-    project: &Project,
+    listener: &Record<Listener>,
     name: &AcmeName,
 ) -> Result<CertificateId> {
+    let project = &listener.project_id;
     check_may_order(txn, std::slice::from_ref(name), false)?;
     let is_free = |label: &String| {
         label.parse::<Text>().is_ok_and(|it| {
@@ -118,11 +123,20 @@ fn create_for_listeners(
     };
     let label =
         [name.to_string(), format!("{name}-acme")].into_iter().find(is_free).unwrap_or_default();
-    let pem::Parsed { mut facts, pem } = placeholder(std::slice::from_ref(name))?;
+    // What has served the name so far does so until the authority has answered.
+    let earlier = txn.before.get(listener.id).into_iter().flat_map(|it| it.spec.key_pairs());
+    let mut earlier =
+        earlier.filter_map(|id| txn.before.get(id)).filter(|it| !it.spec.is_placeholder());
+    let earlier = earlier.find(|it| name.is_among(it.spec.names.iter().map(Text::as_str)));
+    let pem::Parsed { mut facts, pem } = match earlier.and_then(|it| txn.before.pems.get(&it.id)) {
+        Some(pem) => pem::parse(pem, None)?,
+        None => placeholder(std::slice::from_ref(name))?,
+    };
     facts
         .0
         .extend(Fields::of(&json!({"name": label, "acme": [name], "is_for_listeners": true}))?.0);
     let id = txn.insert::<Certificate>(project.clone(), facts.parse()?)?.id;
+    ask_again(txn, id, true)?;
     store_pem(txn, id, pem).map(|()| id)
 }
 
@@ -176,7 +190,7 @@ pub fn link(txn: &mut Txn, lb: LbId) -> Result<()> {
             wanted.insert(
                 kept.get(name)
                     .copied()
-                    .map_or_else(|| create_for_listeners(txn, project, name), Ok)?,
+                    .map_or_else(|| create_for_listeners(txn, &listener, name), Ok)?,
             );
         }
         // A certificate that joins at the end needs no reload.

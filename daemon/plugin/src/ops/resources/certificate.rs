@@ -154,12 +154,19 @@ impl Resource for Certificate {
                 )
                 .hint("give its new files"));
             }
+            if spec.is_placeholder() {
+                return Err(Error::invalid(
+                    "acme",
+                    format!("{} has never been issued", stored.title()),
+                )
+                .hint("give its files, or delete it"));
+            }
             acme::store_order(txn, stored.id, None)?;
         } else if has_new_names || renew {
             if has_new_names {
                 acme::check_may_order(txn, &spec.acme, spec.acme_dns)?;
             }
-            acme::ask_again(txn, stored.id, renew)?;
+            acme::ask_again(txn, stored.id, has_new_names)?;
         }
         let expired = |it: &Self| it.expiry(txn.now).filter(|(is_over, _)| *is_over);
         if let (Some((_, when)), None) = (expired(&spec), expired(&stored.spec)) {

@@ -35,7 +35,8 @@ fn edit_certificates(
     let id = |field, reference| {
         find::<Certificate>(&own, reference).map(|it| it.id).map_err(|error| error.field(field))
     };
-    let mut all: IndexSet<_> = listener.key_pairs().collect();
+    let mut all: IndexSet<_> =
+        listener.key_pairs().filter(|it| !listener.acme_certificates.contains(it)).collect();
     for reference in &add_certs {
         all.insert(id("add_certs", reference)?);
     }

@@ -14,6 +14,7 @@ mod changes;
 #[path = "../common/mod.rs"]
 mod common;
 mod fleet;
+mod growth;
 mod logs;
 mod report;
 mod routes;
@@ -33,6 +34,7 @@ fn main() {
         ("logs", logs::run),
         ("routes", routes::run),
         ("scale", scale::run),
+        ("growth", growth::run),
         ("fleet", fleet::run),
         ("store", scale::store),
         ("leader", changes::leader),

@@ -158,6 +158,9 @@ pub struct Settings {
     /// How long connections from before a reload may stay open [default: 24h]
     #[arg(long, global = true, value_name = "DURATION")]
     pub old_worker_lifetime: Option<Span>,
+    /// How many old HAProxy workers a load balancer may have; one more cuts the oldest one's connections [default: no limit]
+    #[arg(long, global = true, value_name = "N")]
+    pub max_old_workers: Option<usize>,
     /// Let administrators add lines of their own to haproxy.cfg. Such lines can read files and load code
     #[arg(long, global = true, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
     pub allow_extra_config: Option<bool>,
@@ -423,6 +426,7 @@ impl Settings {
             user: self.haproxy_user.clone(),
             threads,
             old_worker_lifetime,
+            most_old_workers: self.max_old_workers,
             allows_extra_lines: self.allow_extra_config.unwrap_or_default(),
         })
     }

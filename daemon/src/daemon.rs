@@ -95,7 +95,7 @@ pub async fn run(settings: &Settings) -> Result<()> {
     let exit = exit_signal()?;
     // Bad settings are refused before anything is made.
     let (_, _, lease) = (
-        settings.plugin(crate::acme::settings(&settings)?)?,
+        settings.plugin(crate::acme::settings(settings)?)?,
         settings.drivers()?,
         settings.leader_lease()?,
     );

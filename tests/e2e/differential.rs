@@ -174,6 +174,10 @@ fn generated_configs_treat_each_request_alike_by_hand_imported_and_exported() {
         let _hand =
             ByHand::start(&lbd, &format!("IP={hand_ip} haproxy -f haproxy.cfg"), last(hand_ip));
         let _exported = ByHand::start(&lbd, "haproxy -f exported.cfg", last(export_ip));
+        // The export does not list its frontends in the order of their ports.
+        eventually(true, || {
+            (0..FRONTENDS).all(|it| Connection::open((export_ip, first_port + it).into()).is_ok())
+        });
         for (front, _) in (0..FRONTENDS).flat_map(|front| (0..30).map(move |turn| (front, turn))) {
             let source = Ipv4Addr::new(127, 0, 0, 1 + generator.0.below(5) as u8);
             let request =

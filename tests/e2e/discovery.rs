@@ -10,16 +10,6 @@ use crate::harness::*;
 
 const CHECKED: &str = "--monitor http:/healthz --delay 200ms";
 
-/// It serves the file `hosts`, with a TTL of one second.
-fn dnsmasq(lbd: &Lbd, flags: &str) -> ByHand {
-    let line = format!(
-        "dnsmasq -k -C /dev/null --port=5353 --listen-address={} --bind-interfaces --no-resolv --no-hosts \
-         --local=/test/ --local-ttl=1 --addn-hosts=$PWD/hosts --user=root --pid-file= --log-facility=/dev/null {flags}",
-        lbd.ip
-    );
-    ByHand::start(lbd, &line, (lbd.ip, 5353).into())
-}
-
 fn with_resolver() -> Lbd {
     own_network();
     let mut lbd = Lbd::prepare();
@@ -44,7 +34,7 @@ fn a_hundred_members_are_replaced_through_dns_and_no_request_fails() {
         lbd.write("hosts", &numbers.map(|it| format!("{} web.test\n", ip(it))).collect::<String>())
     };
     list(1..101);
-    let dns = dnsmasq(&lbd, "");
+    let dns = dnsmasq(&lbd, "--local-ttl=1");
     lbd.create_web(&[], "--discover dns:web.test:8080 --monitor http:/healthz --delay 1s");
     assert_eq!(column(&lbd, "source"), vec![json!("dns:web.test:8080"); 100]);
     let (load, proxies, history) =

@@ -138,15 +138,16 @@ fn lines_that_nothing_could_hold_are_reported_as_a_gap() {
     signal(writer, Signal::STOP);
     send(lbd.front(), &sent[2..]);
     signal(writer, Signal::CONT);
-    eventually(true, || {
+    // HAProxy tells of a loss only with a later line.
+    eventually(Ok(()), || {
         assert_eq!(who(lbd.front()), "503");
-        lbd.ok("logs web --top status").err.contains("lines are missing")
+        let warning = lbd.ok("logs web --top status").err;
+        let count = |rest: &str| rest.split(' ').next().unwrap().parse::<usize>().unwrap();
+        let missing: usize = warning.split("up to ").skip(1).map(count).sum();
+        let kept = paths(&lbd, "--grep xxx").len();
+        let adds_up = kept > 500 && missing > 0 && (3999..4050).contains(&(kept + missing));
+        adds_up.then_some(()).ok_or(format!("{kept} kept, and {warning}"))
     });
-    let warning = lbd.ok("logs web --top status").err;
-    let count = |rest: &str| rest.split(' ').next().unwrap().parse::<usize>().unwrap();
-    let missing: usize = warning.split("up to ").skip(1).map(count).sum();
-    let kept = paths(&lbd, "--grep xxx").len();
-    assert!(kept > 500 && (3999..4050).contains(&(kept + missing)), "{kept} kept, and {warning}");
     lbd.sees_problem("log_gap");
 }
 

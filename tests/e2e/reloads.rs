@@ -215,3 +215,21 @@ fn a_name_is_looked_up_again_while_changes_keep_coming() {
         who(lbd.front())
     });
 }
+
+#[test]
+fn a_cap_on_old_workers_ends_only_the_oldest() {
+    let ([a], mut lbd) = (backends(), Lbd::prepare());
+    lbd.start(&["--max-old-workers", "2"]);
+    lbd.create_web(&[&a], "");
+    let [mut first, mut second, mut third] = [(); 3].map(|()| {
+        let mut kept = Connection::open(lbd.front()).unwrap();
+        kept.get("/", "").unwrap();
+        lbd.ok("lb reload web");
+        kept
+    });
+    assert!(first.receive().is_err());
+    eventually(2, || lbd.json("lb show web")["old_workers"].take());
+    assert_eq!([second.get("/", "").unwrap().status, third.get("/", "").unwrap().status], [200; 2]);
+    drop((second, third));
+    eventually(2, || lbd.proxies().len());
+}

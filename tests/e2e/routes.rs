@@ -155,7 +155,7 @@ fn the_dashboard_adds_and_edits_a_route() {
     top.press("j");
     top.sees(&["route gone"]);
     // The last fields of the form are reached by going up from the first.
-    top.press("E\x1b[A\x1b[A\x1b[A'X-Why=it is gone'\r");
+    top.press("E\x1b[A\x1b[A\x1b[A\x1b[A'X-Why=it is gone'\r");
     top.sees(&["✓ live", "--set-response-header"]);
     assert_eq!(get(lbd.front(), "/old", "").header("x-why"), Some("it is gone"));
 }

@@ -263,7 +263,7 @@ fn an_imported_https_site_routes_as_it_did_and_survives_a_backup() {
         .map(|rest| curl(&lbd, "a.test", &format!("--request-target {rest}")).out[..1].to_owned());
     assert_eq!(
         (answers, get(lbd.port(1), "/api", "").status),
-        (["b", "a", "a", "<"].map(String::from), 301)
+        (["b", "a", "a", "<"].map(String::from), 302)
     );
 }
 

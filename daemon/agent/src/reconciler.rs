@@ -1,7 +1,7 @@
 //! The task that reconciles one load balancer. A slow or broken load balancer delays no other.
 
 use std::io;
-use std::ops::ControlFlow;
+use std::ops::ControlFlow::{self, Break};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -105,6 +105,10 @@ impl Reconciler {
     }
 
     async fn wait_for_work(&mut self) {
+        while self.wait().await.is_continue() {}
+    }
+
+    async fn wait(&mut self) -> ControlFlow<()> {
         let signal = async {
             match &mut self.device {
                 Some(device) => device.signal().await,
@@ -118,20 +122,27 @@ impl Reconciler {
             }
         };
         let signal = tokio::select! {
-            signal = signal => signal,
-            () = self.checks.changed.notified() => {
-                self.next_reconcile = Instant::now();
-                return sleep(DEBOUNCE / 5).await;
-            }
-            () = sleep(PAIR_POLL).then(|()| changed), if port.is_pair() => {
-                if port.needs_repair() { Signal::Died } else { return }
-            }
-            () = self.wake.notified() => return,
-            () = sleep_until(self.next_reconcile) => return,
-        };
+                   signal = signal => signal,
+                   () = self.checks.changed.notified() => {
+                       self.next_reconcile = Instant::now();
+                       sleep(DEBOUNCE / 5).await;
+        return Break(());
+                   }
+                   () = sleep(PAIR_POLL).then(|()| changed), if port.is_pair() => {
+                       if port.needs_repair() { Signal::Died } else { return Break(()) }
+                   }
+                   () = self.wake.notified() => return Break(()),
+                   () = sleep_until(self.next_reconcile) => return Break(()),
+               };
+        // A pair's own poll would never come due between these.
+        if let (Signal::Poll, false, Some(device)) = (signal, self.port.is_pair(), &mut self.device)
+            && !device.has_news().await
+        {
+            return ControlFlow::Continue(());
+        }
         if signal == Signal::Drifted {
             self.next_reconcile = Instant::now();
-            return;
+            return Break(());
         }
         if signal == Signal::Died {
             tracing::warn!("the proxy died");
@@ -139,12 +150,13 @@ impl Reconciler {
             sleep_until(self.next_restart).await;
             (self.next_reconcile, self.next_restart) =
                 (Instant::now(), Instant::now() + RESTART_SPACING);
-            return;
+            return Break(());
         }
         tokio::select! {
             () = sleep(DEBOUNCE) => {}
             () = self.wake.notified() => {}
         }
+        Break(())
     }
 
     async fn pass(&mut self) -> ControlFlow<()> {
@@ -466,6 +478,6 @@ impl Reconciler {
         }
         tracing::info!("removed");
         self.send(Report::Removed(self.id)).await;
-        ControlFlow::Break(())
+        Break(())
     }
 }

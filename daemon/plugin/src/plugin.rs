@@ -43,6 +43,7 @@ pub struct Plugin {
     pub(crate) controllers: Supervisor,
     endpoints: Endpoints,
     telemetry: Telemetry,
+    turns: Arc<tokio::sync::Semaphore>,
     acme: AcmeSettings,
     resolver: Option<std::net::SocketAddr>,
     backup_file: Option<PathBuf>,
@@ -95,6 +96,10 @@ impl Plugin {
                 controllers: Supervisor::default(),
                 endpoints,
                 telemetry,
+                turns: tokio::sync::Semaphore::new(
+                    std::thread::available_parallelism().map_or(1, |it| it.get().div_ceil(2)),
+                )
+                .into(),
                 acme,
                 resolver,
                 backup_file,
@@ -185,6 +190,7 @@ impl Plugin {
             snapshots: self.writer.snapshots.clone(),
             observed: self.context.observed.clone(),
             count: self.telemetry.subscribers.clone(),
+            turns: self.turns.clone(),
         }
     }
 

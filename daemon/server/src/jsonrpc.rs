@@ -8,6 +8,7 @@ use lbctl_api::rpc::*;
 use lbctl_api::{Error, ErrorKind};
 use lbctl_plugin::{Methods, Peer};
 use serde_json::Value;
+use serde_json::value::RawValue;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 
@@ -78,12 +79,12 @@ async fn handle(
     methods: &Methods,
     peer: &Arc<Peer>,
     request: Value,
-) -> Option<(Value, Result<Value, Error>)> {
+) -> Option<(Value, Result<Box<RawValue>, Error>)> {
     match Request::parse(request) {
         Err(refusal) => Some((refusal.0, Err(refusal.1))),
         Ok(mut request) => {
             let result = match request.take_params() {
-                Ok(params) => methods.call(peer, &request.method, params).await,
+                Ok(params) => methods.answer(peer, &request.method, params).await,
                 Err(error) => Err(error),
             };
             Some((request.id?, result))
@@ -93,21 +94,28 @@ async fn handle(
 
 fn reserve_for_reply(
     peer: &Peer,
-    (id, result): (Value, Result<Value, Error>),
+    (id, result): (Value, Result<Box<RawValue>, Error>),
 ) -> (String, Reservation) {
-    let (reply, mut reservation) =
-        (text_of(&response(id.clone(), result)), Reservation::new(peer.is_agent()));
+    let (reply, mut reservation) = (text_of(&id, result), Reservation::new(peer.is_agent()));
     match reservation.for_reply(&reply) {
         Ok(()) => (reply, reservation),
         Err(error) => {
             // Cancel any new subscription: later updates make no sense without the first.
             peer.opened.lock().take();
-            (text_of(&response(id, Err(error))), Reservation::default())
+            (text_of(&id, Err(error)), Reservation::default())
         }
     }
 }
 
-/// Much quicker than `to_string`, which goes through a formatter.
-fn text_of(reply: &Value) -> String {
-    serde_json::to_string(reply).unwrap_or_default()
+fn text_of(id: &Value, result: Result<Box<RawValue>, Error>) -> String {
+    match result {
+        // The room for the line's end spares a large reply one more copy.
+        Ok(result) => {
+            let start = format!(r#"{{"jsonrpc":"2.0","id":{id},"result":"#);
+            let mut text = String::with_capacity(start.len() + result.get().len() + 2);
+            text.extend([&start, result.get(), "}"]);
+            text
+        }
+        Err(error) => response(id.clone(), Err(error)).to_string(),
+    }
 }

@@ -10,6 +10,7 @@ pub mod metrics;
 pub mod octavia;
 pub mod relay;
 mod socket;
+mod trim;
 mod users;
 pub mod webhook;
 

@@ -11,6 +11,8 @@ const BUDGET: usize = 128 << 20;
 /// The bytes of each message that do not count against the budget, so that large messages never
 /// block small ones.
 const FREE: usize = 32 << 10;
+/// A message of this size leaves enough free memory behind to be worth giving back.
+const LARGE: usize = 128 << 10;
 /// About what a parsed value takes, with its key.
 const VALUE_BYTES: usize = 200;
 
@@ -91,6 +93,9 @@ impl Reservation {
 impl Drop for Reservation {
     fn drop(&mut self) {
         HELD.fetch_sub(self.owed(), Relaxed);
+        if self.size > LARGE {
+            crate::trim::soon();
+        }
     }
 }
 

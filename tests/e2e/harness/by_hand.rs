@@ -31,3 +31,13 @@ impl Drop for ByHand {
         }
     }
 }
+
+/// A DNS server on port 5353, which serves the file `hosts`.
+pub fn dnsmasq(lbd: &Lbd, flags: &str) -> ByHand {
+    let line = format!(
+        "dnsmasq -k -C /dev/null --port=5353 --listen-address={} --bind-interfaces --no-resolv --no-hosts \
+         --local=/test/ --addn-hosts=$PWD/hosts --user=root --pid-file= --log-facility=/dev/null {flags}",
+        lbd.ip
+    );
+    ByHand::start(lbd, &line, (lbd.ip, 5353).into())
+}

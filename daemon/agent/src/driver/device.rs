@@ -48,6 +48,8 @@ pub struct Applied {
 pub enum Signal {
     /// Something worth observing may have changed.
     Changed,
+    /// It is time to ask [`Device::has_news`].
+    Poll,
     /// The proxy no longer runs what it was given.
     Drifted,
     Died,
@@ -70,6 +72,10 @@ pub trait Device: Send + Sync {
 
     /// Waits until the proxy dies or its state may have changed. Safe to cancel.
     async fn signal(&mut self) -> Signal;
+    /// Whether an observation would differ from the last, as far as a cheap look can tell.
+    async fn has_news(&mut self) -> bool {
+        true
+    }
     /// The configuration that runs; empty if none does.
     fn config(&self) -> String;
 
@@ -99,6 +105,7 @@ pub struct Options {
     pub user: Option<String>,
     pub threads: u16,
     pub old_worker_lifetime: Span,
+    pub most_old_workers: Option<usize>,
     pub allows_extra_lines: bool,
 }
 

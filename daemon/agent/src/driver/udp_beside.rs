@@ -169,6 +169,10 @@ impl Device for Both {
         select(self.main.signal(), udp.signal()).await.factor_first().0
     }
 
+    async fn has_news(&mut self) -> bool {
+        self.main.has_news().await
+    }
+
     fn config(&self) -> String {
         self.each().map(Device::config).collect()
     }

@@ -265,13 +265,13 @@ impl WriterLoop {
                 .field("request_id")
                 .hint("give each change its own id"));
             }
-            return Ok(earlier.receipt.clone());
+            return serde_json::from_str(earlier.receipt.get()).map_err(Error::internal);
         }
         let mut txn = Txn::new(state, &self.context, job.caller);
         let value = (job.change)(&mut txn)?;
         let receipt = txn.seal(value)?;
         if let Some(Idempotency { id, fingerprint }) = job.once {
-            txn.remember(id, fingerprint, receipt.clone())?;
+            txn.remember(id, fingerprint, &receipt)?;
         }
         let (after, written) = txn.finish();
         writes.extend(written);

@@ -1,12 +1,14 @@
 //! Chooses the agent that runs a load balancer.
 
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
 use lbctl_api::model::*;
 use lbctl_api::value::HostName;
 use lbctl_api::{Error, Result};
 use uuid::Uuid;
 
 use super::features;
-use crate::state::{AgentRecord, Row, State};
+use crate::state::{AgentRecord, Claim, Row, State};
 use crate::txn::{Candidate, Context, Scheduler};
 
 pub struct LeastLoaded;
@@ -38,7 +40,7 @@ pub fn candidates(
         match check_fit(state, context, agent, tree) {
             Ok(()) => candidates.push(Candidate {
                 host: agent.host.clone(),
-                bindings: state.bound_to(&agent.host).count(),
+                bindings: state.count_bound_to(&agent.host),
             }),
             Err(refusal) => refusals.push(refusal),
         }
@@ -129,14 +131,40 @@ pub fn check_fit(state: &State, context: &Context, agent: &AgentRecord, tree: &T
     check_ports_are_free(state, tree, host)
 }
 
+/// Some load balancers, among which are all that compete with `tree` for a port on `host`. Each of
+/// three lists has them all, and the shortest is found without reading the others to their ends.
+fn rivals(state: &State, tree: &Tree, host: &HostName) -> Vec<LbId> {
+    let lb = &tree.loadbalancer.spec;
+    let ports = tree.listeners.iter().map(|it| Claim::port(it.spec.protocol_port));
+    let on_port =
+        ports.flat_map(|it| state.listeners.claiming(it)).map(|it| it.spec.loadbalancer_id);
+    let wildcards = [IpAddr::from(Ipv4Addr::UNSPECIFIED), Ipv6Addr::UNSPECIFIED.into()];
+    let addresses = lb.vips().map(Claim::address).chain(wildcards.map(Claim::Address));
+    let on_address = addresses.flat_map(|it| state.loadbalancers.claiming(it)).map(|it| it.id);
+    let mut lists: Vec<(Box<dyn Iterator<Item = LbId>>, _)> =
+        vec![(Box::new(state.bound_to(host)), Vec::new()), (Box::new(on_port), Vec::new())];
+    if lb.vips().all(|it| !it.get().is_unspecified()) {
+        lists.push((Box::new(on_address), Vec::new()));
+    }
+    loop {
+        for (rest, found) in &mut lists {
+            match rest.next() {
+                Some(id) => found.push(id),
+                None => return std::mem::take(found),
+            }
+        }
+    }
+}
+
 /// Disabled listeners count too, so that enabling one can never collide.
 pub fn check_ports_are_free(state: &State, tree: &Tree, host: &HostName) -> Result<()> {
     let lb = &tree.loadbalancer;
     if lb.spec.network.is_some() {
         return Ok(());
     }
-    let neighbours = state
-        .bound_to(host)
+    let neighbours = rivals(state, tree, host)
+        .into_iter()
+        .filter(|id| state.agents_of(*id).contains(host))
         .filter_map(|id| state.get(id))
         .filter(|other| other.id != lb.id && other.spec.network.is_none());
     for owner in neighbours {

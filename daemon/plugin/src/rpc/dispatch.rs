@@ -8,11 +8,12 @@ use lbctl_api::text::{nearest, quoted};
 use lbctl_api::value::Secret;
 use lbctl_api::{Error, ErrorKind, Result};
 use serde_json::Value;
+use serde_json::value::to_raw_value;
 
 use super::call::{Call, Handles};
 use super::link::Link;
 use super::peer::Peer;
-use super::registry::{Entry, Registry};
+use super::registry::{Entry, Registry, Reply};
 use super::wait::{after_deletions, warm_up};
 use super::{discover, methods, remote_link};
 use crate::telemetry::LabelledCounter;
@@ -52,18 +53,23 @@ impl Methods {
         Caller::authenticate(&self.handles.writer.state(), secret)
     }
 
-    pub async fn call(&self, peer: &Arc<Peer>, name: &str, mut params: Fields) -> Result<Value> {
+    pub async fn call(&self, peer: &Arc<Peer>, name: &str, params: Fields) -> Result<Value> {
+        serde_json::from_str(self.answer(peer, name, params).await?.get()).map_err(Error::internal)
+    }
+
+    pub async fn answer(&self, peer: &Arc<Peer>, name: &str, mut params: Fields) -> Result<Reply> {
+        let as_text = |value: Value| to_raw_value(&value).map_err(Error::internal);
         // After a pause, the lease may have expired and this plugin's state may be stale.
         let lease = self.handles.endpoints.lease.as_ref();
         if lease.is_some_and(|lease| lease.borrow().until < std::time::Instant::now()) {
             return Err(lbctl_api::client::leaderless("this plugin's lease has run out"));
         }
         if let Some(verb) = name.strip_prefix("link.") {
-            return remote_link::call(&self.link, peer, verb, params).await;
+            return remote_link::call(&self.link, peer, verb, params).await.and_then(as_text);
         }
         warm_up(&self.handles.writer.snapshots, &self.handles.context.observed).await;
         if name == "rpc.discover" {
-            return Ok(discover::document(&self.registry));
+            return as_text(discover::document(&self.registry));
         }
         let method = self.registry.0.get(name).ok_or_else(|| self.unknown(name))?;
         let answer = async {

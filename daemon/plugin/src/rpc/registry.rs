@@ -8,11 +8,14 @@ use lbctl_api::fields::Fields;
 use lbctl_api::rpc::{Access, Method, Mode, ParamGroup, Params};
 use lbctl_api::{Error, Result};
 use schemars::{Schema, SchemaGenerator};
-use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
 
 use super::call::Call;
 
-type Handler = Box<dyn Fn(Call, Fields) -> Result<BoxFuture<'static, Result<Value>>> + Send + Sync>;
+/// As text, since a tree of values takes ten times the memory.
+pub type Reply = Box<RawValue>;
+
+type Handler = Box<dyn Fn(Call, Fields) -> Result<BoxFuture<'static, Result<Reply>>> + Send + Sync>;
 
 pub struct Entry {
     pub summary: String,
@@ -37,7 +40,7 @@ impl Registry {
     {
         let handler: Handler = Box::new(move |call, mut params| {
             let answer = handler(call, M::Params::take(&mut params)?);
-            Ok(answer.map(|reply| serde_json::to_value(reply?).map_err(Error::internal)).boxed())
+            Ok(answer.map(|reply| to_raw_value(&reply?).map_err(Error::internal)).boxed())
         });
         let (params, reply) = (M::param_groups(), SchemaGenerator::subschema_for::<M::Reply>);
         self.0.insert(

@@ -12,8 +12,10 @@ use lbctl_api::rpc::{EventFilter, Reading, Topic, Update};
 use lbctl_api::value::Timestamp;
 use lbctl_api::{Error, ErrorKind, Result};
 use prometheus_client::metrics::gauge::Gauge;
-use tokio::sync::watch;
+use serde::Serialize;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::time::{Instant, sleep_until, timeout_at};
+use twox_hash::XxHash64;
 use uuid::Uuid;
 
 use crate::observed::{Observations, ObservedState, StatusKey, Statuses};
@@ -23,7 +25,7 @@ use crate::txn::Caller;
 /// The longest and the shortest time between two updates.
 const TICK: Duration = Duration::from_secs(1);
 const SPACING: Duration = Duration::from_millis(100);
-/// Limited because each subscription keeps a copy of what was sent.
+/// Limited because each subscription compares every resource for itself.
 const MAX_SUBSCRIBERS: i64 = 256;
 
 /// What a subscriber was last sent about one load balancer.
@@ -37,10 +39,20 @@ struct Sent {
     pools: Seen<Pool>,
     members: Seen<Member>,
     stats_key: Option<Timestamp>,
-    readings: HashMap<Uuid, Reading>,
+    readings: HashMap<Uuid, Digest>,
 }
 
-struct Seen<S: Spec>(HashMap<Id<S>, View<S>>);
+/// Stands for what was sent, in a hundredth of its memory.
+type Digest = u64;
+
+fn digest(value: &impl Serialize, buffer: &mut Vec<u8>) -> Digest {
+    buffer.clear();
+    // What cannot be written cannot be sent either.
+    let _ = serde_json::to_writer(&mut *buffer, value);
+    XxHash64::oneshot(0, buffer)
+}
+
+struct Seen<S: Spec>(HashMap<Id<S>, Digest>);
 
 impl<S: Spec> Default for Seen<S> {
     fn default() -> Self {
@@ -56,12 +68,11 @@ impl<S: Spec> Seen<S> {
         changed: &mut Vec<View<S>>,
         removed: &mut Vec<Uuid>,
     ) {
-        let mut before = std::mem::take(&mut self.0);
+        let (mut before, mut buffer) = (std::mem::take(&mut self.0), Vec::new());
         for view in now {
-            if before.remove(&view.id).as_ref() != Some(&view) {
-                changed.push(view.clone());
-            }
-            self.0.insert(view.id, view);
+            let (id, digest) = (view.id, digest(&view, &mut buffer));
+            changed.extend((before.remove(&id) != Some(digest)).then_some(view));
+            self.0.insert(id, digest);
         }
         removed.extend(before.into_keys().map(Id::uuid));
     }
@@ -92,18 +103,17 @@ impl Sent {
         known: &ObservedState,
         update: &mut Update,
     ) {
-        let before = std::mem::take(&mut self.readings);
+        let (before, mut buffer) = (std::mem::take(&mut self.readings), Vec::new());
+        let idle = Reading::default();
         for (id, traffic) in statuses.traffic(lb) {
-            let (now, was) = (
-                Reading { traffic, rate: known.rates.latest(lb, id) },
-                before.get(&id).copied().unwrap_or_default(),
-            );
-            if (now.traffic, now.rate.rate) != (was.traffic, was.rate.rate) {
+            let now = Reading { traffic, rate: known.rates.latest(lb, id) };
+            let figures = (now.traffic, now.rate.rate);
+            let digest =
+                (figures != (idle.traffic, idle.rate.rate)).then(|| digest(&figures, &mut buffer));
+            if digest != before.get(&id).copied() {
                 update.stats.insert(id, now);
             }
-            if now.traffic != Traffic::default() {
-                self.readings.insert(id, now);
-            }
+            self.readings.extend(digest.map(|it| (id, it)));
         }
     }
 }
@@ -114,9 +124,16 @@ pub struct Subscriptions {
     pub(crate) snapshots: Snapshots,
     pub(crate) observed: Arc<Observations>,
     pub(crate) count: Gauge,
+    /// Subscribers take turns, so that however many there are, changes keep a core.
+    pub(crate) turns: Arc<Semaphore>,
 }
 
 impl Subscriptions {
+    /// Events alone are cheap, and need no turn.
+    pub(crate) async fn turn(&self, topics: &[Topic]) -> Option<OwnedSemaphorePermit> {
+        if topics == [Topic::Events] { None } else { self.turns.clone().acquire_owned().await.ok() }
+    }
+
     /// Every status and total, no more than a second old, and each resource's times so far.
     pub async fn survey(&self) -> Result<(Mirror, HashMap<Uuid, Histogram>)> {
         let state = self.snapshots.latest();
@@ -200,6 +217,7 @@ impl Subscription {
         loop {
             sleep_until(earliest.min(due)).await;
             let _ = timeout_at(due, self.changed.changed()).await;
+            let _turn = self.source.turn(&self.topics).await;
             let mut update = self.catch_up();
             // These are in every update, so they trigger none.
             let (agents, problems) = (update.agents.take(), update.problems.take());

@@ -9,7 +9,6 @@ use lbctl_api::model::*;
 use lbctl_api::text::shell_word;
 use lbctl_api::value::{HostName, Span};
 use lbctl_api::{Error, ErrorKind, Result};
-use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
 use crate::commit::Committed;
@@ -138,11 +137,11 @@ pub async fn warm_up(snapshots: &Snapshots, observed: &Observations) {
 
 /// Makes the change `call`. If a load balancer that is being deleted still holds a name or a port
 /// that it needs, waits for that deletion first.
-pub async fn after_deletions<Reply: Future<Output = Result<Value>>>(
+pub async fn after_deletions<T, Reply: Future<Output = Result<T>>>(
     Snapshots(mut snapshots): Snapshots,
     mut params: Fields,
     call: impl Fn(Fields) -> Reply,
-) -> Result<Value> {
+) -> Result<T> {
     let wait: Option<Span> = params.get("wait")?;
     let deadline = Instant::now() + wait.unwrap_or(DELETION_TIMEOUT).get();
     loop {

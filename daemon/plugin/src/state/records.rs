@@ -95,11 +95,15 @@ pub struct Receipt {
     pub warnings: Vec<Warning>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RequestRecord {
     pub id: RequestId,
     pub serial: u64,
     /// A hash of the method and its parameters.
     pub fingerprint: u64,
-    pub receipt: Receipt,
+    /// A [`Receipt`], as text, which takes a tenth of the memory.
+    pub receipt: Box<serde_json::value::RawValue>,
+    /// The first release did not note it.
+    #[serde(default)]
+    pub made_at: Option<Timestamp>,
 }

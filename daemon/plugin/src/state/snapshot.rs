@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
 use lbctl_api::model::*;
-use lbctl_api::value::{HostName, Name, Project, RequestId, Secret, Text};
+use lbctl_api::value::{HostName, Name, Project, RequestId, Secret, Span, Text, Timestamp};
 use lbctl_api::{for_kind, with_kinds};
 use tokio::sync::watch;
 use uuid::Uuid;
@@ -19,6 +19,10 @@ use super::orders::{AcmeAccount, Order};
 use super::records::{AgentRecord, AuthorityRecord, NetworkRecord, RequestRecord};
 use super::rollout::Rollout;
 use super::table::{Row, Table};
+
+const REQUESTS_KEPT: usize = 4096;
+const REQUEST_BYTES_KEPT: usize = 16 << 20;
+const REQUESTS_KEPT_FOR: Span = Span::from_millis(30 * 86_400_000);
 
 macro_rules! declare_state {
     ($($kind:ident: $noun:literal, $plural:ident, $command:literal, $title:literal;)+) => {
@@ -33,6 +37,7 @@ macro_rules! declare_state {
             pub deployments: OrdMap<LbId, Deployment>,
             /// Indexes of the deployments, which [`Self::set_deployment`] keeps.
             bindings: OrdSet<(HostName, Uuid)>,
+            bound_counts: OrdMap<HostName, usize>,
             pub moving: OrdSet<LbId>,
             pub spreading: OrdSet<LbId>,
             pub deleting: OrdSet<LbId>,
@@ -50,6 +55,7 @@ macro_rules! declare_state {
             pub quotas: OrdMap<Project, Quota>,
             pub requests: OrdMap<RequestId, Arc<RequestRecord>>,
             pub requests_by_age: OrdMap<u64, RequestId>,
+            pub request_bytes: usize,
             pub events: OrdMap<u64, Arc<Event>>,
             pub history: OrdMap<(LbId, u64), Arc<HistoryEntry>>,
             pub last_serial: u64,
@@ -102,8 +108,11 @@ impl Snapshots {
 
 impl State {
     pub fn set_deployment(&mut self, id: LbId, deployment: Option<Deployment>) {
-        for host in self.deployments.remove(&id).iter().flat_map(Deployment::hosts) {
-            self.bindings.remove(&(host.clone(), id.uuid()));
+        if let Some(old) = self.deployments.remove(&id) {
+            old.hosts().for_each(|host| _ = self.bindings.remove(&(host.clone(), id.uuid())));
+            old.agents
+                .iter()
+                .for_each(|host| *self.bound_counts.entry(host.clone()).or_insert(1) -= 1);
         }
         self.moving.remove(&id);
         self.spreading.remove(&id);
@@ -111,6 +120,10 @@ impl State {
         self.rolling.remove(&id);
         if let Some(deployment) = deployment {
             self.bindings.extend(deployment.hosts().map(|host| (host.clone(), id.uuid())));
+            deployment
+                .agents
+                .iter()
+                .for_each(|host| *self.bound_counts.entry(host.clone()).or_default() += 1);
             self.moving.extend((!deployment.leaving.is_empty()).then_some(id));
             self.spreading.extend(deployment.may_spread().then_some(id));
             self.deleting.extend(deployment.deleting.then_some(id));
@@ -134,8 +147,24 @@ impl State {
     }
 
     pub fn remember(&mut self, request: RequestRecord) {
+        self.request_bytes += request.receipt.get().len();
         self.requests_by_age.insert(request.serial, request.id.clone());
         self.requests.insert(request.id.clone(), Arc::new(request));
+    }
+
+    /// Forgets the oldest request, if too many are remembered or it is too old. The newest always stays.
+    pub fn forget_a_request(&mut self, now: Timestamp) -> Option<RequestId> {
+        let (_, id) = self.requests_by_age.get_min().filter(|_| self.requests.len() > 1)?;
+        let oldest = self.requests.get(id)?.clone();
+        let is_due = self.requests.len() > REQUESTS_KEPT
+            || self.request_bytes > REQUEST_BYTES_KEPT
+            || oldest.made_at.is_some_and(|it| it.plus(REQUESTS_KEPT_FOR) < now);
+        is_due.then(|| {
+            self.request_bytes -= oldest.receipt.get().len();
+            self.requests_by_age.remove(&oldest.serial);
+            self.requests.remove(&oldest.id);
+            oldest.id.clone()
+        })
     }
 
     pub fn get<S: Stored>(&self, id: Id<S>) -> Option<&Row<S>> {
@@ -239,6 +268,10 @@ impl State {
             .filter(|id| !self.moving.contains(id) || self.agents_of(*id).contains(host))
     }
 
+    pub fn count_bound_to(&self, host: &HostName) -> usize {
+        self.bound_counts.get(host).copied().unwrap_or_default()
+    }
+
     pub fn hosts_of(&self, id: LbId) -> impl Iterator<Item = &HostName> {
         self.deployments.get(&id).into_iter().flat_map(Deployment::hosts)
     }
@@ -325,5 +358,32 @@ impl State {
         let pools =
             self.pools.iter().filter(|pool| pool.spec.certificates().any(|other| other == id));
         (listeners.cloned().collect(), pools.cloned().collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn requests_are_forgotten_by_their_size_and_by_their_age() {
+        let (mut state, start) = (State::default(), Timestamp::from_unix_millis(0));
+        for serial in 0..4 {
+            let receipt =
+                serde_json::value::to_raw_value(&"x".repeat(REQUEST_BYTES_KEPT / 3)).unwrap();
+            let id = format!("r{serial}").parse().unwrap();
+            state.remember(RequestRecord {
+                id,
+                serial,
+                fingerprint: 0,
+                receipt,
+                made_at: Some(start),
+            });
+        }
+        let mut forgotten = |now| {
+            Vec::from_iter(std::iter::from_fn(|| Some(state.forget_a_request(now)?.to_string())))
+        };
+        assert_eq!(forgotten(start.plus(REQUESTS_KEPT_FOR)), ["r0", "r1"]);
+        assert_eq!(forgotten(Timestamp::now()), ["r2"]);
     }
 }

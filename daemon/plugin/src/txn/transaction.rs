@@ -23,8 +23,6 @@ use crate::state::{
     HistoryEntry, Receipt, RequestRecord, Rollout, Row, State, Stored, prefix,
 };
 
-/// How many request ids are remembered.
-const REQUESTS_KEPT: usize = 4096;
 const MOST_WARNINGS: usize = 100;
 /// How many records the history of one load balancer may hold, in all of its revisions.
 const HISTORY_RECORDS_KEPT: usize = 50_000;
@@ -410,15 +408,18 @@ impl<'a> Txn<'a> {
     }
 
     /// Stores a request's receipt in the same commit as its change.
-    pub fn remember(&mut self, id: RequestId, fingerprint: u64, receipt: Receipt) -> Result<()> {
-        let request = RequestRecord { id, serial: self.next_serial()?, fingerprint, receipt };
+    pub fn remember(&mut self, id: RequestId, fingerprint: u64, receipt: &Receipt) -> Result<()> {
+        let receipt = serde_json::value::to_raw_value(receipt).map_err(Error::internal)?;
+        let request = RequestRecord {
+            id,
+            serial: self.next_serial()?,
+            fingerprint,
+            receipt,
+            made_at: Some(self.now),
+        };
         self.write(prefix::REQUEST, &request.id, &request)?;
         self.state.remember(request);
-        if self.state.requests.len() > REQUESTS_KEPT
-            && let Some((serial, oldest)) = self.state.requests_by_age.get_min().cloned()
-        {
-            self.state.requests_by_age.remove(&serial);
-            self.state.requests.remove(&oldest);
+        while let Some(oldest) = self.state.forget_a_request(self.now) {
             self.erase(prefix::REQUEST, oldest);
         }
         Ok(())

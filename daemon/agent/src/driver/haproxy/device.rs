@@ -304,9 +304,8 @@ impl Device for HaproxyDevice {
 
     async fn signal(&mut self) -> Signal {
         let Deployer { processes, logs, sampler, is_failing, .. } = &mut self.deployer;
-        let has_cleanup = !processes.old_workers.is_empty()
-            || sampler.has_servers_to_delete()
-            || processes.silent_since.is_some();
+        let has_work = sampler.has_servers_to_delete() || processes.silent_since.is_some();
+        let has_cleanup = has_work || !processes.old_workers.is_empty();
         let has_drifted = sampler.drift.is_some() && !*is_failing;
         tokio::select! {
             () = processes.exited() => {
@@ -318,8 +317,20 @@ impl Device for HaproxyDevice {
                 self.next_repair = Instant::now() + REPAIR_SPACING;
                 Signal::Drifted
             }
-            () = tokio::time::sleep(CLEANUP_INTERVAL), if has_cleanup => Signal::Changed,
+            () = tokio::time::sleep(CLEANUP_INTERVAL), if has_cleanup => {
+                if has_work { Signal::Changed } else { Signal::Poll }
+            }
         }
+    }
+
+    async fn has_news(&mut self) -> bool {
+        let Deployer { processes, dir, .. } = &mut self.deployer;
+        for worker in &mut processes.old_workers {
+            if !worker.is_as_sampled(dir).await {
+                return true;
+            }
+        }
+        false
     }
 
     fn pids(&self) -> Vec<i32> {

@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use super::journal::Deployed;
 use super::model::Proxy;
-use super::processes::Worker;
 use super::stats::{Row, Subject};
+use super::worker::Worker;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Drift {

@@ -88,6 +88,7 @@ impl Haproxy {
         };
         let host = Host {
             allows_extra_lines: options.allows_extra_lines,
+            most_old_workers: options.most_old_workers,
             logs,
             binary,
             link,

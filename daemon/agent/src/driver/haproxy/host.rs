@@ -31,6 +31,7 @@ pub struct Host {
     pub root: PathBuf,
     pub privileges: Privileges,
     pub tuning: Tuning,
+    pub most_old_workers: Option<usize>,
     pub allows_extra_lines: bool,
     /// Limits concurrent starts, so that they do not time out when many load balancers start at
     /// boot.

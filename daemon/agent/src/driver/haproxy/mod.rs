@@ -53,6 +53,7 @@ mod standalone;
 mod stats;
 
 mod tls;
+mod worker;
 
 pub use driver::ENTRY;
 pub(crate) use runtime::Session;

@@ -1,6 +1,6 @@
 //! One load balancer's master and workers: starting, reaching, replacing and ending them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use lbctl_api::model::{LbId, ListenerId, MemberId};
+use lbctl_api::model::{LbId, MemberId};
 use lbctl_api::text::printable;
 use rustix::process::Signal;
 use rustix::thread::CapabilitySet;
@@ -18,8 +18,8 @@ use uuid::Uuid;
 use super::files::{ADMIN_SOCKET, CONFIG, MASTER_SOCKET};
 use super::handover::HANDSHAKE_TIME;
 use super::host::{Host, MARKER};
-use super::relay;
 use super::runtime::{ProcessList, Session, ask_master};
+use super::worker::Worker;
 use crate::driver::rundir::RunDir;
 use crate::process;
 use crate::process::{Found, Identity, OpenPort, Process};
@@ -28,80 +28,6 @@ use crate::process::{Found, Identity, OpenPort, Process};
 pub const TIMEOUT: Duration = Duration::from_secs(20);
 
 pub const POLL: Duration = Duration::from_millis(1);
-
-pub struct Worker {
-    pub identity: Identity,
-    pub generation: Option<Uuid>,
-    /// The worker's HAProxy version and connection limit.
-    pub build: Option<(String, u64)>,
-    /// None for an old worker that can be reached only through the master.
-    pub session: Option<Session>,
-    /// Whether each listener has been told to relay.
-    pub relays: BTreeMap<ListenerId, bool>,
-    /// For an old worker, the listeners and pools that have changed since it started.
-    /// None if that is unknown.
-    pub outdated: Option<BTreeSet<Uuid>>,
-    /// Its working directory may be gone, and with it the way to the relay sockets.
-    pub is_cut_off: bool,
-    /// An earlier release started it, so it has no access log to read.
-    pub lacks_ring: bool,
-}
-
-impl Worker {
-    fn new(identity: Identity) -> Self {
-        Self {
-            identity,
-            generation: None,
-            build: None,
-            session: None,
-            relays: BTreeMap::new(),
-            outdated: None,
-            is_cut_off: false,
-            lacks_ring: false,
-        }
-    }
-    pub async fn ask(&mut self, dir: &RunDir, line: &str) -> io::Result<String> {
-        match &mut self.session {
-            Some(session) => session.ask(line).await,
-            None => {
-                ask_master(
-                    &dir.path().join(MASTER_SOCKET),
-                    &format!("@!{} {line}", self.identity.pid),
-                )
-                .await
-            }
-        }
-    }
-
-    /// Tells the worker whether to relay a listener's requests after a reload.
-    pub async fn set_relay(&mut self, dir: &RunDir, id: ListenerId, is_on: bool) {
-        // HAProxy 2.6 counts `set var` as experimental.
-        const UNLOCK: &str = "experimental-mode on";
-        if self.relays.get(&id) == Some(&is_on) {
-            return;
-        }
-        let line = relay::switch(id, is_on);
-        let reply = match &mut self.session {
-            Some(session) => {
-                async {
-                    session.ask(UNLOCK).await?;
-                    session.ask(&line).await
-                }
-                .await
-            }
-            None => {
-                ask_master(
-                    &dir.path().join(MASTER_SOCKET),
-                    &format!("{UNLOCK}; @!{} {line}", self.identity.pid),
-                )
-                .await
-            }
-        };
-        if reply.is_ok_and(|reply| reply.trim().is_empty()) {
-            self.relays.insert(id, is_on);
-        }
-    }
-}
 
 /// The handle of each stream in `show sess` that one of `members` serves.
 fn streams_to<'a>(
@@ -274,6 +200,24 @@ impl Processes {
             let is_new = |found: &Identity| self.old_workers.iter().all(|it| it.identity != *found);
             let worker = Identity::of(pid).await.filter(is_new).map(Worker::new);
             self.old_workers.extend(worker);
+        }
+    }
+
+    /// Ends the oldest workers, with their connections, while there are more than the host allows.
+    pub async fn limit_old_workers(&mut self) {
+        let excess = self
+            .host
+            .most_old_workers
+            .map_or(0, |most| self.old_workers.len().saturating_sub(most));
+        self.old_workers.sort_by_key(|it| it.identity.started);
+        for Worker { identity, .. } in self.old_workers.iter().take(excess) {
+            if let Ok(Some(process)) = Process::adopt(*identity).await {
+                tracing::warn!(
+                    pid = identity.pid,
+                    "there are too many old workers, so the oldest is ended"
+                );
+                process.signal(Signal::TERM);
+            }
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use lbctl_api::link::*;
@@ -17,9 +18,10 @@ use super::hanging::Hanging;
 use super::health::{Condition, MemberHealth};
 use super::journal::Journal;
 use super::model::Proxy;
-use super::processes::{Processes, Worker};
+use super::processes::Processes;
 use super::server::server_name;
 use super::stats::{Row, Subject};
+use super::worker::Worker;
 use super::{drift, relay, runtime, stats};
 use crate::driver::rundir::RunDir;
 
@@ -41,7 +43,7 @@ fn clients(rows: &[Row]) -> u64 {
 }
 
 struct OldSample {
-    rows: Vec<Row>,
+    rows: Arc<[Row]>,
     /// Clients that it would serve by its own config, if they sent a request.
     idle: u64,
     /// The listeners and pools that those can reach, and the ones among them that have changed.
@@ -130,8 +132,7 @@ impl Sampler {
         let successor = journal.good().filter(|_| processes.is_running());
         let mut samples = Vec::new();
         for mut worker in std::mem::take(&mut processes.old_workers) {
-            let reply = worker.ask(&self.dir, "show stat").await;
-            let Ok(rows) = reply.and_then(|reply| stats::parse(reply.trim())) else {
+            let Ok(rows) = worker.stats(&self.dir).await else {
                 if worker.identity.is_alive().await {
                     processes.old_workers.push(Worker { session: None, ..worker });
                 }
@@ -146,6 +147,7 @@ impl Sampler {
                 processes.old_workers.push(worker);
             }
         }
+        processes.limit_old_workers().await;
         samples
     }
 
@@ -290,7 +292,7 @@ impl Sampler {
         old: &[OldSample],
     ) -> Observation {
         let mut gauges: HashMap<Uuid, Traffic> = HashMap::new();
-        for row in current.iter().chain(old.iter().flat_map(|it| &it.rows)) {
+        for row in current.iter().chain(old.iter().flat_map(|it| it.rows.iter())) {
             *gauges.entry(row.subject.uuid()).or_default() += row.traffic;
             if let Subject::Listener(_) = row.subject {
                 *gauges.entry(WHOLE).or_default() += row.traffic;

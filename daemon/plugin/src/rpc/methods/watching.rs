@@ -33,6 +33,7 @@ pub fn register(registry: &mut Registry) {
     });
     registry.add(methods::Subscribe, async |call: Call, (Subscribe { topics }, filter)| {
         let (source, caller) = (call.handles.subscriptions.clone(), call.peer.caller.clone());
+        let _turn = source.turn(&topics).await;
         let (subscription, first) = Subscription::open(source, caller, topics, filter)?;
         *call.peer.opened.lock() = Some(subscription);
         Ok(first)

@@ -1,0 +1,33 @@
+//! Gives the memory that a large message needed back to the system. glibc would keep it for good.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use tokio::runtime::Handle;
+
+/// Lets a burst of large messages reuse the memory first.
+const DELAY: Duration = Duration::from_secs(1);
+
+static IS_DUE: AtomicBool = AtomicBool::new(false);
+
+fn trim() {
+    #[cfg(target_env = "gnu")]
+    #[allow(unsafe_code, reason = "only the C library can do this")]
+    // SAFETY: it takes the allocator's locks, and touches only memory that is free.
+    unsafe {
+        nix::libc::malloc_trim(0);
+    }
+}
+
+pub fn soon() {
+    if let Ok(runtime) = Handle::try_current()
+        && !IS_DUE.swap(true, Relaxed)
+    {
+        runtime.spawn(async {
+            tokio::time::sleep(DELAY).await;
+            IS_DUE.store(false, Relaxed);
+            tokio::task::spawn_blocking(trim);
+        });
+    }
+}

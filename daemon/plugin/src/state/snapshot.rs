@@ -104,6 +104,13 @@ impl Snapshots {
     pub fn latest(&self) -> Arc<State> {
         self.0.borrow().clone()
     }
+
+    /// Lets a controller that has nothing to do sleep. Returns now and then, so it is not taken as stuck.
+    pub async fn rest_until_after(&self, seen: &Arc<State>) {
+        let mut changes = self.0.clone();
+        let changed = changes.wait_for(|state| !Arc::ptr_eq(state, seen));
+        let _ = tokio::time::timeout(std::time::Duration::from_secs(10), changed).await;
+    }
 }
 
 impl State {

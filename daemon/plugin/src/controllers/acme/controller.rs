@@ -187,6 +187,9 @@ impl Controller for Acme {
             && self.attempts.is_empty()
             && self.questions.is_empty()
         {
+            if state.certificates.iter().all(|it| it.spec.acme.is_empty()) {
+                self.authority.writer.snapshots.rest_until_after(&state).await;
+            }
             return Ok(());
         }
         self.attempts.retain(|id, task| !task.is_finished() && state.get(*id).is_some());

@@ -243,6 +243,10 @@ impl Controller for Discovery {
         if !self.seen.ptr_eq(&Arc::downgrade(&state)) {
             self.read_pools(&state);
         }
+        if self.pools.is_empty() {
+            self.writer.snapshots.rest_until_after(&state).await;
+            return Ok(());
+        }
         let (changed, now): (HashSet<_>, _) = (self.sources.take_changed(), Instant::now());
         if !changed.is_empty() {
             let follows = |id: &&PoolId| {

@@ -122,18 +122,18 @@ impl Reconciler {
             }
         };
         let signal = tokio::select! {
-                   signal = signal => signal,
-                   () = self.checks.changed.notified() => {
-                       self.next_reconcile = Instant::now();
-                       sleep(DEBOUNCE / 5).await;
-        return Break(());
-                   }
-                   () = sleep(PAIR_POLL).then(|()| changed), if port.is_pair() => {
-                       if port.needs_repair() { Signal::Died } else { return Break(()) }
-                   }
-                   () = self.wake.notified() => return Break(()),
-                   () = sleep_until(self.next_reconcile) => return Break(()),
-               };
+            signal = signal => signal,
+            () = self.checks.changed.notified() => {
+                self.next_reconcile = Instant::now();
+                sleep(DEBOUNCE / 5).await;
+                return Break(());
+            }
+            () = sleep(PAIR_POLL).then(|()| changed), if port.is_pair() => {
+                if port.needs_repair() { Signal::Died } else { return Break(()) }
+            }
+            () = self.wake.notified() => return Break(()),
+            () = sleep_until(self.next_reconcile) => return Break(()),
+        };
         // A pair's own poll would never come due between these.
         if let (Signal::Poll, false, Some(device)) = (signal, self.port.is_pair(), &mut self.device)
             && !device.has_news().await

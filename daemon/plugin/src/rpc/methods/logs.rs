@@ -171,7 +171,15 @@ fn merge(
         own.iter().for_each(|group| groups.entry(group.key.clone()).or_default().add(group));
     }
     page.lines.sort_by_key(|line| line.id);
-    page.gaps.sort_by_key(|gap| gap.from);
+    page.gaps.sort_by_key(|gap| (gap.from, gap.host.clone(), gap.to));
+    // HAProxy may tell of one loss in several parts.
+    page.gaps.dedup_by(|later, first| {
+        let is_same = (later.from, &later.host) == (first.from, &first.host);
+        if is_same {
+            (first.to, first.lines) = (later.to, first.lines.zip(later.lines).map(|(a, b)| a + b));
+        }
+        is_same
+    });
     LogPage { groups: LogGroup::largest(groups, limit), ..page }
 }
 

@@ -21,9 +21,16 @@ type Key = (Option<Uuid>, ProblemKind, Option<HostName>);
 
 struct Entry {
     problem: Problem,
-    noticed_at: Timestamp,
+    /// None while only readers have seen it.
+    noticed_at: Option<Timestamp>,
     gone_since: Option<Timestamp>,
     is_logged: bool,
+}
+
+impl Entry {
+    fn new(problem: Problem) -> Self {
+        Self { problem, noticed_at: None, gone_since: None, is_logged: false }
+    }
 }
 
 fn key(problem: &Problem) -> Key {
@@ -69,7 +76,7 @@ impl ProblemBoard {
                 true => own.remove(&key),
                 false => own.insert(
                     key,
-                    Entry { problem, noticed_at: event.time, gone_since: None, is_logged },
+                    Entry { problem, noticed_at: Some(event.time), gone_since: None, is_logged },
                 ),
             };
         }
@@ -77,11 +84,12 @@ impl ProblemBoard {
         Self { entries: entries.into(), ..Self::default() }
     }
 
-    /// `problem` with the time at which it was first seen.
+    /// `problem` with the time at which anyone first saw it, so that two reads agree.
     pub fn dated(&self, owner: Owner, mut problem: Problem) -> Problem {
-        if let Some(entry) = self.entries.lock().get(&owner).and_then(|it| it.get(&key(&problem))) {
-            problem.since = problem.since.min(entry.problem.since);
-        }
+        let mut all = self.entries.lock();
+        let entry = all.entry(owner).or_default().entry(key(&problem));
+        let first = &entry.or_insert_with(|| Entry::new(problem.clone())).problem;
+        problem.since = problem.since.min(first.since);
         problem
     }
 
@@ -97,18 +105,13 @@ impl ProblemBoard {
         let (entries, mut due) = (all.entry(owner).or_default(), Vec::new());
         let keys: HashSet<_> = present.iter().map(key).collect();
         for problem in present {
-            let fresh = || Entry {
-                problem: problem.clone(),
-                noticed_at: now,
-                gone_since: None,
-                is_logged: false,
-            };
-            let entry = entries.entry(key(&problem)).or_insert_with(fresh);
+            let entry = entries.entry(key(&problem)).or_insert_with(|| Entry::new(problem.clone()));
+            let noticed_at = *entry.noticed_at.get_or_insert(now);
             (entry.problem, entry.gone_since) =
-                (Problem { since: entry.problem.since, ..problem }, None);
+                (Problem { since: entry.problem.since.min(problem.since), ..problem }, None);
             if !entry.is_logged
                 && !has_own_event(entry.problem.kind)
-                && now.since(entry.noticed_at) >= LOGGED_AFTER
+                && now.since(noticed_at) >= LOGGED_AFTER
             {
                 entry.is_logged = true;
                 due.push((EventKind::ProblemFound, entry.problem.clone()));
@@ -159,5 +162,6 @@ mod tests {
             [(2, EventKind::ProblemFound, at(0)), (29, EventKind::ProblemSolved, at(0))]
         );
         assert_eq!(board.dated(None, problem(50)).since, at(50));
+        assert_eq!(board.dated(None, problem(51)).since, at(50), "a second read agrees");
     }
 }

@@ -43,6 +43,18 @@ pub fn tuned(ours: &str, front: SocketAddr, members: &[SocketAddr]) -> String {
     )
 }
 
+/// The config of `web`, and the files that it names.
+pub fn config_files(lbd: &Lbd) -> Vec<(String, String)> {
+    let dir = lbd.state.join(lbd.run_dir("web"));
+    let names = std::fs::read_dir(&dir)
+        .unwrap()
+        .map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    let wanted = names.filter(|name| {
+        ["haproxy.cfg", ".map", ".lua", ".pem", ".list"].iter().any(|end| name.ends_with(end))
+    });
+    wanted.map(|name| (name.clone(), std::fs::read_to_string(dir.join(name)).unwrap())).collect()
+}
+
 /// In MB, with shared pages divided among their users.
 pub fn memory(pids: &[u32], kind: &str) -> f64 {
     let one = |pid: &u32| {
@@ -124,7 +136,7 @@ impl ByHand {
         children.split_whitespace().map(|child| child.parse().unwrap()).chain([pid]).collect()
     }
 
-    fn worker(&self) -> Option<String> {
+    pub fn worker(&self) -> Option<String> {
         let (mut stream, mut reply) =
             (UnixStream::connect(self.dir.path().join("admin.sock")).ok()?, String::new());
         stream.write_all(b"show info\n").and_then(|()| stream.read_to_string(&mut reply)).ok()?;

@@ -7,7 +7,7 @@ use std::process::Stdio;
 use lbctl_api::client::Client;
 use serde_json::{Value, json};
 
-use crate::baseline::{ByHand, rpc, tuned, until};
+use crate::baseline::{ByHand, config_files, rpc, tuned, until};
 use crate::common::millis;
 use crate::harness::*;
 use crate::report::{Report, interleave};
@@ -40,17 +40,6 @@ fn arguments(lbd: &Lbd, member: &Backend, way: Start) -> String {
     };
     lbd.write("file", &text);
     "apply -f file".into()
-}
-
-/// The config of `web`, and the files that it names.
-fn config_files(lbd: &Lbd) -> Vec<(String, String)> {
-    let dir = lbd.state.join(lbd.run_dir("web"));
-    let names = std::fs::read_dir(&dir)
-        .unwrap()
-        .map(|entry| entry.unwrap().file_name().into_string().unwrap());
-    let wanted =
-        names.filter(|name| ["haproxy.cfg", ".map", ".lua"].iter().any(|end| name.ends_with(end)));
-    wanted.map(|name| (name.clone(), std::fs::read_to_string(dir.join(name)).unwrap())).collect()
 }
 
 /// From nothing to the first response. An apply must also have exited.
@@ -115,9 +104,9 @@ pub fn until_reached(lbd: &Lbd, member: &Backend) -> f64 {
 }
 
 pub fn run(report: &mut Report) {
-    start(report, "Pool create to first response, against haproxy", Start::Flags, 1.5);
-    start(report, "Apply 1,000 members from JSON, against haproxy", Start::Json, 3.0);
-    start(report, "The same from YAML", Start::Yaml, 3.0);
+    start(report, "Pool create to first response, against haproxy", Start::Flags, 1.25);
+    start(report, "Apply 1,000 members from JSON, against haproxy", Start::Json, 2.0);
+    start(report, "The same from YAML", Start::Yaml, 2.0);
 
     let [a, b] = backends();
     let lbd = Lbd::serving(&[&a], "");

@@ -3,6 +3,8 @@
 use std::io::{BufRead, BufReader, Write};
 use std::net::Ipv4Addr;
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use lbctl_api::client::Client;
@@ -18,7 +20,7 @@ const RESYNC: Duration = Duration::from_secs(10);
 /// For `lbd` to give back the memory of large messages.
 const SETTLING: Duration = Duration::from_secs(2);
 
-fn endpoints(count: u32, port: u32) -> Vec<String> {
+pub fn endpoints(count: u32, port: u32) -> Vec<String> {
     (1..=count).map(|index| format!("{}:{port}", Ipv4Addr::from(0x7f00_1000 + index))).collect()
 }
 
@@ -30,7 +32,7 @@ fn site(lbd: &Lbd, name: &str, port: u32, members: u32) -> Value {
     })
 }
 
-fn with_pool(members: u32) -> Lbd {
+pub fn with_pool(members: u32) -> Lbd {
     let lbd = Lbd::new();
     lbd.write("lb.json", &site(&lbd, "web", lbd.front().port().into(), members).to_string());
     lbd.ok("apply -f lb.json");
@@ -47,35 +49,18 @@ fn resident(lbd: &Lbd) -> f64 {
     memory(&[lbd.pid()], "Rss:")
 }
 
-fn idle_percent(lbd: &Lbd) -> f64 {
-    let before = cpu_seconds(lbd.pid());
-    std::thread::sleep(RESYNC);
-    (cpu_seconds(lbd.pid()) - before) / RESYNC.as_secs_f64() * 100.0
-}
-
-/// `lbd`'s CPU time in ms, and the kB that it writes, for each of `rounds`.
-fn cost(lbd: &Lbd, rounds: u32, work: impl FnMut(u32)) -> [f64; 2] {
-    let used = || {
-        let io = std::fs::read_to_string(format!("/proc/{}/io", lbd.pid())).unwrap();
-        let written: f64 =
-            io.lines().find_map(|it| it.strip_prefix("wchar: ")).unwrap().parse().unwrap();
-        [cpu_seconds(lbd.pid()) * 1000.0, written / 1000.0]
+/// An agent takes a proxy for quiet at its third look.
+fn idle_percents<const N: usize>(lbds: [&Lbd; N]) -> [f64; N] {
+    let after = |pause| {
+        std::thread::sleep(pause);
+        lbds.map(|lbd| cpu_seconds(lbd.pid()))
     };
-    let before = used();
-    (0..rounds).for_each(work);
-    let after = used();
-    [0, 1].map(|index| (after[index] - before[index]) / f64::from(rounds))
-}
-
-fn reweigh(lbd: &Lbd, rounds: u32) -> [f64; 2] {
-    let member = &endpoints(1, 9)[0];
-    cost(lbd, rounds, |round| {
-        drop(lbd.ok(&format!("member update web {member} --weight {}", 2 + round % 2)))
-    })
+    let (before, now) = (after(3 * RESYNC), after(RESYNC));
+    std::array::from_fn(|index| (now[index] - before[index]) / RESYNC.as_secs_f64() * 100.0)
 }
 
 fn one_pool(report: &mut Report, members: u32) {
-    let (lbd, small) = (with_pool(members), reweigh(&with_pool(10), 100));
+    let lbd = with_pool(members);
     let times: Vec<_> = (0..5).map(|_| millis(|| drop(lbd.ok("status")))).collect();
     report.bound(&format!("`status`, {members} members"), &times, "ms", 150.0, "");
     lbd.ok("export");
@@ -86,11 +71,37 @@ fn one_pool(report: &mut Report, members: u32) {
         50.0,
         "",
     );
-    let large = reweigh(&lbd, 20);
-    for (index, what, unit) in [(0, "CPU", "ms"), (1, "Writes", "kB")] {
-        let name = format!("{what} for a weight, {members} members against 10");
-        report.compare(&name, [&[large[index]], &[small[index]]], unit, 2.0);
-    }
+    lbd.ok(&format!("pool create small --listen {}", lbd.port(1)));
+    let is_over = AtomicBool::new(false);
+    let slowest = std::thread::scope(|scope| {
+        let _finish = Finish(&is_over);
+        for method in ["loadbalancer.status", "member.list", "export"].repeat(10) {
+            let (stream, is_over) = (UnixStream::connect(&lbd.socket).unwrap(), &is_over);
+            scope.spawn(move || {
+                let mut replies = BufReader::with_capacity(1 << 20, &stream);
+                while !is_over.load(Relaxed) {
+                    writeln!(&stream, "{}", json!({"jsonrpc": "2.0", "id": 1, "method": method}))
+                        .unwrap();
+                    replies.skip_until(b'\n').unwrap();
+                }
+            });
+        }
+        slowest_change(&lbd)
+    });
+    report.bound(
+        &format!("Slowest change beside 30 that read without pause, {members} members"),
+        &[slowest],
+        "ms",
+        100.0,
+        "",
+    );
+}
+
+/// Of 50 to the pool `small`.
+fn slowest_change(lbd: &Lbd) -> f64 {
+    let change =
+        |round| millis(|| drop(lbd.ok(&format!("pool update small --description {round}"))));
+    (0..50).map(change).fold(0.0, f64::max)
 }
 
 fn subscribers(report: &mut Report, lbd: &Lbd, members: u32) {
@@ -119,12 +130,19 @@ fn subscribers(report: &mut Report, lbd: &Lbd, members: u32) {
         1.0,
         "",
     );
+    drop(streams);
+    let kept = (resident(lbd) - before).max(0.0) / 20.0;
+    report.bound(
+        &format!("Kept for each after they leave, {members} members"),
+        &[kept],
+        "MB",
+        0.25,
+        "",
+    );
 
     lbd.ok(&format!("pool create small --listen {}", lbd.port(1)));
     let _deaf: Vec<_> = (0..300).map(subscribe).collect();
-    let change =
-        |round| millis(|| drop(lbd.ok(&format!("pool update small --description {round}"))));
-    let slowest = (0..50).map(change).fold(0.0, f64::max);
+    let slowest = slowest_change(lbd);
     report.bound(
         &format!("Slowest change beside 300 that never read, {members} members"),
         &[slowest],
@@ -135,20 +153,29 @@ fn subscribers(report: &mut Report, lbd: &Lbd, members: u32) {
 }
 
 fn old_workers(report: &mut Report, members: u32) {
-    let (lbd, mut held) = (with_pool(members), Vec::new());
-    for round in 1..=10 {
-        held.push(Connection::open(lbd.front()).unwrap());
-        eventually(round, || lbd.json("stats web")["active_connections"].take());
-        lbd.ok("lb reload web");
+    let lbds = [0, 1, 10].map(|count| {
+        let (lbd, mut held) = (with_pool(members), Vec::new());
+        for round in 1..=count {
+            held.push(Connection::open(lbd.front()).unwrap());
+            eventually(round, || lbd.json("stats web")["active_connections"].take());
+            lbd.ok("lb reload web");
+        }
+        assert_eq!(lbd.json("lb show web")["old_workers"], count);
+        (lbd, held)
+    });
+    let percents = idle_percents(lbds.each_ref().map(|(lbd, _)| lbd));
+    for (percent, workers) in
+        percents.into_iter().zip(["no old worker", "one old worker", "ten old workers"])
+    {
+        report.bound(
+            &format!("Idle CPU, {members} members and {workers}"),
+            &[percent],
+            "%",
+            2.0,
+            "",
+        );
     }
-    assert_eq!(lbd.json("lb show web")["old_workers"], 10);
-    report.bound(
-        &format!("Idle CPU, {members} members and ten old workers"),
-        &[idle_percent(&lbd)],
-        "%",
-        2.0,
-        "",
-    );
+    let [.., (lbd, held)] = lbds;
     drop(held);
     eventually(0, || lbd.json("lb show web")["old_workers"].take());
     subscribers(report, &lbd, members);
@@ -190,7 +217,13 @@ fn idle_sites(report: &mut Report, count: u32) {
     many_sites(&lbd, count);
     lbd.ok("apply -f all.json --timeout 2m");
     report.bound(&format!("lbd memory, {count} load balancers"), &[resident(&lbd)], "MB", 60.0, "");
-    report.bound(&format!("Idle CPU, {count} load balancers"), &[idle_percent(&lbd)], "%", 1.0, "");
+    report.bound(
+        &format!("Idle CPU, {count} load balancers"),
+        &idle_percents([&lbd]),
+        "%",
+        1.0,
+        "",
+    );
 }
 
 /// The pools have no listener, so that no proxy's cost is counted.
@@ -214,10 +247,9 @@ fn discovery(report: &mut Report, count: u32) {
         rpc(&mut client, "member.list", json!({})).as_array().unwrap().len(),
         count as usize
     );
-    std::thread::sleep(SETTLING);
     report.bound(
         &format!("Idle CPU, {count} pools in DNS with a TTL of 10 s"),
-        &[idle_percent(&lbd)],
+        &idle_percents([&lbd]),
         "%",
         2.0,
         "",

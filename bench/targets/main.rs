@@ -13,9 +13,11 @@ mod baseline;
 mod changes;
 #[path = "../common/mod.rs"]
 mod common;
+mod edits;
 mod fleet;
 mod growth;
 mod logs;
+mod peers;
 mod report;
 mod routes;
 mod scale;
@@ -27,6 +29,15 @@ use report::Report;
 
 fn main() {
     let words: Vec<_> = std::env::args().skip(1).collect();
+    let picked: Vec<_> = words.iter().filter(|word| !word.starts_with('-')).collect();
+    // This part has a table and a chart of its own.
+    if picked.is_empty() || picked.iter().any(|word| *word == "peers") {
+        peers::run(words.iter().any(|word| word == "--chart"));
+        if picked.len() == 1 {
+            return;
+        }
+        println!();
+    }
     let mut report = Report::new(common::is_quick());
     let parts = [
         ("changes", changes::run as fn(&mut Report)),
@@ -35,7 +46,9 @@ fn main() {
         ("routes", routes::run),
         ("scale", scale::run),
         ("growth", growth::run),
+        ("edits", edits::run),
         ("fleet", fleet::run),
+        ("limit", fleet::limit),
         ("store", scale::store),
         ("leader", changes::leader),
     ];

@@ -17,7 +17,8 @@ use uuid::Uuid;
 
 use crate::harness::eventually;
 
-pub const LOADBALANCERS_EACH: usize = 20;
+/// How many load balancers of each agent have traffic.
+const BUSY_EACH: usize = 20;
 const RESYNC: Duration = Duration::from_secs(10);
 const BEAT: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_millis(200);
@@ -138,14 +139,17 @@ impl Agent {
         }
     }
 
+    /// A real agent reports on a proxy that has traffic at each resync, and on a quiet one at every thirtieth.
     async fn keep_reporting(&self) {
-        for turn in (0..LOADBALANCERS_EACH).cycle() {
-            sleep(RESYNC / LOADBALANCERS_EACH as u32).await;
-            if turn == 0 {
+        const STEPS: usize = 20;
+        for step in 0.. {
+            sleep(RESYNC / STEPS as u32).await;
+            if step % STEPS == 0 {
                 let _ = self.link.assignments(&self.host).await;
             }
-            let due = self.tended.lock().unwrap().keys().nth(turn).copied();
-            if let Some(id) = due {
+            let is_due = |index: usize| if index < BUSY_EACH { (index + step) % STEPS } else { (index + step) % (30 * STEPS) } == 0;
+            let ids: Vec<_> = self.tended.lock().unwrap().keys().copied().collect();
+            for (_, id) in ids.into_iter().enumerate().filter(|(index, _)| is_due(*index)) {
                 self.report(id, Ticket::default()).await;
             }
         }

@@ -38,6 +38,7 @@ fn run(arguments: Arguments) -> Result<()> {
     let settings = arguments.settings.over_file(arguments.config.as_deref())?;
     start_logging(&settings);
     raise_descriptor_limit();
+    lbctl_server::limit_spare_memory();
     let runtime = tokio::runtime::Runtime::new().map_err(Error::internal)?;
     let result = runtime.block_on(async {
         match arguments.command {

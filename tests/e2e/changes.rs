@@ -196,3 +196,33 @@ fn a_config_that_haproxy_refuses_leaves_the_old_one_serving() {
     std::fs::remove_file(&switch).unwrap();
     eventually(true, || get(lbd.front(), "/", "").body.contains("x-forwarded-for"));
 }
+
+#[test]
+fn a_large_config_is_changed_in_place_and_holds_every_change_across_a_kill() {
+    let [a, b] = backends();
+    let mut lbd = Lbd::serving(&[&a], "");
+    let idle: String = (1..=300).map(|port| format!("{}:{port},weight=0\n", lbd.ip)).collect();
+    lbd.write("members", &format!("{idle}{},name=a\n", a.address));
+    lbd.ok("member sync web -f members");
+    let (processes, file) = (lbd.proxies(), lbd.state.join(lbd.run_dir("web")).join("haproxy.cfg"));
+    let words = |text: String| text.split_whitespace().map(String::from).collect::<Vec<_>>();
+    let mut inodes = std::collections::BTreeSet::new();
+    for (change, answer) in [
+        ("member update web a --weight 100".to_owned(), "a"),
+        (format!("member create web {} --name b --weight 0", b.address), "a"),
+        ("member disable web a".into(), "503"),
+        ("member update web b --weight 256".into(), "b"),
+        ("member delete web a".into(), "b"),
+    ] {
+        assert_eq!((lbd.effect(&change), who(lbd.front())), ("runtime".into(), answer.into()));
+        // Holding the file open keeps its inode from being used again.
+        let opened = std::fs::File::open(&file).unwrap();
+        inodes.insert(std::os::unix::fs::MetadataExt::ino(&opened.metadata().unwrap()));
+        let text = std::io::read_to_string(Box::leak(opened.into())).unwrap();
+        assert_eq!(words(text), words(lbd.config("web")), "{change}");
+    }
+    assert_eq!(inodes.len(), 1);
+    lbd.restart();
+    assert_eq!(lbd.effect("member update web b --weight 256"), "nothing");
+    assert_eq!((lbd.proxies(), who(lbd.front())), (processes, "b".into()));
+}

@@ -1,10 +1,8 @@
-//! The trait through which an agent talks to the plugin. The agent makes every call.
+//! The messages between an agent and the plugin.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::SocketAddr;
 use std::time::Duration;
 
-use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -27,30 +25,6 @@ pub const NOTICE_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// How many access log lines the plugin keeps for a load balancer whose agent has none on disk.
 pub const LOG_LINES_KEPT: usize = 2000;
-
-#[async_trait]
-pub trait PluginLink: Send + Sync {
-    /// Registers the agent, or reports that it is still alive.
-    async fn heartbeat(&self, heartbeat: Heartbeat) -> Result<HeartbeatReply>;
-    /// Every load balancer bound to `host`.
-    async fn assignments(&self, host: &HostName) -> Result<Vec<Assignment>>;
-    /// What `host` should do about one load balancer.
-    async fn orders(&self, host: &HostName, id: LbId) -> Result<DesiredState>;
-    /// Waits, for a bounded time, until there is something for `host` to look at.
-    async fn notices(&self, host: &HostName) -> Result<Vec<Notice>>;
-    async fn report(&self, host: &HostName, report: Report) -> Result<()>;
-
-    /// The load balancer of that driver on `host` that is to listen on `address` now, if any. A proxy that gives the
-    /// address up keeps it open for that one.
-    async fn port_owner(
-        &self,
-        _host: &HostName,
-        _driver: String,
-        _address: SocketAddr,
-    ) -> Result<Option<LbId>> {
-        Ok(None)
-    }
-}
 
 /// The sequence number of a request to an agent. A report answers every request whose ticket is no
 /// higher than the report's.
@@ -122,11 +96,15 @@ pub struct Notice {
     pub ask: SyncRequest,
 }
 
-/// What a notice asks the agent to do. Every notice also gets a fresh observation.
+/// What a notice asks the agent to do. Each gets a fresh observation, unless it only asks to reconcile
+/// and the agent is given a patch.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SyncRequest {
     pub ticket: Ticket,
     pub reconcile: bool,
+    /// A report on a patch will not do.
+    #[serde(default)]
+    pub observe: bool,
     pub config: bool,
     pub logs: bool,
     /// Members whose open connections are to be closed.
@@ -145,6 +123,7 @@ impl SyncRequest {
     pub fn merge(&mut self, other: Self) {
         self.ticket = self.ticket.max(other.ticket);
         self.reconcile |= other.reconcile;
+        self.observe |= other.observe;
         self.config |= other.config;
         self.logs |= other.logs;
         self.cut.extend(other.cut);

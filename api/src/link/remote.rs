@@ -16,7 +16,8 @@ use tokio::time::timeout;
 use uuid::Uuid;
 
 use super::{
-    Assignment, DesiredState, Heartbeat, HeartbeatReply, NOTICE_TIMEOUT, Notice, PluginLink, Report,
+    Assignment, Changes, DesiredState, Heartbeat, HeartbeatReply, NOTICE_TIMEOUT, Notice,
+    PatchReport, PluginLink, Report,
 };
 use crate::client::Destination;
 use crate::client::socket::cannot_connect;
@@ -26,7 +27,7 @@ use crate::paths::{ShortPath, default_socket};
 use crate::remote::Remote;
 use crate::rpc::{MAX_REPLY_BYTES, read_reply, request_line};
 use crate::value::HostName;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 const HEARTBEAT: &str = "heartbeat";
 const HEARTBEAT_TIMEOUT: Duration = Duration::from_millis(2500);
@@ -188,6 +189,20 @@ impl PluginLink for RemoteLink {
 
     async fn orders(&self, host: &HostName, id: LbId) -> Result<DesiredState> {
         self.queue("orders", host, id).await
+    }
+
+    async fn changes(&self, host: &HostName, id: LbId, revision: u64) -> Result<Changes> {
+        match self.queue("changes", host, (id, revision)).await {
+            // The plugin is an older one.
+            Err(error) if error.kind == ErrorKind::UnknownMethod => {
+                self.orders(host, id).await.map(Changes::Whole)
+            }
+            result => result,
+        }
+    }
+
+    async fn report_patch(&self, host: &HostName, report: PatchReport) -> Result<()> {
+        self.queue("report_patch", host, report).await
     }
 
     async fn notices(&self, host: &HostName) -> Result<Vec<Notice>> {

@@ -323,7 +323,8 @@ fn check_feeds(tree: &Tree, listener: &Record<Listener>, pool: PoolId) -> Result
     Ok(())
 }
 
-fn check_members(tree: &Tree, branch: &PoolTree) -> Result<()> {
+/// Checks the members of one pool against each other, and against the listeners.
+pub fn check_members(tree: &Tree, branch: &PoolTree) -> Result<()> {
     at_most("members", branch.members.len(), MAX_MEMBERS)?;
     let mut seen = BTreeSet::new();
     for member in &branch.members {

@@ -3,7 +3,8 @@
 use lbctl_api::Result;
 use lbctl_api::fields::Fields;
 use lbctl_api::model::Problem;
-use lbctl_api::rpc::{OneOrAll, methods};
+use lbctl_api::rpc::{OneOrAll, Params, methods};
+use serde_json::Value;
 
 use super::flags::optional_target;
 use crate::output::{problems_text, stats_table, status_table};
@@ -18,12 +19,14 @@ fn one_or_all<T>(session: &Session, reply: OneOrAll<T>) -> Vec<T> {
 }
 
 pub fn status(session: &mut Session, lb: Option<String>) -> Result<()> {
-    let reply = session.call::<methods::LbStatus>(optional_target(lb.as_deref())?)?;
+    let target = optional_target(lb.as_deref())?;
     if !session.out.is_for_people() {
+        let reply = session.call::<methods::LbStatus>(target)?;
         return session.out.data(&reply, || Ok(String::new()));
     }
-    let trees = one_or_all(session, reply.typed()?);
-    session.out.table(&reply, || Ok(status_table(&trees)))?;
+    let reply = session.call_typed::<methods::LbStatus>(target.into_fields()?)?;
+    let trees = one_or_all(session, reply);
+    session.out.table(&Value::Null, || Ok(status_table(&trees)))?;
     let is_relevant = |problem: &Problem| {
         let agents = || trees.iter().flat_map(|tree| &tree.loadbalancer.detail.agents);
         lb.is_none() || problem.host.as_ref().is_none_or(|host| agents().any(|it| it == host))

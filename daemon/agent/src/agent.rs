@@ -21,6 +21,7 @@ pub(crate) const RESYNC_INTERVAL: Duration = Duration::from_secs(10);
 pub(crate) const RECONCILE: SyncRequest = SyncRequest {
     ticket: Ticket(0),
     reconcile: true,
+    observe: true,
     config: false,
     logs: false,
     cut: BTreeSet::new(),

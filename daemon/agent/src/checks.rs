@@ -9,7 +9,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use lbctl_api::link::*;
-use lbctl_api::model::Pool;
 use lbctl_api::model::*;
 use lbctl_api::value::{Ip, MonitorType, PoolProtocol, Weight};
 use parking_lot::Mutex;
@@ -63,6 +62,8 @@ impl Drop for Check {
 #[derive(Default)]
 pub struct Checks {
     running: BTreeMap<MemberId, Check>,
+    /// The monitors that the driver cannot run.
+    kinds: Vec<MonitorType>,
     /// A thread in the load balancer's namespace, which ends when the sender is dropped.
     thread: Option<(tokio::runtime::Handle, oneshot::Sender<()>)>,
     /// Signalled when a member's health changes.
@@ -85,6 +86,17 @@ async fn start_thread(
 }
 
 impl Checks {
+    pub fn is_empty(&self) -> bool {
+        self.running.is_empty()
+    }
+
+    /// Whether the pool's monitor is one that runs here.
+    pub fn is_own(&self, PoolTree { pool, monitor, .. }: &PoolTree) -> bool {
+        monitor.as_ref().is_some_and(|it| {
+            self.kinds.contains(&it.spec.kind) || pool.spec.protocol == PoolProtocol::Udp
+        })
+    }
+
     /// Runs the monitors of these `kinds` and of UDP pools, and removes those monitors from `tree`.
     pub async fn sync(
         &mut self,
@@ -95,16 +107,14 @@ impl Checks {
         is_adopted: bool,
     ) -> io::Result<()> {
         let mut before = std::mem::take(&mut self.running);
-        let is_own = |pool: &Record<Pool>, monitor: &Record<Monitor>| {
-            kinds.contains(&monitor.spec.kind) || pool.spec.protocol == PoolProtocol::Udp
-        };
+        self.kinds = kinds.into();
         for branch in tree.pools.iter().filter(|branch| {
             branch.pool.spec.admin_state_up && tree.loadbalancer.spec.admin_state_up
         }) {
             let Some(monitor) = branch
                 .monitor
                 .as_ref()
-                .filter(|it| is_own(&branch.pool, it) && it.spec.admin_state_up)
+                .filter(|it| self.is_own(branch) && it.spec.admin_state_up)
                 .map(|it| it.spec.effective())
             else {
                 continue;
@@ -163,7 +173,9 @@ impl Checks {
             sleep(Duration::from_millis(10)).await;
         }
         for branch in &mut tree.pools {
-            branch.monitor.take_if(|monitor| is_own(&branch.pool, monitor));
+            if self.is_own(branch) {
+                branch.monitor = None;
+            }
             let is_out = |member: &&mut Arc<Record<Member>>| {
                 self.running
                     .get(&member.id)

@@ -1,6 +1,6 @@
 //! Sends heartbeats that describe this host, and detects when the plugin is unreachable.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::fs;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -17,8 +17,13 @@ use crate::agent::Agent;
 /// before declaring the agent dead.
 const RETRY: Duration = Duration::from_millis(200);
 
+/// The drivers' checks of the host change rarely, and would be most of an idle daemon's work.
+const CHECKUP_INTERVAL: Duration = Duration::from_secs(3);
+
 pub struct HeartbeatSender {
     agent: Arc<Agent>,
+    /// What the drivers last said, and when.
+    checkup: Option<(Instant, AgentState)>,
     start_flag: bool,
     interval: Duration,
     /// The results so far, and what the plugin wants probed next.
@@ -41,6 +46,7 @@ impl HeartbeatSender {
         Self {
             interval: agent.options.report_interval,
             agent,
+            checkup: None,
             start_flag: true,
             probed: Vec::new(),
             probes: Vec::new(),
@@ -48,7 +54,29 @@ impl HeartbeatSender {
         }
     }
 
-    async fn state(&self) -> AgentState {
+    async fn checkup(&mut self) -> AgentState {
+        if let Some((at, state)) = &self.checkup
+            && at.elapsed() < CHECKUP_INTERVAL
+        {
+            return state.clone();
+        }
+        let (mut state, mut features) = (AgentState::default(), BTreeMap::new());
+        for driver in &self.agent.options.drivers {
+            let (version, findings) = driver.checkup().await;
+            state.findings.extend(findings);
+            if let Some(version) = version {
+                let name = driver.provider().driver;
+                state.device_drivers.push(name.clone());
+                features.insert(name.clone(), driver.features());
+                state.proxy_versions.insert(name, version);
+            }
+        }
+        state.features = Some(features);
+        self.checkup.insert((Instant::now(), state)).1.clone()
+    }
+
+    async fn state(&mut self) -> AgentState {
+        let checkup = self.checkup().await;
         let options = &self.agent.options;
         let mut orphans: Vec<_> = self
             .agent
@@ -74,24 +102,14 @@ impl HeartbeatSender {
             networks: survey.networks,
             has_keepalived: survey.has_keepalived,
             network_stack: survey.stack,
-            findings: survey.findings,
+            findings: [survey.findings, options.logs.findings(), checkup.findings].concat(),
             load: load.unwrap_or_default(),
             searches_logs: true,
-            ..AgentState::default()
+            ..checkup
         };
-        let here: HashSet<_> = self.agent.slots.lock().keys().copied().collect();
-        state.former_logs = options.logs.former(|id| here.contains(&id));
-        state.findings.extend(options.logs.findings());
-        let mut features = BTreeMap::new();
-        for driver in &options.drivers {
-            let (version, findings) = driver.checkup().await;
-            state.device_drivers.extend(version.as_ref().map(|_| driver.provider().driver));
-            features
-                .extend(version.as_ref().map(|_| (driver.provider().driver, driver.features())));
-            state.proxy_versions.extend(version.map(|version| (driver.provider().driver, version)));
-            state.findings.extend(findings);
-        }
-        AgentState { features: Some(features), ..state }
+        let slots = self.agent.slots.lock();
+        state.former_logs = options.logs.former(|id| slots.contains_key(&id));
+        state
     }
 
     pub async fn beat(&mut self) -> Result<()> {

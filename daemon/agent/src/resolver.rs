@@ -25,6 +25,10 @@ pub struct Resolver {
 }
 
 impl Resolver {
+    pub fn is_empty(&self) -> bool {
+        self.answers.is_empty()
+    }
+
     /// Looks up new names. With `refresh`, also looks up names whose cached answers have expired.
     pub async fn resolve(&mut self, tree: &Tree, refresh: bool) -> Resolved {
         let names = tree.members().filter_map(|member| match &member.spec.address {

@@ -19,7 +19,7 @@ use crate::controllers::{
 use crate::controllers::{Backups, Deletions, Problems, Rollouts, StoreHealth};
 use crate::observed::Observations;
 use crate::ops::release::rollout;
-use crate::rpc::{Endpoints, EventLog, Handles, Link, Methods, Subscriptions};
+use crate::rpc::{Endpoints, EventLog, Handles, Link, Methods, Subscriptions, Turns};
 use crate::state::{AuthorityRecord, State};
 use crate::telemetry::Telemetry;
 use crate::txn::{AcmeAbility, Context, Providers, Scheduler};
@@ -43,7 +43,7 @@ pub struct Plugin {
     pub(crate) controllers: Supervisor,
     endpoints: Endpoints,
     telemetry: Telemetry,
-    turns: Arc<tokio::sync::Semaphore>,
+    turns: Turns,
     acme: AcmeSettings,
     resolver: Option<std::net::SocketAddr>,
     backup_file: Option<PathBuf>,
@@ -96,10 +96,7 @@ impl Plugin {
                 controllers: Supervisor::default(),
                 endpoints,
                 telemetry,
-                turns: tokio::sync::Semaphore::new(
-                    std::thread::available_parallelism().map_or(1, |it| it.get().div_ceil(2)),
-                )
-                .into(),
+                turns: Turns::default(),
                 acme,
                 resolver,
                 backup_file,

@@ -15,3 +15,4 @@ mod users;
 pub mod webhook;
 
 pub use socket::Socket;
+pub use trim::limit_spare_memory;

@@ -11,6 +11,20 @@ const DELAY: Duration = Duration::from_secs(1);
 
 static IS_DUE: AtomicBool = AtomicBool::new(false);
 
+/// glibc raises both limits by itself, up to 64 MiB, and `malloc_trim` does not reach what then
+/// lies at the end of a thread's heap. Call this before any thread is started.
+pub fn limit_spare_memory() {
+    #[cfg(target_env = "gnu")]
+    #[allow(unsafe_code, reason = "only the C library can do this")]
+    // SAFETY: these only set numbers that the allocator reads.
+    unsafe {
+        use nix::libc::{M_ARENA_MAX, M_MMAP_THRESHOLD, M_TRIM_THRESHOLD, mallopt};
+        mallopt(M_MMAP_THRESHOLD, 1 << 20);
+        mallopt(M_TRIM_THRESHOLD, 1 << 20);
+        mallopt(M_ARENA_MAX, 4);
+    }
+}
+
 fn trim() {
     #[cfg(target_env = "gnu")]
     #[allow(unsafe_code, reason = "only the C library can do this")]

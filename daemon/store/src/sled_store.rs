@@ -246,7 +246,8 @@ fn read_verified(dir: &Path, marker: &Marker) -> Result<(sled::Db, Head, Records
 }
 
 fn read_all(dir: &Path) -> Result<(sled::Db, Records), StoreError> {
-    let config = sled::Config::new().path(dir).cache_capacity(16 << 20).flush_every_ms(None);
+    // The plugin keeps every record itself, so only writes use the cache.
+    let config = sled::Config::new().path(dir).cache_capacity(2 << 20).flush_every_ms(None);
     let db = config.open().map_err(|error| match error {
         sled::Error::Io(error) if error.to_string().contains("acquire lock") => {
             StoreError::Locked(dir.to_owned())

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::{HashMap, VecDeque};
 use std::net::SocketAddr;
 
+use imbl::ordmap::DiffItem;
 use lbctl_api::model::{ListenerId, MemberId, PoolId, Tree};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -11,16 +12,16 @@ use uuid::Uuid;
 /// How many names outlive what they name, for the requests that were under way.
 const FORMER_NAMES_KEPT: usize = 20_000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Key {
     Resource(Uuid),
     /// The number that HAProxy holds for a request's route.
     Route(ListenerId, u64),
 }
 
-/// The agent's copy, from which it works out what to send.
+/// The agent's copy, from which it works out what to send. Copies share what they have in common.
 #[derive(Clone, Debug, Default)]
-pub struct Catalog(pub HashMap<Key, String>);
+pub struct Catalog(pub imbl::OrdMap<Key, String>);
 
 /// A name, or None for what is gone.
 pub type NameChanges = Vec<(Key, Option<String>)>;
@@ -38,10 +39,13 @@ impl Catalog {
     }
 
     pub fn changes_from(&self, before: &Self) -> NameChanges {
-        let gone = before.0.keys().filter(|key| !self.0.contains_key(key));
-        let changed = self.0.iter().filter(|(key, name)| before.0.get(key) != Some(name));
-        let changed = changed.map(|(key, name)| (*key, Some(name.clone())));
-        gone.map(|key| (*key, None)).chain(changed).collect()
+        let change = |item: DiffItem<Key, String>| match item {
+            DiffItem::Remove(key, _) => (*key, None),
+            DiffItem::Add(key, name) | DiffItem::Update { new: (key, name), .. } => {
+                (*key, Some(name.clone()))
+            }
+        };
+        before.0.diff(&self.0).map(change).collect()
     }
 }
 
@@ -116,7 +120,7 @@ mod tests {
     #[test]
     fn a_request_keeps_the_name_that_its_route_had_when_it_began() {
         let (key, mut names) = (Key::Route(ListenerId::random(), 7), Names::default());
-        let [api, docs] = ["api", "docs"].map(|name| Catalog([(key, name.into())].into()));
+        let [api, docs] = ["api", "docs"].map(|name| Catalog(imbl::OrdMap::unit(key, name.into())));
         names.change(api.changes_from(&Catalog::default()), 10);
         names.change(docs.changes_from(&api), 20);
         names.change(Catalog::default().changes_from(&docs), 30);

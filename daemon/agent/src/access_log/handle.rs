@@ -1,16 +1,18 @@
 //! One proxy's hold on the access logs.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use lbctl_api::link::{Observation, Symptom};
-use lbctl_api::model::{Counters, ListenerId, ProblemKind, Severity, Tree};
+use lbctl_api::model::{
+    Counters, ListenerId, Member, MemberId, ProblemKind, Record, Severity, Tree,
+};
 use lbctl_api::value::Timestamp;
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
-use super::catalog::{Catalog, StreamListener};
+use super::catalog::{Catalog, Key, StreamListener};
 use super::client::{AccessLogs, ProxyState, Wanted};
 use super::protocol::{ProxyId, Source};
 
@@ -71,6 +73,26 @@ impl ProxyLog {
         self.with_state(|state| state.recent.keep(|id| ids.contains(id)));
         (self.wanted.catalog, self.wanted.streams) = (catalog.into(), streams.into());
         self.publish(Some(self.wanted.clone()));
+    }
+
+    /// Each member has its new record, or None if it is gone.
+    pub fn rename(&mut self, members: BTreeMap<MemberId, Option<&Record<Member>>>) {
+        let mut catalog = Catalog::clone(&self.wanted.catalog);
+        for (id, record) in members {
+            let key = Key::Resource(id.uuid());
+            match record.filter(|it| !it.spec.name.as_str().is_empty()).map(Record::label) {
+                name if name.as_ref() == catalog.0.get(&key) => {}
+                Some(name) => drop(catalog.0.insert(key, name)),
+                None => drop(catalog.0.remove(&key)),
+            }
+            if record.is_none() {
+                self.with_state(|state| state.recent.forget(id.uuid()));
+            }
+        }
+        if !catalog.0.ptr_eq(&self.wanted.catalog.0) {
+            self.wanted.catalog = catalog.into();
+            self.publish(Some(self.wanted.clone()));
+        }
     }
 
     pub fn follow(&mut self, source: Source) {

@@ -123,6 +123,10 @@ impl Recent {
         self.parts.retain(|id, _| exists(id));
     }
 
+    pub fn forget(&mut self, id: Uuid) {
+        self.parts.remove(&id);
+    }
+
     fn expire(&mut self, now: Instant) {
         for part in self.parts.values_mut() {
             if part.seconds.back().is_some_and(|(began, _)| now - *began > MEMORY) {

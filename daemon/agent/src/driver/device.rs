@@ -12,7 +12,7 @@ use async_trait::async_trait;
 use futures_util::future::BoxFuture;
 use lbctl_api::Result;
 use lbctl_api::features::Features;
-use lbctl_api::link::{Desired, Effect, Failure, Forecast, Observation};
+use lbctl_api::link::{Desired, Effect, Failure, Forecast, MemberSamples, Observation, Patch};
 use lbctl_api::model::{Finding, LbId, MemberId, Provider};
 use lbctl_api::value::Span;
 
@@ -44,6 +44,12 @@ pub struct Applied {
     pub repair: Option<String>,
 }
 
+pub struct Patched {
+    pub effect: Effect,
+    /// None if more has changed than these members, so that it takes a whole observation.
+    pub members: Option<MemberSamples>,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Signal {
     /// Something worth observing may have changed.
@@ -66,6 +72,18 @@ pub trait Device: Send + Sync {
         resolved: &Resolved,
         namespace: Option<Arc<OwnedFd>>,
     ) -> Applied;
+
+    /// A quicker way to the result of `apply`, when that went well for the base of `patch`. `desired` has
+    /// the patch already. After None, `apply` must follow.
+    async fn patch(&mut self, _desired: &Desired, _patch: &Patch) -> Option<Patched> {
+        None
+    }
+
+    /// Whether the proxy has been idle and untouched over the last three calls, as far as a cheap look can tell.
+    async fn is_quiet(&mut self) -> bool {
+        false
+    }
+
     async fn observe(&mut self) -> Observation;
     /// Closes the connections that these members hold, in old workers too.
     async fn cut(&mut self, members: &BTreeSet<MemberId>);

@@ -34,6 +34,10 @@ pub struct RunDir {
     privileges: Privileges,
 }
 
+fn naming(target: &Path, error: &io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("cannot write {}: {error}", target.display()))
+}
+
 impl RunDir {
     pub fn new(root: &Path, id: LbId, privileges: Privileges) -> Self {
         let spare = format!(
@@ -162,9 +166,55 @@ impl RunDir {
     ) -> io::Result<()> {
         let target = self.path().join(name);
         self.off_thread(move |dir| {
-            dir.replace(&target, content.as_ref()).map_err(|error| {
-                io::Error::new(error.kind(), format!("cannot write {}: {error}", target.display()))
-            })
+            dir.replace(&target, content.as_ref()).map_err(|it| naming(&target, &it))
+        })
+        .await
+    }
+
+    /// Replaces those of the files, each a name and a text, that are not as given.
+    pub async fn update(&self, files: Vec<(String, String)>) -> io::Result<()> {
+        if files.is_empty() {
+            return Ok(());
+        }
+        self.off_thread(move |dir| {
+            let owner = dir
+                .privileges
+                .account()
+                .filter(|_| matches!(dir.privileges, Privileges::Dropped(_)));
+            let holds = |target: &Path, text: &str| {
+                fs::symlink_metadata(target).is_ok_and(|it| {
+                    it.is_file()
+                        && it.len() == text.len() as u64
+                        && owner.is_none_or(|owner| it.gid() == owner.gid)
+                }) && fs::read(target).is_ok_and(|found| found == text.as_bytes())
+            };
+            for (name, text) in files {
+                let target = dir.path().join(name);
+                if !holds(&target, &text) {
+                    dir.replace(&target, text.as_bytes()).map_err(|it| naming(&target, &it))?;
+                }
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// Changes a file in place.
+    pub async fn edit(
+        &self,
+        name: &str,
+        edit: impl FnOnce(File) -> io::Result<()> + Send + 'static,
+    ) -> io::Result<()> {
+        let (path, no_links) = (self.path().join(name), OFlags::NOFOLLOW.bits().cast_signed());
+        self.off_thread(move |_| {
+            edit(File::options().read(true).write(true).custom_flags(no_links).open(path)?)
+        })
+        .await
+    }
+
+    pub async fn append(&self, name: &str, text: String) -> io::Result<()> {
+        self.edit(name, move |mut file| {
+            file.seek(SeekFrom::End(0)).and_then(|_| file.write_all(text.as_bytes()))
         })
         .await
     }

@@ -11,11 +11,11 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures_util::future::{select, try_join_all};
 use lbctl_api::features::Features;
-use lbctl_api::link::{Desired, Failure, Observation};
+use lbctl_api::link::{Desired, Failure, Observation, Patch};
 use lbctl_api::model::{Feature, Finding, LbId, MemberId, Provider};
 use parking_lot::Mutex;
 
-use super::{Applied, Device, Driver, Resolved, Signal};
+use super::{Applied, Device, Driver, Patched, Resolved, Signal};
 
 pub struct UdpBeside {
     main: Arc<dyn Driver>,
@@ -130,6 +130,14 @@ impl Device for Both {
                 .extend(stuck);
         }
         applied
+    }
+
+    async fn patch(&mut self, desired: &Desired, patch: &Patch) -> Option<Patched> {
+        if self.udp.is_some() { None } else { self.main.patch(desired, patch).await }
+    }
+
+    async fn is_quiet(&mut self) -> bool {
+        self.udp.is_none() && self.main.is_quiet().await
     }
 
     async fn observe(&mut self) -> Observation {

@@ -37,6 +37,12 @@ impl Found {
     pub async fn of(pid: i32) -> Option<Self> {
         Self::parse(pid, &tokio::fs::read(format!("/proc/{pid}/stat")).await.ok()?)
     }
+
+    /// Blocks.
+    pub fn read(pid: i32) -> Option<Self> {
+        Self::parse(pid, &std::fs::read(format!("/proc/{pid}/stat")).ok()?)
+    }
+
     fn parse(pid: i32, stat: &[u8]) -> Option<Self> {
         // The name before the last parenthesis may itself hold spaces and parentheses.
         let stat = String::from_utf8_lossy(stat);

@@ -72,7 +72,7 @@ impl Txn<'_> {
         events: &[Event],
     ) -> Result<()> {
         let mut undos: BTreeMap<LbId, Vec<Undo>> =
-            self.changed.iter().map(|lb| (*lb, Vec::new())).collect();
+            self.changed.keys().map(|lb| (*lb, Vec::new())).collect();
         for (lb, was) in
             touched.iter().flat_map(|(kind, id)| undo(self.before, &self.state, *kind, *id))
         {

@@ -1,9 +1,11 @@
 //! How a change becomes durable: the last checks, its events and history, and the one writer.
 
 mod authority;
+mod backlog;
 mod backup;
 mod events;
 mod history;
+mod leaves;
 mod seal;
 mod writer;
 

@@ -2,6 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use lbctl_api::link::Ticket;
 use lbctl_api::value::RequestId;
@@ -12,6 +13,7 @@ use serde::Serialize;
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot, watch};
 
+use super::backlog::Backlog;
 use crate::panic::panicked;
 use crate::state::{Receipt, Snapshots, State};
 use crate::telemetry::Telemetry;
@@ -19,6 +21,8 @@ use crate::txn::{Caller, Context, Txn};
 
 const QUEUE: usize = 1024;
 const LARGEST_GROUP: usize = 64;
+/// No change joins a group that has been at work for this long.
+const LONGEST_GROUP: Duration = Duration::from_millis(10);
 
 /// Identifies a request that must apply once, however often it is sent.
 #[derive(Clone)]
@@ -66,7 +70,18 @@ impl Writer {
         let (jobs, queue) = mpsc::channel(QUEUE);
         let (publish, published) = watch::channel(Arc::new(state));
         let writer = Self { jobs, snapshots: Snapshots(published) };
-        (writer, WriterLoop { queue, store, publish, context, telemetry, is_in_doubt: false })
+        (
+            writer,
+            WriterLoop {
+                queue,
+                backlog: Backlog::default(),
+                store,
+                publish,
+                context,
+                telemetry,
+                is_in_doubt: false,
+            },
+        )
     }
 
     /// Everything that is stored, as of the last commit.
@@ -118,6 +133,7 @@ impl Writer {
 /// Runs the queued changes in turn.
 pub struct WriterLoop {
     queue: mpsc::Receiver<Queued>,
+    backlog: Backlog<Queued>,
     store: Box<dyn Store>,
     publish: watch::Sender<Arc<State>>,
     context: Arc<Context>,
@@ -130,9 +146,8 @@ impl WriterLoop {
     /// The store blocks, so the loop has a thread of its own.
     pub fn spawn(mut self) -> Result<()> {
         let run = move || {
-            let mut group = Vec::new();
-            while self.queue.blocking_recv_many(&mut group, LARGEST_GROUP) > 0 {
-                self.answer(&mut group);
+            while let Some(first) = self.queue.blocking_recv() {
+                self.work_off(first);
             }
         };
         std::thread::Builder::new()
@@ -145,21 +160,41 @@ impl WriterLoop {
     /// Runs the loop as a task, for tests. Tokio's paused clock does not wait for other threads.
     #[cfg(test)]
     pub async fn run(mut self) {
-        let mut group = Vec::new();
-        while self.queue.recv_many(&mut group, LARGEST_GROUP).await > 0 {
-            self.answer(&mut group);
+        while let Some(first) = self.queue.recv().await {
+            self.work_off(first);
         }
     }
 
-    fn answer(&mut self, group: &mut Vec<Queued>) {
-        let (jobs, replies): (Vec<_>, Vec<_>) = group.drain(..).unzip();
-        let results = self.commit_group(jobs).unwrap_or_else(|error| {
-            self.note_write(Err(error.clone()));
-            replies.iter().map(|_| Err(error.clone())).collect()
-        });
-        for (reply, result) in replies.into_iter().zip(results) {
-            // The change stands even if its caller has gone.
-            let _ = reply.send(result);
+    /// The job whose turn it is, if any waits.
+    fn next_job(&mut self) -> Option<Queued> {
+        while self.backlog.length() < QUEUE
+            && let Ok(queued) = self.queue.try_recv()
+        {
+            self.backlog.push(queued.0.caller.name(), queued);
+        }
+        self.backlog.pop()
+    }
+
+    /// Returns once no job waits.
+    fn work_off(&mut self, first: Queued) {
+        let mut next = Some(first);
+        while let Some((first, reply)) = next {
+            let (mut replies, began) = (vec![reply], Instant::now());
+            let more = |writer: &mut Self| {
+                let has_room = replies.len() < LARGEST_GROUP && began.elapsed() < LONGEST_GROUP;
+                let (job, reply) = has_room.then(|| writer.next_job())??;
+                replies.push(reply);
+                Some(job)
+            };
+            let results = self.commit_group(first, more).unwrap_or_else(|error| {
+                self.note_write(Err(error.clone()));
+                replies.iter().map(|_| Err(error.clone())).collect()
+            });
+            for (reply, result) in replies.into_iter().zip(results) {
+                // The change stands even if its caller has gone.
+                let _ = reply.send(result);
+            }
+            next = self.next_job();
         }
     }
 
@@ -177,7 +212,7 @@ impl WriterLoop {
     /// Runs one change before the loop starts. Blocks.
     pub fn commit_first(&mut self, change: fn(&mut Txn) -> Result<()>) -> Result<()> {
         let change = Box::new(move |txn: &mut Txn| change(txn).map(|()| Value::Null));
-        self.commit_group(vec![Job { caller: Caller::Daemon, once: None, change }])?
+        self.commit_group(Job { caller: Caller::Daemon, once: None, change }, |_| None)?
             .into_iter()
             .try_for_each(|result| result.map(drop))
     }
@@ -209,21 +244,25 @@ impl WriterLoop {
         Ok(())
     }
 
-    fn commit_group(&mut self, jobs: Vec<Job>) -> Result<Vec<Result<Committed>>> {
+    fn commit_group(
+        &mut self,
+        first: Job,
+        mut more: impl FnMut(&mut Self) -> Option<Job>,
+    ) -> Result<Vec<Result<Committed>>> {
         if self.is_in_doubt || !self.store.is_intact() {
             self.recover()?;
         }
         let mut state = State::clone(&self.publish.borrow());
         let mut writes = Writes::new();
-        // A job edits a copy of the state, so one that panics leaves nothing half done.
-        let mut run =
-            |job| catch_unwind(AssertUnwindSafe(|| self.run_job(job, &mut state, &mut writes)));
-        let receipts: Vec<_> = jobs
-            .into_iter()
-            .map(|job| run(job).unwrap_or_else(|panic| Err(panicked(&*panic))))
-            .collect();
+        let (mut receipts, mut next) = (Vec::new(), Some(first));
+        while let Some(job) = next {
+            // A job edits a copy of the state, so one that panics leaves nothing half done.
+            let ran = catch_unwind(AssertUnwindSafe(|| self.run_job(job, &mut state, &mut writes)));
+            receipts.push(ran.unwrap_or_else(|panic| Err(panicked(&*panic))));
+            next = more(self);
+        }
         if !writes.is_empty() {
-            let began = std::time::Instant::now();
+            let began = Instant::now();
             self.store.commit(&writes).map_err(|error| {
                 self.is_in_doubt = true;
                 Error {

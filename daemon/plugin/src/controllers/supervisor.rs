@@ -10,8 +10,9 @@ use lbctl_api::model::Finding;
 use lbctl_api::text::age;
 use lbctl_api::{Error, Result};
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep_until};
 
+use crate::observed::TICK;
 use crate::panic::panicked;
 
 /// The shortest pause after a run that failed.
@@ -29,6 +30,15 @@ pub trait Controller: Clone + Send {
     const PERIOD: Duration;
 
     fn run_once(&mut self) -> impl Future<Output = Result<()>> + Send;
+}
+
+/// The end of a pause, moved to the nearest tick. Controllers that wake together cost one wake-up.
+fn after(pause: Duration, first_tick: Instant) -> Instant {
+    let end = Instant::now() + pause;
+    if pause < TICK {
+        return end;
+    }
+    first_tick + TICK.mul_f64((end - first_tick).div_duration_f64(TICK).round())
 }
 
 #[derive(Default)]
@@ -49,10 +59,11 @@ impl Supervisor {
 
     /// Never returns.
     pub async fn run<C: Controller>(&self, first: C) {
-        let (mut controller, mut has_failed) = (first.clone(), false);
+        let (mut controller, mut has_failed, first_tick) = (first.clone(), false, Instant::now());
         self.update(C::NAME, |status| *status = Status::default());
         loop {
-            sleep(if has_failed { C::PERIOD.max(RETRY_DELAY) } else { C::PERIOD }).await;
+            let pause = if has_failed { C::PERIOD.max(RETRY_DELAY) } else { C::PERIOD };
+            sleep_until(after(pause, first_tick)).await;
             self.update(C::NAME, |status| status.running_since = Some(Instant::now()));
             let result = AssertUnwindSafe(controller.run_once())
                 .catch_unwind()

@@ -1,6 +1,6 @@
 //! The latest report on one load balancer from each of its hosts, and their combined state.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use lbctl_api::link::*;
@@ -8,26 +8,10 @@ use lbctl_api::model::*;
 use lbctl_api::rpc::LogLine;
 use lbctl_api::value::{HostName, Timestamp};
 use tokio::time::Instant;
-use uuid::Uuid;
 
+use super::hosts::{HostStatus, merge};
 use super::rates::Rates;
 use crate::state::{Checkpoint, Deployment};
-
-/// Enough for a waiting client to find the pass that applied its change.
-const OUTCOMES_KEPT: usize = 16;
-
-/// The load balancer on one host.
-#[derive(Clone, Debug, Default)]
-pub struct HostStatus {
-    pub ticket: Ticket,
-    /// Oldest first.
-    pub outcomes: VecDeque<Arc<Outcome>>,
-    pub observation: Option<Arc<Observation>>,
-    pub is_leaving: bool,
-    /// The host's agent is dead.
-    pub is_stale: bool,
-    observed_at: Option<Instant>,
-}
 
 #[derive(Clone, Debug, Default)]
 pub struct ObservedState {
@@ -44,29 +28,6 @@ pub struct ObservedState {
     pub rates: Rates,
     /// Rises whenever a status may have changed.
     pub status_version: u64,
-}
-
-impl HostStatus {
-    pub fn last(&self) -> Option<&Outcome> {
-        self.outcomes.back().map(AsRef::as_ref)
-    }
-
-    pub fn is_parked(&self) -> bool {
-        self.last().is_some_and(|last| last.is_parked)
-    }
-
-    /// Whether clients are served here now.
-    fn is_active(&self) -> bool {
-        self.serves() && self.observation.as_ref().is_some_and(|it| !it.silent && !it.is_standby)
-    }
-
-    /// Whether this host gets new clients, or is ready to.
-    fn serves(&self) -> bool {
-        let is_finishing = self.last().is_some_and(|last| last.duty == Duty::Finish);
-        !self.is_stale
-            && !is_finishing
-            && self.observation.as_ref().is_some_and(|seen| seen.running)
-    }
 }
 
 impl ObservedState {
@@ -164,10 +125,7 @@ impl ObservedState {
                 (last.revision, &last.failure, last.duty)
                     == (outcome.revision, &outcome.failure, outcome.duty)
             });
-            if on_host.outcomes.len() == OUTCOMES_KEPT {
-                on_host.outcomes.pop_front();
-            }
-            on_host.outcomes.push_back(Arc::new(outcome));
+            on_host.add(outcome);
         }
         if let Some(config) =
             report.config.filter(|config| !config.is_empty() || !on_host.is_parked())
@@ -195,7 +153,69 @@ impl ObservedState {
         }
     }
 
-    fn add_up(&mut self) {
+    /// A copy whose observations have only these members, and the states of the proxies.
+    pub fn about(&self, ids: &[MemberId]) -> Self {
+        let part = |seen: &Arc<Observation>| {
+            let members = ids.iter().filter_map(|id| Some((*id, seen.members.get(id)?.clone())));
+            let Observation { running, silent, is_standby, .. } = **seen;
+            Arc::new(Observation {
+                running,
+                silent,
+                is_standby,
+                members: members.collect(),
+                ..Observation::default()
+            })
+        };
+        let on_host = |it: &HostStatus| HostStatus {
+            observation: it.observation.as_ref().map(part),
+            ..it.clone()
+        };
+        let mut checkpoint = Checkpoint::default();
+        checkpoint.down.extend(ids.iter().filter(|id| self.checkpoint.down.contains(id)));
+        Self {
+            hosts: self.hosts.iter().map(|(host, it)| (host.clone(), on_host(it))).collect(),
+            observation: self.observation.as_ref().map(part),
+            checkpoint,
+            ..Self::default()
+        }
+    }
+
+    pub fn record_patch(
+        &mut self,
+        host: &HostName,
+        PatchReport { ticket, outcome, members, .. }: PatchReport,
+    ) {
+        fn put(seen: &mut Option<Arc<Observation>>, id: MemberId, sample: Option<MemberSample>) {
+            let Some(members) = seen.as_mut().map(|it| &mut Arc::make_mut(it).members) else {
+                return;
+            };
+            match sample {
+                Some(sample) => members.insert(id, sample),
+                None => members.remove(&id),
+            };
+        }
+        let (ids, is_alone) = (Vec::from_iter(members.keys().copied()), self.hosts.len() == 1);
+        let Some(on_host) = self.hosts.get_mut(host) else { return };
+        on_host.ticket = on_host.ticket.max(ticket);
+        on_host.add(outcome);
+        // While it shares the host's observation, a change to that would copy it.
+        self.observation.take_if(|_| is_alone);
+        members.into_iter().for_each(|(id, sample)| put(&mut on_host.observation, id, sample));
+        if is_alone {
+            self.observation.clone_from(&on_host.observation);
+        } else {
+            let mut merged = merge(&self.about(&ids).hosts).unwrap_or_default().members;
+            ids.iter().for_each(|id| put(&mut self.observation, *id, merged.remove(id)));
+        }
+        for id in ids {
+            self.checkpoint
+                .note_member(id, self.observation.as_ref().and_then(|it| it.members.get(&id)));
+        }
+        self.status_version += 1;
+        self.note_failure();
+    }
+
+    fn note_failure(&mut self) {
         let is_alone = self.hosts.len() == 1;
         let mut failure: Option<Failure> = None;
         for (host, on_host) in self.bound() {
@@ -213,111 +233,21 @@ impl ObservedState {
             self.checkpoint.applied_revision = self.attempted_revision();
         }
         self.failure = failure.map(Arc::new);
-        self.observation = match self.hosts.values().next().filter(|_| is_alone) {
+    }
+
+    fn add_up(&mut self) {
+        self.note_failure();
+        self.observation = match self.hosts.values().next().filter(|_| self.hosts.len() == 1) {
             Some(only) => only.observation.clone(),
             None => merge(&self.hosts).map(Arc::new),
         };
     }
 }
 
-/// Traffic is summed, and each state is the worst among the hosts that clients reach.
-fn merge(hosts: &BTreeMap<HostName, HostStatus>) -> Option<Observation> {
-    let badness = |health| {
-        [
-            Health::Up,
-            Health::Unmonitored,
-            Health::Presumed,
-            Health::Held,
-            Health::Disabled,
-            Health::Absent,
-            Health::Down,
-        ]
-        .iter()
-        .position(|other| *other == health)
-    };
-    let any_serves = hosts.values().any(HostStatus::serves);
-    let any_is_active = hosts.values().any(HostStatus::is_active);
-    let mut seen: Vec<_> = hosts
-        .iter()
-        .filter_map(|(host, on_host)| Some((host, on_host, on_host.observation.as_deref()?)))
-        .collect();
-    // Sort serving hosts first. They decide the states; the other hosts only add traffic.
-    seen.sort_by_key(|(_, on_host, seen)| (!on_host.is_active(), !on_host.serves(), !seen.running));
-    let mut all = Observation {
-        is_standby: true,
-        proxy_version: seen.first()?.2.proxy_version.clone(),
-        ..Observation::default()
-    };
-    for (host, on_host, seen) in seen {
-        let counts = on_host.serves() || !any_serves && seen.running;
-        let traffic = |traffic: Traffic| {
-            if on_host.is_stale {
-                Traffic { counters: traffic.counters, ..Traffic::default() }
-            } else {
-                traffic
-            }
-        };
-        all.ledger = Uuid::from_u128(all.ledger.as_u128() ^ seen.ledger.as_u128());
-        all.total += traffic(seen.total);
-        if counts {
-            all.running |= seen.running;
-            all.is_standby &= seen.is_standby;
-            all.capacity = all.capacity.into_iter().chain(seen.capacity).min();
-            all.old_workers += seen.old_workers;
-            all.still_reachable.extend(&seen.still_reachable);
-        }
-        // A standby, or a frozen proxy beside one that works, says nothing about what clients get.
-        let counts = counts && (on_host.is_active() || !any_is_active);
-        all.silent |= counts && seen.silent;
-        for (id, timings) in &seen.timings {
-            let sum = all.timings.entry(*id).or_default();
-            sum.total += &timings.total;
-            if !on_host.is_stale {
-                sum.recent += &timings.recent;
-            }
-        }
-        for (id, sample) in &seen.listeners {
-            let sum = all
-                .listeners
-                .entry(*id)
-                .or_insert(ListenerSample { traffic: Traffic::default(), ..*sample });
-            sum.traffic += traffic(sample.traffic);
-            if counts && (sample.state == ListenerState::Full || sum.state == ListenerState::Absent)
-            {
-                sum.state = sample.state;
-            }
-        }
-        for (id, sample) in &seen.pools {
-            let sum = all.pools.entry(*id).or_default();
-            sum.traffic += traffic(sample.traffic);
-            sum.present |= counts && sample.present;
-        }
-        for (id, sample) in &seen.members {
-            let sum = all.members.entry(*id).or_insert(MemberSample {
-                traffic: Traffic::default(),
-                lingering: 0,
-                ..sample.clone()
-            });
-            sum.traffic += traffic(sample.traffic);
-            sum.lingering += if on_host.is_stale { 0 } else { sample.lingering };
-            if counts && sum.health != sample.health {
-                let is_worse = badness(sample.health) > badness(sum.health);
-                if is_worse {
-                    (sum.health, sum.last_check) = (sample.health, sample.last_check.clone());
-                }
-                let side = if is_worse { "on" } else { "but not on" };
-                if let Some(check) = sum.last_check.as_mut().filter(|check| !check.contains(" on "))
-                {
-                    *check += &format!(", {side} {host}");
-                }
-            }
-        }
-    }
-    Some(all)
-}
-
 #[cfg(test)]
 mod tests {
+    use uuid::Uuid;
+
     use super::*;
 
     #[test]

@@ -1,6 +1,6 @@
 //! The latest reports of every load balancer. They are kept only in memory.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
@@ -38,6 +38,8 @@ pub struct Observations {
     pub watchers: AtomicUsize,
     /// Signalled on each commit and report.
     pub changed: watch::Sender<()>,
+    /// The load balancers with a commit or a report since their problems were last looked at.
+    pub stirred: Mutex<HashSet<LbId>>,
     last_ticket: AtomicU64,
     loadbalancers: Mutex<HashMap<LbId, watch::Sender<Arc<ObservedState>>>>,
 }
@@ -58,6 +60,7 @@ impl Observations {
             outside_version: AtomicU64::default(),
             watchers: AtomicUsize::default(),
             changed: watch::Sender::default(),
+            stirred: Mutex::default(),
             last_ticket: first.into(),
             loadbalancers: Mutex::default(),
         };
@@ -95,6 +98,7 @@ impl Observations {
     /// Starts tracking the changed load balancers, and wakes their agents.
     pub fn follow(&self, state: &State, ids: impl Iterator<Item = LbId> + Clone) -> Ticket {
         self.track(state, ids.clone());
+        self.stirred.lock().extend(ids.clone());
         let ask = SyncRequest::reconcile(self.ticket());
         ids.for_each(|id| self.request(state, id, &ask));
         ask.ticket
@@ -107,6 +111,7 @@ impl Observations {
     }
 
     pub fn request(&self, state: &State, id: LbId, ask: &SyncRequest) {
+        let ask = SyncRequest { observe: !ask.reconcile, ..ask.clone() };
         state.hosts_of(id).for_each(|host| self.agents.post(host, id, ask.clone()));
     }
 
@@ -127,7 +132,19 @@ impl Observations {
         let sender = self.loadbalancers.lock().get(&id).cloned();
         if let Some(sender) = sender {
             sender.send_modify(|known| change(Arc::make_mut(known)));
+            self.stirred.lock().insert(id);
             self.changed.send_replace(());
+        }
+    }
+
+    /// For a change that no status depends on.
+    pub fn update_quietly(&self, id: LbId, change: impl FnOnce(&mut ObservedState)) {
+        let sender = self.loadbalancers.lock().get(&id).cloned();
+        if let Some(sender) = sender {
+            sender.send_if_modified(|known| {
+                change(Arc::make_mut(known));
+                false
+            });
         }
     }
 

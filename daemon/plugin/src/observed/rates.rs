@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use imbl::Vector;
 use lbctl_api::link::Observation;
-use lbctl_api::model::{LbId, Rate};
+use lbctl_api::model::{Counters, LbId, Rate};
 use lbctl_api::rpc::{Point, RATE_HISTORY};
 use lbctl_api::value::Timestamp;
 use tokio::time::Instant;
@@ -44,34 +44,43 @@ pub struct Rates {
     /// Oldest first.
     frames: Vector<Frame>,
     /// Where the next frame begins.
-    start: Option<(Instant, Arc<Observation>)>,
+    start: Option<Arc<Start>>,
+}
+
+#[derive(Debug)]
+struct Start {
+    at: Instant,
+    ledger: Uuid,
+    whole: Counters,
+    /// Those that have had traffic.
+    parts: HashMap<Uuid, Counters>,
 }
 
 impl Rates {
-    pub fn record(&mut self, seen: &Arc<Observation>, at: Instant, time: Timestamp) {
-        if self.start.as_ref().is_some_and(|(since, _)| at.duration_since(*since) < SHORTEST_FRAME)
-        {
+    pub fn record(&mut self, seen: &Observation, at: Instant, time: Timestamp) {
+        if self.start.as_ref().is_some_and(|it| at.duration_since(it.at) < SHORTEST_FRAME) {
             return;
         }
-        let start = self.start.replace((at, seen.clone()));
-        let Some((since, before)) = start.filter(|(_, before)| before.ledger == seen.ledger) else {
+        let parts = seen.parts().map(|(id, traffic)| (id, traffic.counters));
+        let parts = parts.filter(|(_, counters)| *counters != Counters::default()).collect();
+        let start = Start { at, ledger: seen.ledger, whole: seen.total.counters, parts };
+        let Some(before) = self.start.replace(start.into()).filter(|it| it.ledger == seen.ledger)
+        else {
             return;
         };
-        let seconds = at.duration_since(since).as_secs_f32();
-        let earlier: HashMap<_, _> =
-            before.parts().map(|(id, traffic)| (id, traffic.counters)).collect();
+        let seconds = at.duration_since(before.at).as_secs_f32();
         let rate = |id, before, now| {
             let p95 = seen.timings.get(&id).and_then(|it| it.recent.percentile(95));
             Rate { p95_ms: p95.unwrap_or(0) as f32, ..Rate::between(before, now, seconds) }
         };
         let rates = seen.parts().map(|(id, now)| {
-            (id, rate(id, earlier.get(&id).copied().unwrap_or_default(), now.counters))
+            (id, rate(id, before.parts.get(&id).copied().unwrap_or_default(), now.counters))
         });
         self.frames.push_back(Frame {
             whole: Point {
                 time,
                 seconds,
-                rate: rate(Uuid::nil(), before.total.counters, seen.total.counters),
+                rate: rate(Uuid::nil(), before.whole, seen.total.counters),
             },
             parts: Some(Arc::new(rates.filter(|(_, rate)| *rate != Rate::default()).collect())),
         });
@@ -121,7 +130,7 @@ mod tests {
             let mut seen = Observation::default();
             seen.total.counters.total_requests = u64::from(second) * 50;
             let time = Timestamp::from_unix_millis(i64::from(second) * 1000);
-            rates.record(&Arc::new(seen), start + Duration::from_secs(second.into()), time);
+            rates.record(&seen, start + Duration::from_secs(second.into()), time);
         }
         let series = rates.series(lb, lb.uuid());
         assert_eq!(series.len(), 151);

@@ -1,5 +1,6 @@
 //! Keeps a load balancer away from an agent that would ignore some of its settings.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
 use lbctl_api::features::{self, Features, needed, needed_of};
@@ -96,9 +97,22 @@ pub fn check_agent(
     host: &HostName,
     lb: &Record<LoadBalancer>,
 ) -> Result<()> {
-    refuse_any(host, lacking(context, host, &lb.spec), |lacking| {
-        state.tree(lb.id).map(|tree| needed_of(lacking, &tree)).unwrap_or_default()
-    })
+    let (lacking, revision) = (lacking(context, host, &lb.spec), state.revision(lb.id));
+    let digest = BuildHasherDefault::<DefaultHasher>::new().hash_one(&lacking);
+    let known = context.observed.get(lb.id).hosts.get(host).and_then(|it| it.fits);
+    if lacking.is_empty() || known == Some((revision, digest)) {
+        return Ok(());
+    }
+    // Leaves were checked against this agent when they changed.
+    if !known.is_some_and(|(at, was)| was == digest && state.leaves_since(lb.id, at).is_some()) {
+        refuse_any(host, lacking, |lacking| {
+            state.tree(lb.id).map(|tree| needed_of(lacking, &tree)).unwrap_or_default()
+        })?;
+    }
+    context.observed.update_quietly(lb.id, |known| {
+        known.hosts.entry(host.clone()).and_modify(|it| it.fits = Some((revision, digest)));
+    });
+    Ok(())
 }
 
 fn check_features(DriverInfo { provider, features, .. }: &DriverInfo, tree: &Tree) -> Result<()> {

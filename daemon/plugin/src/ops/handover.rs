@@ -11,7 +11,7 @@ use lbctl_api::{Error, Result};
 
 use super::features;
 use crate::observed::Observations;
-use crate::state::{Deployment, Row, Snapshots, State, find_network};
+use crate::state::{Deployment, Leaf, Row, Snapshots, State, find_network};
 use crate::txn::Context;
 
 /// Where one host is in a move.
@@ -140,6 +140,35 @@ pub fn desired_state(
         plug: lb.network.as_ref().map(plug).transpose()?,
         tree,
     })))
+}
+
+/// What has changed for a `host` that serves `base`. None unless that is only leaves.
+pub fn patch(
+    snapshots: &Snapshots,
+    context: &Context,
+    host: &HostName,
+    id: LbId,
+    base: u64,
+) -> Option<Patch> {
+    let ticket = context.observed.ticket();
+    let state = snapshots.latest();
+    let deployment = state.deployments.get(&id).filter(|it| it.is_steady_on(host))?;
+    let (mut members, mut certificates) = (Vec::new(), Vec::new());
+    for leaf in state.leaves_since(id, base)? {
+        match leaf {
+            Leaf::Member(place) => {
+                members.push((
+                    place,
+                    state.get(place.id).filter(|it| MemberPlace::of(it) == place).cloned(),
+                ));
+            }
+            Leaf::Certificate(id) => {
+                certificates.push((state.get(id)?.clone(), state.pems.get(&id)?.clone()))
+            }
+        }
+    }
+    features::check_agent(&state, context, host, state.get(id)?).ok()?;
+    Some(Patch { ticket, base, revision: deployment.revision, members, certificates })
 }
 
 /// Wakes each host of a moving load balancer whose duty has changed since its last report.

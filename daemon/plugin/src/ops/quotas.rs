@@ -13,10 +13,9 @@ use crate::txn::Txn;
 
 fn used(state: &State, project: &Project, kind: Kind) -> usize {
     fn of<S: Stored>(state: &State, project: &Project) -> usize {
-        S::table(state)
-            .iter()
-            .filter(|row| row.project_id == *project && !state.is_deleting(row.id.uuid().into()))
-            .count()
+        let deleting = state.deleting.iter().filter_map(|id| state.get::<S>(id.uuid().into()));
+        S::table(state).count_in(project)
+            - deleting.filter(|row| row.project_id == *project).count()
     }
     for_kind!(kind, S => of::<S>(state, project))
 }

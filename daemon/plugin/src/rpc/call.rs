@@ -156,6 +156,7 @@ impl Call {
         let change = |txn: &mut Txn| change(txn).map(|()| Draft::of(txn));
         let context = self.handles.context.clone();
         if self.is_dry_run {
+            let _turn = self.handles.subscriptions.turns.take().await;
             return block_in_place(|| {
                 let state = self.handles.writer.state();
                 let mut txn = Txn::new(&state, &context, self.peer.caller.clone());

@@ -14,6 +14,7 @@ use super::call::{Call, Handles};
 use super::link::Link;
 use super::peer::Peer;
 use super::registry::{Entry, Registry, Reply};
+use super::turns::Turns;
 use super::wait::{after_deletions, warm_up};
 use super::{discover, methods, remote_link};
 use crate::telemetry::LabelledCounter;
@@ -25,6 +26,7 @@ pub struct Methods {
     link: Link,
     registry: Registry,
     requests: LabelledCounter,
+    gets: Turns,
 }
 
 /// Refuses a caller without access, and unknown parameters. For a project's token, `project_id`
@@ -46,7 +48,13 @@ fn admit(caller: &Caller, name: &str, method: &Entry, params: &mut Fields) -> Re
 
 impl Methods {
     pub(crate) fn new(handles: Handles, link: Link, requests: LabelledCounter) -> Self {
-        Self { handles: Arc::new(handles), link, registry: methods::registry(), requests }
+        Self {
+            handles: Arc::new(handles),
+            link,
+            registry: methods::registry(),
+            requests,
+            gets: Turns::default(),
+        }
     }
 
     pub fn authenticate(&self, secret: Option<&Secret>) -> Result<Caller> {
@@ -79,6 +87,15 @@ impl Methods {
                     Call::new(self.handles.clone(), peer.clone(), name, method.mode, &mut params)?;
                 (method.handler)(call, params)?.await
             };
+            if method.mode == Mode::Direct && name != "subscribe" {
+                // Some changes begin with a `get`, which must not wait behind long lists.
+                let turns = if name.ends_with(".get") {
+                    &self.gets
+                } else {
+                    &self.handles.subscriptions.turns
+                };
+                return turns.run(call(params)).await;
+            }
             if method.mode == Mode::Direct || peer.is_octavia_client {
                 return call(params).await;
             }

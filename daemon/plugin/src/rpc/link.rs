@@ -154,10 +154,7 @@ impl PluginLink for Link {
         let state = self.writer.state();
         let evicted = state.agents.get(host).into_iter().flat_map(|agent| &agent.evicted);
         let assignment = |loadbalancer| {
-            let steady = state
-                .deployments
-                .get(&loadbalancer)
-                .filter(|it| !it.deleting && it.leaving.is_empty() && it.agents.contains(host));
+            let steady = state.deployments.get(&loadbalancer).filter(|it| it.is_steady_on(host));
             Assignment { loadbalancer, revision: steady.map(|it| it.revision) }
         };
         Ok(state.hosted_by(host).chain(evicted.copied()).map(assignment).collect())
@@ -165,6 +162,30 @@ impl PluginLink for Link {
 
     async fn orders(&self, host: &HostName, id: LbId) -> Result<DesiredState> {
         handover::desired_state(&self.writer.snapshots, &self.context, host, id)
+    }
+
+    async fn changes(&self, host: &HostName, id: LbId, revision: u64) -> Result<Changes> {
+        match handover::patch(&self.writer.snapshots, &self.context, host, id, revision) {
+            Some(patch) => Ok(Changes::Patch(patch)),
+            None => self.orders(host, id).await.map(Changes::Whole),
+        }
+    }
+
+    async fn report_patch(&self, host: &HostName, report: PatchReport) -> Result<()> {
+        let (state, observed, id) =
+            (self.writer.state(), &self.context.observed, report.loadbalancer);
+        let Some(lb) = state.get(id) else { return Ok(()) };
+        if observed.get(id).hosts.get(host).is_none_or(|it| it.is_stale || it.observation.is_none())
+        {
+            return Err(Error::conflict("the plugin has no report for this one to add to"));
+        }
+        let (ids, outcome) =
+            (Vec::from_iter(report.members.keys().copied()), report.outcome.clone());
+        let before = observed.get(id).about(&ids);
+        observed.update(id, |known| known.record_patch(host, report));
+        let now = observed.get(id).about(&ids);
+        self.log(id, status_events(&state, lb, [&before, &now], (host, Some(&outcome))));
+        Ok(())
     }
 
     async fn port_owner(

@@ -14,6 +14,7 @@ mod peer;
 mod registry;
 mod remote_link;
 mod subscription;
+mod turns;
 mod wait;
 
 pub use call::{Endpoints, Handles};
@@ -22,3 +23,4 @@ pub use event_log::EventLog;
 pub use link::Link;
 pub use peer::Peer;
 pub use subscription::{Subscription, Subscriptions};
+pub use turns::Turns;

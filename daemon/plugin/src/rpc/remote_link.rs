@@ -62,6 +62,11 @@ pub async fn call(link: &Link, peer: &Peer, verb: &str, params: Fields) -> Resul
             }
         }
         "orders" => json!(link.orders(&host, read(body)?).await?),
+        "changes" => {
+            let (id, revision) = read(body)?;
+            json!(link.changes(&host, id, revision).await?)
+        }
+        "report_patch" => json!(link.report_patch(&host, read(body)?).await?),
         "port_owner" => {
             let (driver, address) = read(body)?;
             json!(link.port_owner(&host, driver, address).await?)

@@ -13,11 +13,12 @@ use lbctl_api::value::Timestamp;
 use lbctl_api::{Error, ErrorKind, Result};
 use prometheus_client::metrics::gauge::Gauge;
 use serde::Serialize;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tokio::sync::{OwnedSemaphorePermit, watch};
 use tokio::time::{Instant, sleep_until, timeout_at};
 use twox_hash::XxHash64;
 use uuid::Uuid;
 
+use super::turns::Turns;
 use crate::observed::{Observations, ObservedState, StatusKey, Statuses};
 use crate::state::{EventScope, Snapshots, State};
 use crate::txn::Caller;
@@ -124,20 +125,20 @@ pub struct Subscriptions {
     pub(crate) snapshots: Snapshots,
     pub(crate) observed: Arc<Observations>,
     pub(crate) count: Gauge,
-    /// Subscribers take turns, so that however many there are, changes keep a core.
-    pub(crate) turns: Arc<Semaphore>,
+    pub(crate) turns: Turns,
 }
 
 impl Subscriptions {
     /// Events alone are cheap, and need no turn.
     pub(crate) async fn turn(&self, topics: &[Topic]) -> Option<OwnedSemaphorePermit> {
-        if topics == [Topic::Events] { None } else { self.turns.clone().acquire_owned().await.ok() }
+        if topics == [Topic::Events] { None } else { self.turns.take().await }
     }
 
     /// Every status and total, no more than a second old, and each resource's times so far.
     pub async fn survey(&self) -> Result<(Mirror, HashMap<Uuid, Histogram>)> {
         let state = self.snapshots.latest();
         self.observed.refresh_old(&state, state.deployments.keys().copied()).await;
+        let _turn = self.turns.take().await;
         // On a large store, even dropping the subscription takes too long for an async thread.
         tokio::task::block_in_place(|| {
             let topics = vec![Topic::Status, Topic::Stats];

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use lbctl_api::link::{Health, Observation};
+use lbctl_api::link::{Health, MemberSample, Observation};
 use lbctl_api::model::{Counters, ListenerId, MemberId};
 use lbctl_api::value::HostName;
 use serde::{Deserialize, Serialize};
@@ -51,6 +51,15 @@ impl Checkpoint {
         self.down.extend(
             members.iter().filter(|(_, sample)| sample.health == Health::Down).map(|(id, _)| *id),
         );
+    }
+
+    /// Like [`Self::note_health`], for one member.
+    pub fn note_member(&mut self, id: MemberId, sample: Option<&MemberSample>) {
+        match sample.map(|it| it.health) {
+            Some(Health::Down) => _ = self.down.insert(id),
+            Some(Health::Up) | None => _ = self.down.remove(&id),
+            Some(_) => {}
+        }
     }
 
     pub fn keep_hosts(&mut self, stays: impl Fn(&HostName) -> bool) {

@@ -58,6 +58,11 @@ impl Deployment {
         self.agents.iter().chain(self.leaving.keys())
     }
 
+    /// Whether all that `host` has to do is serve.
+    pub fn is_steady_on(&self, host: &HostName) -> bool {
+        !self.deleting && self.leaving.is_empty() && self.agents.contains(host)
+    }
+
     /// Whether the load balancer may need more hosts than it has.
     pub fn may_spread(&self) -> bool {
         !self.deleting

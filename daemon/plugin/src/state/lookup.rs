@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::records::{AgentRecord, NetworkRecord};
 use super::snapshot::Stored;
-use super::table::Row;
+use super::table::{Claim, Row};
 use crate::state::State;
 
 const SHORTEST_PREFIX: usize = 8;
@@ -59,7 +59,10 @@ fn by_word<'a, S: Stored>(state: &'a State, word: &str, parent: Option<Uuid>) ->
     }
     if let Ok(endpoint) = word.parse::<Endpoint>() {
         let alias = Some(endpoint.to_string());
-        return rows::<S>(state, parent).filter(|row| row.spec.alias() == alias).collect();
+        let claiming = S::table(state).claiming_any(Claim::endpoint(&endpoint, parent));
+        let is_within =
+            |row: &&Row<S>| parent.map_or(state.sees(row), |it| row.spec.parent() == Some(it));
+        return claiming.filter(is_within).filter(|row| row.spec.alias() == alias).collect();
     }
     let prefix = word.to_ascii_lowercase();
     let Ok(first) = Uuid::try_parse(&format!("{:0<32}", prefix.replace('-', ""))) else {

@@ -3,6 +3,7 @@
 mod checkpoint;
 mod deployment;
 mod diff;
+mod edits;
 mod events;
 mod history;
 mod load;
@@ -17,6 +18,7 @@ mod table;
 pub use checkpoint::*;
 pub use deployment::*;
 pub use diff::*;
+pub use edits::*;
 pub use events::*;
 pub use history::*;
 pub use lookup::*;

@@ -6,19 +6,22 @@ use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
 use lbctl_api::model::*;
-use lbctl_api::value::{HostName, Name, Project, RequestId, Secret, Span, Text, Timestamp};
+use lbctl_api::value::{
+    Endpoint, HostName, Name, Project, RequestId, Secret, Span, Text, Timestamp,
+};
 use lbctl_api::{for_kind, with_kinds};
 use tokio::sync::watch;
 use uuid::Uuid;
 
 use super::checkpoint::Checkpoint;
 use super::deployment::Deployment;
+use super::edits::{Edits, Leaf};
 use super::history::Deleted;
 use super::history::HistoryEntry;
 use super::orders::{AcmeAccount, Order};
 use super::records::{AgentRecord, AuthorityRecord, NetworkRecord, RequestRecord};
 use super::rollout::Rollout;
-use super::table::{Row, Table};
+use super::table::{Claim, Row, Table};
 
 const REQUESTS_KEPT: usize = 4096;
 const REQUEST_BYTES_KEPT: usize = 16 << 20;
@@ -42,6 +45,7 @@ macro_rules! declare_state {
             pub spreading: OrdSet<LbId>,
             pub deleting: OrdSet<LbId>,
             pub rolling: OrdSet<LbId>,
+            pub edits: OrdMap<LbId, Edits>,
             /// How each pool's last rollout ended.
             pub last_rollouts: OrdMap<PoolId, Arc<Rollout>>,
             pub deleted: OrdMap<LbId, Arc<Deleted>>,
@@ -136,6 +140,8 @@ impl State {
             self.deleting.extend(deployment.deleting.then_some(id));
             self.rolling.extend((!deployment.rollouts.is_empty()).then_some(id));
             self.deployments.insert(id, deployment);
+        } else {
+            self.edits.remove(&id);
         }
     }
 
@@ -200,6 +206,23 @@ impl State {
         self.deployments.get(&id).map_or_else(deleted, |deployment| deployment.revision)
     }
 
+    /// What has changed in a load balancer after `revision`, if that is only leaves.
+    pub fn leaves_since(&self, id: LbId, revision: u64) -> Option<BTreeSet<Leaf>> {
+        self.edits.get(&id)?.between(revision, self.revision(id))
+    }
+
+    /// In one pool, or in any.
+    pub fn members_at<'a>(
+        &'a self,
+        endpoint: &Endpoint,
+        pool: Option<PoolId>,
+    ) -> impl Iterator<Item = &'a Row<Member>> + use<'a> {
+        let (claims, endpoint) = (Claim::endpoint(endpoint, pool.map(Id::uuid)), endpoint.clone());
+        self.members.claiming_any(claims).filter(move |it| {
+            it.spec.endpoint() == endpoint && pool.is_none_or(|pool| it.spec.pool_id == pool)
+        })
+    }
+
     pub fn is_deleting(&self, id: LbId) -> bool {
         self.deleting.contains(&id)
     }
@@ -250,11 +273,8 @@ impl State {
 
     /// Oldest first.
     pub fn pools_of(&self, monitor: &Record<Monitor>) -> Vec<Row<Pool>> {
-        let uses_it = |pool: &&Row<Pool>| pool.spec.healthmonitor_id == Some(monitor.id);
-        let mut pools: Vec<_> = match monitor.spec.owner_pool_id {
-            Some(owner) => self.get(owner).into_iter().filter(uses_it).cloned().collect(),
-            None => self.pools.iter().filter(uses_it).cloned().collect(),
-        };
+        let mut pools: Vec<_> =
+            self.pools.claiming(Claim::Use(monitor.id.uuid())).cloned().collect();
         pools.sort_by_key(|pool| pool.serial);
         pools
     }
@@ -358,13 +378,11 @@ impl State {
 
     /// The listeners and pools that name a certificate.
     pub fn certificate_users(&self, id: CertificateId) -> (Vec<Row<Listener>>, Vec<Row<Pool>>) {
-        let listeners = self
-            .listeners
-            .iter()
-            .filter(|listener| listener.spec.certificates().any(|other| other == id));
-        let pools =
-            self.pools.iter().filter(|pool| pool.spec.certificates().any(|other| other == id));
-        (listeners.cloned().collect(), pools.cloned().collect())
+        let claim = Claim::Use(id.uuid());
+        (
+            self.listeners.claiming(claim).cloned().collect(),
+            self.pools.claiming(claim).cloned().collect(),
+        )
     }
 }
 

@@ -5,4 +5,5 @@ mod failover;
 mod faults;
 mod features;
 mod fixture;
+mod patches;
 mod waits;

@@ -1,10 +1,12 @@
 //! A transaction: edits to a private copy of the state.
 
-use std::collections::BTreeSet;
+use std::any::Any;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::sync::Arc;
 
 use indexmap::IndexSet;
+use lbctl_api::link::MemberPlace;
 use lbctl_api::model::*;
 use lbctl_api::rpc::Warning;
 use lbctl_api::rules::Check;
@@ -20,7 +22,7 @@ use super::context::Context;
 use super::leaving::check_is_not_leaving;
 use crate::state::{
     AcmeAccount, AgentRecord, AuthorityRecord, Checkpoint, Deleted, Deployment, EVENTS_KEPT,
-    HistoryEntry, Receipt, RequestRecord, Rollout, Row, State, Stored, prefix,
+    HistoryEntry, Leaf, Receipt, RequestRecord, Rollout, Row, State, Stored, prefix,
 };
 
 const MOST_WARNINGS: usize = 100;
@@ -42,9 +44,10 @@ pub struct Txn<'a> {
     pub(crate) before: &'a State,
     pub(crate) state: State,
     pub(crate) writes: Writes,
-    /// Load balancers to wait for, and those of them that get a new revision.
+    /// Load balancers to wait for.
     pub(crate) affected: BTreeSet<LbId>,
-    pub(crate) changed: BTreeSet<LbId>,
+    /// Those that get a new revision, each with its changed leaves, or None if more has changed.
+    pub(crate) changed: BTreeMap<LbId, Option<BTreeSet<Leaf>>>,
     /// The resources that must run as desired for the change to count as live.
     pub(crate) subjects: BTreeSet<Uuid>,
     /// Whether the change is live only after the previous hosts have released the load balancer.
@@ -72,7 +75,7 @@ impl<'a> Txn<'a> {
             state,
             writes: Writes::new(),
             affected: BTreeSet::new(),
-            changed: BTreeSet::new(),
+            changed: BTreeMap::new(),
             subjects: BTreeSet::new(),
             warnings: Vec::new(),
         }
@@ -132,8 +135,18 @@ impl<'a> Txn<'a> {
             ))
             .hint("wait for its agent to confirm; `lbctl status` says what it waits for"));
         }
-        self.changed.insert(lb);
+        let member = (record as &dyn Any).downcast_ref::<Record<Member>>();
+        self.mark_changed(lb, member.map(|it| Leaf::Member(MemberPlace::of(it))));
         Ok(self.before.revision(lb) + 1)
+    }
+
+    /// Gives the load balancer a new revision, in which `leaf` has changed, or else anything may have.
+    pub(crate) fn mark_changed(&mut self, lb: LbId, leaf: Option<Leaf>) {
+        let leaves = self.changed.entry(lb).or_insert_with(|| Some(BTreeSet::new()));
+        match (leaves.as_mut(), leaf) {
+            (Some(leaves), Some(leaf)) => _ = leaves.insert(leaf),
+            _ => *leaves = None,
+        }
     }
 
     /// Stores `record` as part of its load balancer's next revision.

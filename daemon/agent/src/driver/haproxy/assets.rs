@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::io;
 
 use lbctl_api::model::*;
-use lbctl_api::value::Secret;
+use lbctl_api::value::{Secret, Text};
 
 use super::files::{
     MAINTENANCE_SCRIPT, MAP_SUFFIX, PAGE_SUFFIX, RELAY_SUFFIX, certificate_list, map_file,
@@ -50,25 +50,22 @@ pub struct Assets {
 impl Assets {
     /// Writes the files that the config of `proxy` names, except those that are as for `written`.
     pub async fn write(&self, proxy: &Proxy, written: Option<&Proxy>) -> io::Result<()> {
-        for (id, _) in proxy
-            .certificates
-            .iter()
-            .filter(|(id, is)| written.is_none_or(|it| it.certificates.get(id) != Some(is)))
-        {
-            if let Some(pem) = self.pems.get(id) {
-                self.dir.write(&pem_file(*id), pem.reveal().to_owned()).await?;
-            }
+        let is_new = |(id, is): &(&CertificateId, &(CertificateKind, Text))| {
+            written.is_none_or(|it| it.certificates.get(id) != Some(*is))
+        };
+        let pem = |(id, _): (&CertificateId, _)| {
+            Some((pem_file(*id), self.pems.get(id)?.reveal().to_owned()))
+        };
+        let mut files: Vec<_> = proxy.certificates.iter().filter(is_new).filter_map(pem).collect();
+        if written.is_none_or(|it| it.shape != proxy.shape) {
+            let before = written.map(|it| texts(&it.shape)).unwrap_or_default();
+            files.extend(
+                texts(&proxy.shape)
+                    .into_iter()
+                    .filter(|(name, text)| before.get(name) != Some(text)),
+            );
         }
-        if written.is_some_and(|it| it.shape == proxy.shape) {
-            return Ok(());
-        }
-        let before = written.map(|it| texts(&it.shape)).unwrap_or_default();
-        for (name, text) in
-            texts(&proxy.shape).into_iter().filter(|(name, text)| before.get(name) != Some(text))
-        {
-            self.dir.write(&name, text).await?;
-        }
-        Ok(())
+        self.dir.update(files).await
     }
 
     /// The files of `running` that [`Self::write`] would replace for `wanted`, with their contents.

@@ -202,28 +202,40 @@ pub fn render(
         );
     }
     extra.iter().for_each(|line| out.line(line.as_str()));
-    let states_cookies =
-        pool.persists_by(PersistenceType::HttpCookie) && servers.len() > MOST_COMPUTED_COOKIES;
-    let key = id.to_string();
-    for (id, server) in servers {
-        let cookie = if let Some(own) = &server.cookie {
-            format!(" cookie {own}")
-        } else if states_cookies {
-            format!(" cookie {:016x}", dynamic_cookie(&key, server.address))
-        } else {
-            String::new()
-        };
-        let disabled = if server.enabled { "" } else { " disabled" };
-        let address = match server.host_name.as_ref().filter(|_| out.is_standalone) {
-            Some(name) => format!("{name}:{} init-addr libc,none", server.address.port()),
-            None => server.address.to_string(),
-        };
-        out.line(format!(
-            "server {} {address} {}{cookie}{disabled}",
-            server.name(*id),
-            server_options(server, pool, variant)
-        ));
+    let stated = states_cookies(pool, servers.len());
+    for server in servers {
+        out.line(server_line(*server, pool, variant, stated, out.is_standalone));
     }
+}
+
+pub fn states_cookies(pool: &Backend, servers: usize) -> bool {
+    pool.persists_by(PersistenceType::HttpCookie) && servers > MOST_COMPUTED_COOKIES
+}
+
+pub fn server_line(
+    (id, server): (MemberId, &Server),
+    pool: &Backend,
+    variant: Variant,
+    states_cookie: bool,
+    is_standalone: bool,
+) -> String {
+    let cookie = if let Some(own) = &server.cookie {
+        format!(" cookie {own}")
+    } else if states_cookie {
+        format!(" cookie {:016x}", dynamic_cookie(&server.pool.to_string(), server.address))
+    } else {
+        String::new()
+    };
+    let disabled = if server.enabled { "" } else { " disabled" };
+    let address = match server.host_name.as_ref().filter(|_| is_standalone) {
+        Some(name) => format!("{name}:{} init-addr libc,none", server.address.port()),
+        None => server.address.to_string(),
+    };
+    format!(
+        "server {} {address} {}{cookie}{disabled}",
+        server.name(id),
+        server_options(server, pool, variant)
+    )
 }
 
 fn persistence(out: &mut Config, (id, index): (PoolId, usize), pool: &Backend) {

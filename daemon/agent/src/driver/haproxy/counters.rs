@@ -88,6 +88,7 @@ mod tests {
                 &[Row {
                     is_twin: false,
                     is_http: false,
+                    number: 0,
                     weight: 0,
                     responses: 0,
                     abandoned: 0,

@@ -162,7 +162,7 @@ impl Deployer {
     }
 
     /// Sends runtime commands to the current worker. Call `Processes::connect` first.
-    async fn send(
+    pub async fn send(
         &mut self,
         from: &Proxy,
         to: &Proxy,

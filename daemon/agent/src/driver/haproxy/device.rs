@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use lbctl_api::link::{Desired, Duty, Effect, Failure, Observation, Symptom};
+use lbctl_api::link::{Desired, Duty, Effect, Failure, Observation, Patch, Symptom};
 use lbctl_api::model::{LbId, MemberId, ProblemKind, Tree};
 use tokio::time::Instant;
 use uuid::Uuid;
@@ -19,10 +19,11 @@ use super::journal::Deployed;
 use super::model::{Proxy, Shape, Tuning};
 use super::partial::{Parts, Withheld};
 use super::plan::Plan;
+use super::processes::Pulse;
 use super::repair::Repair;
 use super::{partial, plan};
 use crate::driver::addresses::Resolved;
-use crate::driver::device::{Applied, Device, Signal};
+use crate::driver::device::{Applied, Device, Patched, Signal};
 use crate::driver::ports;
 use crate::process::{Found, STOP_GRACE};
 
@@ -42,6 +43,10 @@ pub struct HaproxyDevice {
     /// What the present pass has mended.
     repair: Option<String>,
     next_repair: Instant,
+    /// Whether the last observation found nothing wrong.
+    is_calm: bool,
+    /// Oldest first. The second of three that are alike lets the plugin see that the rates are zero.
+    pulses: [Option<Pulse>; 3],
 }
 
 impl HaproxyDevice {
@@ -54,6 +59,8 @@ impl HaproxyDevice {
             moving_ports: Vec::new(),
             repair: None,
             next_repair: Instant::now(),
+            is_calm: false,
+            pulses: [None; 3],
         })
     }
 
@@ -287,6 +294,17 @@ impl Device for HaproxyDevice {
         applied
     }
 
+    async fn patch(&mut self, desired: &Desired, patch: &Patch) -> Option<Patched> {
+        self.deployer.patch(desired, patch).await
+    }
+
+    async fn is_quiet(&mut self) -> bool {
+        let pulse = self.deployer.processes.pulse().await.filter(|_| self.is_calm);
+        self.pulses.rotate_left(1);
+        self.pulses[2] = pulse;
+        pulse.is_some() && self.pulses == [pulse; 3]
+    }
+
     async fn observe(&mut self) -> Observation {
         let mut seen = self.deployer.sample().await;
         self.deployer.logs.requests.annotate(&mut seen);
@@ -295,6 +313,7 @@ impl Device for HaproxyDevice {
             let text = format!("does not run as it was set up: {}", drift.describe());
             seen.symptoms.push(warn(ProblemKind::ProxyDrifted, text));
         }
+        self.is_calm = seen.symptoms.is_empty() && self.deployer.processes.silent_since.is_none();
         seen
     }
 
@@ -304,8 +323,9 @@ impl Device for HaproxyDevice {
 
     async fn signal(&mut self) -> Signal {
         let Deployer { processes, logs, sampler, is_failing, .. } = &mut self.deployer;
-        let has_work = sampler.has_servers_to_delete() || processes.silent_since.is_some();
-        let has_cleanup = has_work || !processes.old_workers.is_empty();
+        let has_work = processes.silent_since.is_some();
+        let has_cleanup =
+            has_work || sampler.has_servers_to_delete() || !processes.old_workers.is_empty();
         let has_drifted = sampler.drift.is_some() && !*is_failing;
         tokio::select! {
             () = processes.exited() => {
@@ -324,13 +344,8 @@ impl Device for HaproxyDevice {
     }
 
     async fn has_news(&mut self) -> bool {
-        let Deployer { processes, dir, .. } = &mut self.deployer;
-        for worker in &mut processes.old_workers {
-            if !worker.is_as_sampled(dir).await {
-                return true;
-            }
-        }
-        false
+        let Deployer { processes, sampler, journal, .. } = &mut self.deployer;
+        sampler.has_news(processes, journal).await
     }
 
     fn pids(&self) -> Vec<i32> {

@@ -67,6 +67,14 @@ impl MemberHealth {
         self.0.get(&id).cloned().unwrap_or_default()
     }
 
+    pub fn get(&self, id: MemberId) -> Option<Health> {
+        self.0.get(&id).map(|condition| condition.health)
+    }
+
+    pub fn forget(&mut self, id: MemberId) {
+        self.0.remove(&id);
+    }
+
     pub fn all(&self) -> HealthByMember {
         self.0.iter().map(|(id, condition)| (*id, condition.health)).collect()
     }
@@ -81,6 +89,18 @@ impl MemberHealth {
 
     /// Records each member's health. Members that have passed their checks leave `good.held`.
     pub fn record(&mut self, rows: &[Row], good: &mut Deployed) {
+        self.0 = self.conditions(rows, good);
+        good.held.retain(|id| self.get(*id) == Some(Health::Held));
+    }
+
+    /// For the rows of only some members.
+    pub fn record_part(&mut self, rows: &[Row], good: &mut Deployed) {
+        let conditions = self.conditions(rows, good);
+        good.held.retain(|id| conditions.get(id).is_none_or(|now| now.health == Health::Held));
+        self.0.extend(conditions);
+    }
+
+    fn conditions(&self, rows: &[Row], good: &Deployed) -> BTreeMap<MemberId, Condition> {
         let mut conditions = BTreeMap::<MemberId, Condition>::new();
         for row in rows {
             let Subject::Member(id) = row.subject else { continue };
@@ -102,7 +122,6 @@ impl MemberHealth {
                 conditions.insert(id, now);
             }
         }
-        good.held.retain(|id| conditions.get(id).is_some_and(|now| now.health == Health::Held));
-        self.0 = conditions;
+        conditions
     }
 }

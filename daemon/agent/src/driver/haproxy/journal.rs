@@ -1,7 +1,9 @@
 //! The record on disk of what HAProxy runs, and of the action that is under way.
 
 use std::collections::BTreeSet;
+use std::fs::File;
 use std::io;
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use lbctl_api::link::Health;
@@ -11,11 +13,16 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::config::Binding;
+use super::excerpt::Step;
 use super::files::{CONFIG, JOURNAL};
+use super::layout::{Layout, Splice};
 use super::model::{HealthByMember, Proxy};
 use super::{journal_v1, render};
 use crate::driver::rundir::RunDir;
 use crate::process::Identity;
+
+/// A config with fewer servers is written whole each time.
+const LARGE: usize = 200;
 
 /// A proxy as it was, or is about to be, handed to HAProxy.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -31,14 +38,19 @@ pub struct Deployed {
     pub worker: Option<Identity>,
 }
 
+pub fn held(starting: &HealthByMember) -> BTreeSet<MemberId> {
+    starting.iter().filter(|(_, health)| **health == Health::Held).map(|(id, _)| *id).collect()
+}
+
 impl Deployed {
     pub fn new(proxy: Proxy, generation: Uuid, starting: &HealthByMember) -> Self {
-        let held = starting
-            .iter()
-            .filter(|(_, health)| **health == Health::Held)
-            .map(|(id, _)| *id)
-            .collect();
-        Self { proxy: Arc::new(proxy), generation, held, binding: Binding::default(), worker: None }
+        let (proxy, held) = (Arc::new(proxy), held(starting));
+        Self { proxy, generation, held, binding: Binding::default(), worker: None }
+    }
+
+    fn take(&mut self, step: &Step, held: BTreeSet<MemberId>) {
+        step.apply(Arc::make_mut(&mut self.proxy));
+        self.held = held;
     }
 
     pub fn config(&self) -> String {
@@ -58,6 +70,41 @@ pub struct Entries {
     pub next: Option<Deployed>,
 }
 
+/// The file has the entries on its first line, and then these.
+#[derive(Serialize, Deserialize)]
+enum Line {
+    Begun(Step, BTreeSet<MemberId>),
+    Finished,
+}
+
+impl Entries {
+    /// None if the file is damaged, which costs a reload.
+    fn read(text: &str) -> Option<Self> {
+        let mut lines = text.lines();
+        let first = lines.next()?;
+        let upgraded =
+            || serde_json::from_value(journal_v1::upgrade(serde_json::from_str(first).ok()?)?).ok();
+        let (mut entries, mut begun): (Self, _) =
+            (serde_json::from_str(first).ok().or_else(upgraded)?, None);
+        for line in lines {
+            match serde_json::from_str(line).ok()? {
+                Line::Begun(step, held) => begun = Some((step, held)),
+                Line::Finished => {
+                    let (step, held) = begun.take()?;
+                    entries.good.as_mut()?.take(&step, held);
+                }
+            }
+        }
+        begun.into_iter().for_each(|(step, held)| entries.leave_unfinished(&step, held));
+        Some(entries)
+    }
+
+    fn leave_unfinished(&mut self, step: &Step, held: BTreeSet<MemberId>) {
+        self.next.clone_from(&self.good);
+        self.next.iter_mut().for_each(|next| next.take(step, held.clone()));
+    }
+}
+
 /// A write-ahead log of actions. After a crash, the next daemon uses the log to finish the action
 /// without a reload.
 pub struct Journal {
@@ -65,18 +112,17 @@ pub struct Journal {
     pub entries: Entries,
     /// What haproxy.cfg holds. This lags behind `entries` while the disk is full.
     on_disk: Option<Deployed>,
+    /// Of haproxy.cfg, once a step has changed a large one.
+    layout: Option<Layout>,
+    /// How many steps the file has after its entries. None if it may not be up to date.
+    steps: Option<usize>,
 }
 
 impl Journal {
     pub async fn load(dir: RunDir) -> Self {
-        let entries: Entries = match dir.load(JOURNAL).await {
-            Some(entries) => entries,
-            None => {
-                let upgraded = dir.load(JOURNAL).await.and_then(journal_v1::upgrade);
-                upgraded.and_then(|json| serde_json::from_value(json).ok()).unwrap_or_default()
-            }
-        };
-        Self { on_disk: entries.good.clone().filter(|_| entries.next.is_none()), entries, dir }
+        let entries = dir.read(JOURNAL).await.and_then(|it| Entries::read(&it)).unwrap_or_default();
+        let on_disk = entries.good.clone().filter(|_| entries.next.is_none());
+        Self { on_disk, entries, dir, layout: None, steps: None }
     }
 
     pub fn good(&self) -> Option<Arc<Proxy>> {
@@ -88,19 +134,98 @@ impl Journal {
         self.entries.good.clone().filter(|_| self.entries.next.is_none())
     }
 
-    pub async fn save(&self) -> io::Result<()> {
-        self.dir.save(JOURNAL, &self.entries).await
+    pub async fn save(&mut self) -> io::Result<()> {
+        self.steps = None;
+        self.dir.save(JOURNAL, &self.entries).await.map(|()| self.steps = Some(0))
+    }
+
+    async fn append(&mut self, line: &Line) -> io::Result<()> {
+        let steps = self.steps.take().ok_or(io::ErrorKind::InvalidData)?;
+        self.dir.append(JOURNAL, format!("\n{}", serde_json::to_string(line)?)).await?;
+        self.steps = Some(steps + usize::from(matches!(line, Line::Finished)));
+        Ok(())
+    }
+
+    /// Records a step that is about to be sent. A full disk must not block a drain, so it cannot fail.
+    pub async fn begin(&mut self, step: &Step, held: &BTreeSet<MemberId>) {
+        let servers = self
+            .entries
+            .good
+            .as_ref()
+            .map_or(0, |it| it.proxy.servers.len() + it.proxy.certificates.len());
+        if self.steps.is_none_or(|steps| steps > 50 + servers / 8) {
+            let _ = self.save().await;
+        }
+        let _ = self.append(&Line::Begun(step.clone(), held.clone())).await;
+    }
+
+    pub fn leave_unfinished(&mut self, step: &Step, held: BTreeSet<MemberId>) {
+        self.steps = None;
+        self.entries.leave_unfinished(step, held);
+    }
+
+    /// Records that the step that was begun now runs.
+    pub async fn finish(&mut self, step: &Step, held: BTreeSet<MemberId>) {
+        let Some(good) = &mut self.entries.good else { return };
+        let splices = self.layout.as_mut().and_then(|layout| layout.edit(&good.proxy, step));
+        // This lets go of the proxy too, which would otherwise have to be copied.
+        let was_written = self.on_disk.take().is_some_and(|it| Arc::ptr_eq(&it.proxy, &good.proxy));
+        good.take(step, held);
+        let good = good.clone();
+        let written = async {
+            let is_written = match splices {
+                _ if step.servers.is_empty() || !was_written => was_written,
+                Some(splices) => self.splice(splices).await.is_ok(),
+                None => false,
+            };
+            if !is_written {
+                self.layout = None;
+                let (mut text, mut layout) = (good.config(), None);
+                if good.proxy.servers.len() > LARGE {
+                    let spread = Layout::spread(&text, &good.proxy);
+                    (text, layout) = (spread.0, Some(spread.1));
+                }
+                self.dir.write(CONFIG, text).await?;
+                self.layout = layout;
+            }
+            self.on_disk = Some(good);
+            match self.append(&Line::Finished).await {
+                Ok(()) => Ok(()),
+                Err(_) => self.save().await,
+            }
+        };
+        if let Err(error) = written.await {
+            self.steps = None;
+            tracing::warn!(%error, "cannot record what runs");
+        }
+    }
+
+    /// Fails if someone else has changed the file.
+    async fn splice(&self, splices: Vec<Splice>) -> io::Result<()> {
+        let edit = move |file: File| {
+            splices.iter().try_for_each(|Splice { offset, expected, text }| {
+                let mut found = vec![0; expected.len()];
+                file.read_exact_at(&mut found, *offset as u64)?;
+                if found != expected.as_bytes() {
+                    return Err(io::ErrorKind::InvalidData.into());
+                }
+                file.write_all_at(text.as_bytes(), *offset as u64)
+            })
+        };
+        self.dir.edit(CONFIG, edit).await
     }
 
     /// Records that a new worker is about to start on `next`, and writes its config.
     pub async fn stage(&mut self, next: Deployed) -> io::Result<()> {
         let entries = Entries { good: self.entries.good.clone(), next: Some(next.clone()) };
+        self.steps = None;
         self.dir.save(JOURNAL, &entries).await?;
         self.entries = entries;
         self.write_config(next).await
     }
 
     async fn write_config(&mut self, deployed: Deployed) -> io::Result<()> {
+        self.layout = None;
         self.dir.write(CONFIG, deployed.config()).await?;
         self.on_disk = Some(deployed);
         Ok(())
@@ -108,7 +233,7 @@ impl Journal {
 
     /// Records `good` as what runs. HAProxy already runs it, so a failed write is only logged.
     pub async fn commit(&mut self, good: Option<Deployed>) {
-        self.entries = Entries { good, next: None };
+        (self.entries, self.steps) = (Entries { good, next: None }, None);
         let written = async {
             let is_written = |good: &Deployed| {
                 self.on_disk.as_ref().is_some_and(|it| {

@@ -4,10 +4,13 @@ use std::collections::HashMap;
 use std::io;
 use std::time::Duration;
 
+use lbctl_api::link::Patch;
 use lbctl_api::model::Tree;
 use tokio::net::UnixDatagram;
 use tokio::time::Instant;
+use uuid::Uuid;
 
+use super::excerpt::Step;
 use super::files::{ADMIN_SOCKET, LOG_SOCKET};
 use super::model::Shape;
 use super::processes::Processes;
@@ -68,6 +71,12 @@ impl Logs {
         self.requests.describe(tree, catalog, HashMap::new());
     }
 
+    /// Like [`Self::describe`], for the members of a patch.
+    pub fn rename(&mut self, patch: &Patch, revision: u64) {
+        self.described = Some(revision);
+        self.requests.rename(patch.outcomes());
+    }
+
     /// Tells the log writer which workers there are. `shape` is what the newest of them runs.
     pub fn follow(&mut self, processes: &Processes, shape: Option<&Shape>) {
         // A worker of the first release has no ring.
@@ -101,6 +110,19 @@ impl Logs {
 
     pub fn discard_health_changes(&self) {
         while self.health.as_ref().is_some_and(|socket| socket.try_recv(&mut [0; 1]).is_ok()) {}
+    }
+
+    /// Takes what HAProxy has logged, and says whether any of it is about others than the servers of `step`.
+    pub fn has_news_beyond(&self, step: &Step) -> bool {
+        let (mut line, mut has_news) = ([0; 128], false);
+        while let Some(length) = self.health.as_ref().and_then(|it| it.try_recv(&mut line).ok()) {
+            let text = String::from_utf8_lossy(&line[..length]);
+            let server = text
+                .strip_prefix("Server ")
+                .and_then(|it| it.split(['/', ' ']).nth(1)?.parse::<Uuid>().ok());
+            has_news |= server.is_none_or(|id| !step.servers.contains_key(&id.into()));
+        }
+        has_news
     }
 
     pub async fn trim_if_due(&mut self) {

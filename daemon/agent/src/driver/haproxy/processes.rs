@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use lbctl_api::model::{LbId, MemberId};
 use lbctl_api::text::printable;
@@ -58,6 +58,14 @@ pub fn complaint(action: &str, output: &str) -> io::Error {
         "HAProxy {action}: {}",
         printable(&lines.join("; ").chars().take(500).collect::<String>())
     ))
+}
+
+/// Differs from an earlier one if a client or an administrator has connected, or a file has come or gone.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Pulse {
+    worker: i32,
+    sessions: u64,
+    files_changed: SystemTime,
 }
 
 pub struct Processes {
@@ -166,6 +174,22 @@ impl Processes {
         }
         self.is_frozen = is_frozen;
         is_frozen
+    }
+
+    /// None unless the proxy is well and has no client.
+    pub async fn pulse(&mut self) -> Option<Pulse> {
+        let (master, dir) = (self.master.as_ref()?.pid, self.dir.path().to_owned());
+        if self.ping().await {
+            return None;
+        }
+        let info =
+            self.session()?.info().await.ok().filter(|it| !it.stopping && it.connections == 0)?;
+        let look = move || {
+            Found::read(master).filter(|it| !it.is_suspended)?;
+            std::fs::metadata(dir).ok()?.modified().ok()
+        };
+        let files_changed = tokio::task::spawn_blocking(look).await.ok()??;
+        Some(Pulse { worker: info.pid, sessions: info.sessions?, files_changed })
     }
 
     /// The session of the worker that takes new connections.

@@ -35,7 +35,7 @@ fn record<S: Spec>(serial: u64, fields: Value) -> Arc<Record<S>> {
     })
 }
 
-fn proxy(tree: Tree) -> Option<Proxy> {
+pub fn proxy(tree: Tree) -> Option<Proxy> {
     let shape =
         Shape::new(&tree, 0, Tuning { threads: 2, old_worker_lifetime_ms: 60_000, account: None })?;
     Some(Proxy::new(shape, &tree, &Resolved::new(), None).0)
@@ -256,15 +256,19 @@ fn assemble(
     tree
 }
 
-fn any_proxy() -> impl Strategy<Value = Proxy> {
+pub fn any_tree() -> impl Strategy<Value = Tree> {
     let vips = select(&[["127.0.0.1", "::1"], ["::", "0.0.0.0"]][..]);
-    (vips, collection::vec(any_pool(), 0..4), collection::vec(any_listener(), 1..5))
-        .prop_filter_map("nothing runs", |(vips, pools, listeners)| {
-            let tree = assemble(vips, pools, listeners);
-            check_tree(&tree, &super::driver::provider()).unwrap();
-            tree.pools.iter().for_each(|branch| branch.pool.spec.check().unwrap());
-            proxy(tree)
-        })
+    let parts = (vips, collection::vec(any_pool(), 0..4), collection::vec(any_listener(), 1..5));
+    parts.prop_map(|(vips, pools, listeners)| {
+        let tree = assemble(vips, pools, listeners);
+        check_tree(&tree, &super::driver::provider()).unwrap();
+        tree.pools.iter().for_each(|branch| branch.pool.spec.check().unwrap());
+        tree
+    })
+}
+
+fn any_proxy() -> impl Strategy<Value = Proxy> {
+    any_tree().prop_filter_map("nothing runs", proxy)
 }
 
 fn haproxy() -> std::path::PathBuf {

@@ -6,13 +6,16 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use lbctl_api::link::Effect;
+use lbctl_api::model::CertificateId;
 use lbctl_api::text::quoted;
 use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
 
 use super::config::Binding;
 use super::deploy::Deployer;
-use super::files::{ADMIN_SOCKET, CANDIDATE, MASTER_SOCKET, PEER_SOCKET, STATE, relay_socket};
+use super::files::{
+    ADMIN_SOCKET, CANDIDATE, MASTER_SOCKET, PEER_SOCKET, STATE, certificate_list, relay_socket,
+};
 use super::handover::{self, Claim, Offers};
 use super::health::MemberHealth;
 use super::journal::Deployed;
@@ -20,6 +23,7 @@ use super::model::{HealthByMember, Proxy, Shape};
 use super::pool::Backend;
 use super::processes::{POLL, TIMEOUT, complaint};
 use super::runtime::ProcessList;
+use super::tls::pem_file;
 use super::{carry, plan, relay, render};
 use crate::access_log::Source;
 use crate::process::{Found, OpenPort, copy_ports};
@@ -130,7 +134,29 @@ impl Deployer {
     }
 
     async fn validate(&self, wanted: &Proxy) -> io::Result<()> {
-        let config = Deployed::new(wanted.clone(), Uuid::nil(), &HealthByMember::new()).config();
+        let mut config =
+            Deployed::new(wanted.clone(), Uuid::nil(), &HealthByMember::new()).config();
+        // Loading key pairs is most of the time that a check takes, and those that run now are known to load.
+        let running = self.journal.certain().filter(|_| self.processes.is_running());
+        let is_new = |id: &CertificateId| {
+            running
+                .as_ref()
+                .is_none_or(|it| it.proxy.certificates.get(id) != wanted.certificates.get(id))
+        };
+        for (id, tls) in
+            wanted.shape.frontends.iter().filter_map(|(id, it)| Some((id, it.tls.as_ref()?)))
+        {
+            let Some((default, others)) = tls.key_pairs.split_first().filter(|it| !it.1.is_empty())
+            else {
+                continue;
+            };
+            let (list, short) = (certificate_list(id), certificate_list(format!("candidate-{id}")));
+            let checked = [default].into_iter().chain(others.iter().filter(|it| is_new(it)));
+            self.dir
+                .write(&short, checked.map(|it| pem_file(*it) + "\n").collect::<String>())
+                .await?;
+            config = config.replace(&list, &short);
+        }
         self.dir.write(CANDIDATE, config.clone()).await?;
         let mut command = tokio::process::Command::new(&self.host.binary);
         command

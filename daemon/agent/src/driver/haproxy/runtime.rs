@@ -208,6 +208,7 @@ impl Session {
             generation: field("description:").and_then(|text| text.parse().ok()),
             stopping: field("Stopping:") == Some("1"),
             connections: field("CurrConns:").and_then(|count| count.parse().ok()).unwrap_or(0),
+            sessions: field("CumConns:").and_then(|count| count.parse().ok()),
             build: field("Version:")
                 .map(String::from)
                 .zip(field("Maxconn:").and_then(|most| most.parse().ok())),
@@ -220,6 +221,8 @@ pub struct Info {
     pub generation: Option<uuid::Uuid>,
     pub stopping: bool,
     pub connections: u64,
+    /// Since its start, those of the admin socket included.
+    pub sessions: Option<u64>,
     pub build: Option<(String, u64)>,
 }
 

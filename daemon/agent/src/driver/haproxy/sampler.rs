@@ -1,12 +1,12 @@
 //! Samples every worker, and turns what they say into health and totals.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use lbctl_api::link::*;
-use lbctl_api::model::{Traffic, Tree};
+use lbctl_api::model::{LbId, ListenerId, MemberId, PoolId, Traffic, Tree};
 use lbctl_api::value::Timestamp;
 use tokio::time::Instant;
 use uuid::Uuid;
@@ -19,7 +19,7 @@ use super::health::{Condition, MemberHealth};
 use super::journal::Journal;
 use super::model::Proxy;
 use super::processes::Processes;
-use super::server::server_name;
+use super::removed::Removed;
 use super::stats::{Row, Subject};
 use super::worker::Worker;
 use super::{drift, relay, runtime, stats};
@@ -28,8 +28,6 @@ use crate::driver::rundir::RunDir;
 /// How long HAProxy may fail to answer before it counts as silent. Every restart causes a shorter
 /// gap.
 const SILENT_AFTER: Duration = Duration::from_secs(3);
-/// HAProxy before 2.9 can crash deleting a server that a request has only just been given.
-const DELETE_DELAY: Duration = Duration::from_secs(1);
 
 fn open_connections(rows: &[Row], is_counted: fn(Subject) -> bool) -> u64 {
     rows.iter()
@@ -51,18 +49,33 @@ struct OldSample {
     outdated: BTreeSet<Uuid>,
 }
 
+/// Every resource of the latest desired tree is reported, enabled or not.
+struct Reported {
+    loadbalancer: LbId,
+    listeners: BTreeSet<ListenerId>,
+    pools: BTreeSet<PoolId>,
+    members: BTreeSet<MemberId>,
+}
+
+impl Reported {
+    fn has(&self, id: Uuid) -> bool {
+        self.members.contains(&id.into())
+            || self.pools.contains(&id.into())
+            || self.listeners.contains(&id.into())
+    }
+}
+
 /// Samples the workers of one load balancer, and keeps health and totals between samples.
 pub struct Sampler {
     dir: RunDir,
-    /// The latest desired tree. Every resource in it is reported, enabled or not.
-    tree: Option<Tree>,
-    ids: HashSet<Uuid>,
+    reported: Option<Reported>,
     pub health: MemberHealth,
     hanging: Hanging,
     counters: CumulativeCounters,
     saved_counters: CumulativeCounters,
-    /// Removed servers that HAProxy still lists, each with the time when that was first seen.
-    leaving: HashMap<String, Instant>,
+    removed: Removed,
+    /// Whether an old worker had an idle client that it would serve itself, at the last sample.
+    has_idle_clients: bool,
     /// HAProxy has just started from nothing, so its state is known without asking.
     pub is_just_started: bool,
     /// How the worker differed from what it was given, at the last sample.
@@ -74,24 +87,103 @@ impl Sampler {
         let counters = dir.load(COUNTERS).await.unwrap_or_else(CumulativeCounters::new);
         Self {
             dir,
-            tree: None,
-            ids: HashSet::new(),
+            reported: None,
             health: MemberHealth::default(),
             hanging: Hanging::default(),
             saved_counters: counters.clone(),
             counters,
-            leaving: HashMap::new(),
+            removed: Removed::default(),
+            has_idle_clients: false,
             is_just_started: false,
             drift: None,
         }
     }
 
     pub fn follow(&mut self, tree: &Tree) {
-        (self.tree, self.ids) = (Some(tree.clone()), tree.ids().collect());
+        self.reported = Some(Reported {
+            loadbalancer: tree.loadbalancer.id,
+            listeners: tree.listeners.iter().map(|it| it.id).collect(),
+            pools: tree.pools.iter().map(|it| it.pool.id).collect(),
+            members: tree.members().map(|it| it.id).collect(),
+        });
+    }
+
+    /// `excerpts` are those from before and after the patch.
+    pub fn follow_patch(&mut self, patch: &Patch, excerpts: [&Proxy; 2]) {
+        self.removed.add(excerpts);
+        let Some(Reported { members, .. }) = &mut self.reported else { return };
+        for (id, record) in patch.outcomes() {
+            if record.is_some() {
+                members.insert(id);
+            } else {
+                members.remove(&id);
+                self.health.forget(id);
+            }
+        }
     }
 
     pub fn has_servers_to_delete(&self) -> bool {
-        !self.leaving.is_empty()
+        !self.removed.is_empty()
+    }
+
+    async fn delete_removed_servers(&mut self, processes: &mut Processes, journal: &Journal) {
+        if let (Some(session), Some(good)) = (processes.session(), journal.certain()) {
+            self.removed.delete_idle(session, &good.proxy).await;
+        }
+    }
+
+    /// Tidies up, and says whether an old worker differs from its last sample.
+    pub async fn has_news(&mut self, processes: &mut Processes, journal: &Journal) -> bool {
+        self.delete_removed_servers(processes, journal).await;
+        for worker in &mut processes.old_workers {
+            if !worker.is_as_sampled(&self.dir).await {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Records the health of the servers of `excerpt`, and gives their rows in every worker. None if they
+    /// are not as the excerpt says.
+    pub async fn sample_part(
+        &mut self,
+        processes: &mut Processes,
+        journal: &mut Journal,
+        excerpt: &Proxy,
+    ) -> Option<Vec<Row>> {
+        self.is_just_started = false;
+        let (session, mut rows) = (processes.session()?, Vec::new());
+        for server in excerpt.servers.values() {
+            for name in excerpt.shape.backends.get(&server.pool)?.names(server.pool) {
+                let reply = session.ask(&stats::of_server(&name, server.number)).await.ok()?;
+                rows.extend(stats::parse(&reply).ok()?);
+            }
+        }
+        drift::of_servers(excerpt, &rows).is_none().then_some(())?;
+        self.health.record_part(&rows, journal.entries.good.as_mut()?);
+        let old = processes.old_workers.iter().filter_map(|it| it.sample.as_deref()).flatten();
+        let is_wanted = |row: &&Row| matches!(row.subject, Subject::Member(id) if excerpt.servers.contains_key(&id));
+        rows.extend(old.filter(is_wanted).cloned());
+        Some(rows)
+    }
+
+    /// What a whole observation would say of these members. None if that depends on the others.
+    pub fn members(
+        &self,
+        ids: impl Iterator<Item = MemberId>,
+        rows: &[Row],
+    ) -> Option<MemberSamples> {
+        let reported = &self.reported.as_ref().filter(|_| !self.has_idle_clients)?.members;
+        let sample = |id: MemberId| {
+            let mut traffic = Traffic::default();
+            rows.iter()
+                .filter(|it| it.subject == Subject::Member(id))
+                .for_each(|it| traffic += it.traffic);
+            traffic.counters = self.counters.total(id.uuid());
+            let Condition { health, last_check, .. } = self.health.of(id);
+            MemberSample { health, last_check, traffic, lingering: 0 }
+        };
+        Some(ids.map(|id| (id, reported.contains(&id).then(|| sample(id)))).collect())
     }
 
     async fn sample_current(
@@ -192,34 +284,6 @@ impl Sampler {
         (clients(rows).saturating_sub(busy).min(unrelayed), reach)
     }
 
-    /// Deletes removed servers once they have no connections. Never closes a connection.
-    async fn delete_removed_servers(
-        &mut self,
-        rows: &[Row],
-        processes: &mut Processes,
-        journal: &Journal,
-    ) {
-        let Some(good) = journal.good().filter(|_| journal.entries.next.is_none()) else { return };
-        let mut leaving = HashMap::new();
-        for row in rows {
-            let Subject::Member(id) = row.subject else { continue };
-            if good.has_server(id, row.is_twin) {
-                continue;
-            }
-            let path = format!("{}/{}", row.proxy_name, server_name(id, row.is_twin));
-            let since = self.leaving.get(&path).copied().unwrap_or_else(Instant::now);
-            if since.elapsed() > DELETE_DELAY
-                && row.traffic.active_connections == 0
-                && let Some(session) = processes.session()
-            {
-                // Refused while an idle connection remains; the next sample tries again.
-                let _ = session.ask(&format!("del server {path}")).await;
-            }
-            leaving.insert(path, since);
-        }
-        self.leaving = leaving;
-    }
-
     /// Saves the totals before they are reported, so that they never go down after a restart.
     async fn save_counters(&mut self, processes: &Processes) {
         for worker in self.counters.workers() {
@@ -233,8 +297,8 @@ impl Sampler {
                 self.counters.forget_worker(worker);
             }
         }
-        if self.tree.is_some() {
-            self.counters.keep(|id| self.ids.contains(id));
+        if let Some(reported) = &self.reported {
+            self.counters.keep(|id| reported.has(*id));
         }
         if self.counters != self.saved_counters {
             match self.dir.save(COUNTERS, &self.counters).await {
@@ -262,7 +326,7 @@ impl Sampler {
                 current.is_none().then(|| processes.silent_since.unwrap_or(asked));
         } else {
             (processes.worker, processes.silent_since, self.is_just_started) = (None, None, false);
-            self.leaving.clear();
+            self.removed = Removed::default();
         }
         // The master cannot reload without its directory, so this must not wait for the next resync.
         if current.is_some()
@@ -274,9 +338,11 @@ impl Sampler {
             if let Some(good) = &mut journal.entries.good {
                 self.health.record(rows, good);
             }
-            self.delete_removed_servers(rows, processes, journal).await;
+            journal.certain().inspect(|good| self.removed.find(rows, &good.proxy));
+            self.delete_removed_servers(processes, journal).await;
         }
         let old = self.sample_old(processes, journal).await;
+        self.has_idle_clients = old.iter().any(|it| it.idle > 0);
         self.save_counters(processes).await;
         let current = current.unwrap_or_default();
         let mut seen = self.observation(processes, journal, &current, &old);
@@ -292,7 +358,8 @@ impl Sampler {
         old: &[OldSample],
     ) -> Observation {
         let mut gauges: HashMap<Uuid, Traffic> = HashMap::new();
-        for row in current.iter().chain(old.iter().flat_map(|it| it.rows.iter())) {
+        let rows = current.iter().chain(old.iter().flat_map(|it| it.rows.iter()));
+        for row in rows.filter(|row| row.traffic != Traffic::default()) {
             *gauges.entry(row.subject.uuid()).or_default() += row.traffic;
             if let Subject::Listener(_) = row.subject {
                 *gauges.entry(WHOLE).or_default() += row.traffic;
@@ -316,27 +383,19 @@ impl Sampler {
             total: traffic(WHOLE),
             ..Observation::default()
         };
-        let Some(tree) = &self.tree else { return seen };
-        seen.listeners = tree
-            .listeners
-            .iter()
-            .map(|it| {
-                (it.id, ListenerSample { traffic: traffic(it.id.uuid()), ..Default::default() })
-            })
-            .collect();
-        seen.pools = tree
-            .pools
-            .iter()
-            .map(|it| {
-                (it.pool.id, PoolSample { traffic: traffic(it.pool.id.uuid()), present: false })
-            })
-            .collect();
-        seen.members = tree
-            .members()
-            .map(|it| {
-                (it.id, MemberSample { traffic: traffic(it.id.uuid()), ..Default::default() })
-            })
-            .collect();
+        let Some(Reported { loadbalancer, listeners, pools, members }) = &self.reported else {
+            return seen;
+        };
+        let listener = |id: &ListenerId| {
+            (*id, ListenerSample { traffic: traffic(id.uuid()), ..Default::default() })
+        };
+        let pool = |id: &PoolId| (*id, PoolSample { traffic: traffic(id.uuid()), present: false });
+        let member = |id: &MemberId| {
+            (*id, MemberSample { traffic: traffic(id.uuid()), ..Default::default() })
+        };
+        seen.listeners = listeners.iter().map(listener).collect();
+        seen.pools = pools.iter().map(pool).collect();
+        seen.members = members.iter().map(member).collect();
         for row in current {
             match row.subject {
                 Subject::Listener(id) => {
@@ -383,7 +442,7 @@ impl Sampler {
             }
         }
         if !seen.still_reachable.is_empty() {
-            seen.still_reachable.insert(tree.loadbalancer.id.uuid());
+            seen.still_reachable.insert(loadbalancer.uuid());
         }
         seen
     }

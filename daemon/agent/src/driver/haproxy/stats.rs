@@ -33,7 +33,8 @@ pub struct Row {
     pub status: String,
     pub is_twin: bool,
     pub is_http: bool,
-    /// A server's weight, as it was set.
+    /// A server's id in HAProxy, and its weight as it was set.
+    pub number: u32,
     pub weight: u64,
     /// For a frontend that can relay, the requests that it is relaying now.
     pub relayed: Option<u64>,
@@ -57,11 +58,16 @@ pub struct CheckResult {
 
 const TEXTS: [&str; 6] = ["# pxname", "mode", "svname", "status", "check_status", "last_chk"];
 #[rustfmt::skip]
-const NUMBERS: [&str; 23] = [
-    "uweight", "hrsp_1xx", "hrsp_other", "lastsess", "cli_abrt",
+const NUMBERS: [&str; 24] = [
+    "sid", "uweight", "hrsp_1xx", "hrsp_other", "lastsess", "cli_abrt",
     "check_code", "qcur", "scur", "rtime", "stot", "req_tot", "bin", "bout", "ereq", "econ", "wretr",
     "wredis", "eresp", "chkfail", "hrsp_2xx", "hrsp_3xx", "hrsp_4xx", "hrsp_5xx",
 ];
+
+/// The command for the row of one server.
+pub fn of_server(backend: &str, number: u32) -> String {
+    format!("show stat {backend} 4 {number}")
+}
 
 pub fn parse(reply: &str) -> std::io::Result<Vec<Row>> {
     let Some(heading) = reply.lines().next().filter(|line| line.starts_with(TEXTS[0])) else {
@@ -121,7 +127,7 @@ fn row(texts: [&str; TEXTS.len()], numbers: [u64; NUMBERS.len()]) -> Option<Row>
     let [pxname, mode, svname, status, check_status, last_chk] = texts;
     #[rustfmt::skip]
     let [
-        uweight, hrsp_1xx, hrsp_other, lastsess, cli_abrt, check_code, qcur, scur, rtime, stot, req_tot, bin, bout, ereq, econ, wretr,
+        sid, uweight, hrsp_1xx, hrsp_other, lastsess, cli_abrt, check_code, qcur, scur, rtime, stot, req_tot, bin, bout, ereq, econ, wretr,
         wredis, eresp, chkfail, hrsp_2xx, hrsp_3xx, hrsp_4xx, hrsp_5xx,
     ] = numbers;
     let proxy: Uuid = pxname.split('_').next()?.parse().ok()?;
@@ -141,6 +147,7 @@ fn row(texts: [&str; TEXTS.len()], numbers: [u64; NUMBERS.len()]) -> Option<Row>
         status: status.to_owned(),
         is_twin: svname.contains('_'),
         is_http: mode == "http",
+        number: u32::try_from(sid).unwrap_or(0),
         weight: uweight,
         abandoned: cli_abrt,
         responses: [hrsp_1xx, hrsp_2xx, hrsp_3xx, hrsp_4xx, hrsp_5xx, hrsp_other]
@@ -182,6 +189,7 @@ pub fn at_start(proxy: &Proxy) -> Vec<Row> {
     let row = |subject, status: &str| Row {
         is_twin: false,
         is_http: false,
+        number: 0,
         weight: 0,
         responses: 0,
         abandoned: 0,

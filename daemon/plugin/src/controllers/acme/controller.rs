@@ -1,6 +1,6 @@
 //! Begins an attempt for each certificate that is due, and asks the authority when that is.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -18,7 +18,7 @@ use crate::controllers::supervisor::Controller;
 use crate::controllers::task::Task;
 use crate::observed::Observations;
 use crate::ops::resources::Resource;
-use crate::state::{Row, State, account_owner};
+use crate::state::{Claim, Row, State, account_owner};
 use crate::txn::{Caller, Txn};
 
 /// Attempts that have failed before take at most half of these, so they cannot hold up new ones.
@@ -199,16 +199,12 @@ impl Controller for Acme {
         self.plans.lock().retain(|id, _| state.get(*id).is_some());
         let automatic: Vec<_> =
             state.certificates.iter().filter(|it| !it.spec.acme.is_empty()).collect();
-        let used: HashSet<_> = state
-            .listeners
-            .iter()
-            .take_while(|_| !automatic.is_empty())
-            .flat_map(|it| it.spec.certificates())
-            .collect();
+        let is_used =
+            |id: CertificateId| state.listeners.claiming(Claim::Use(id.uuid())).next().is_some();
         let (mut next, mut spare) = (now.plus(ADVICE_PAUSE.into()), Vec::new());
         for certificate in automatic {
             // One that no listener asks for any more is kept while it is good, in case one does again.
-            if certificate.spec.is_for_listeners && !used.contains(&certificate.id) {
+            if certificate.spec.is_for_listeners && !is_used(certificate.id) {
                 let end = if certificate.spec.lacks_names() {
                     // Asking for a wrong name again must not start its pauses afresh.
                     state.orders.get(&certificate.id).and_then(|it| it.next_attempt).unwrap_or(now)

@@ -19,7 +19,7 @@ use super::steps::{self, Present, Standing, Step, Targets};
 use crate::commit::Writer;
 use crate::controllers::supervisor::Controller;
 use crate::observed::{Look, Observations};
-use crate::state::{Row, State};
+use crate::state::{Claim, Row, State};
 use crate::txn::{Caller, Txn};
 
 /// How long an operator's settings wait for a member that has left its source to return.
@@ -82,11 +82,10 @@ impl Discovery {
         let has_discovered = |pool: &Row<Pool>| {
             state.children::<Member, _>(pool.id).any(|it| it.spec.source.is_some())
         };
-        let concerned = state.pools.iter().filter(|pool| {
-            !pool.spec.discover.is_empty()
-                || (is_first || self.pools.contains_key(&pool.id)) && has_discovered(pool)
-        });
-        let concerned: Vec<_> = concerned.collect();
+        let everything = is_first.then(|| state.pools.iter()).into_iter().flatten();
+        let known = everything.chain(self.pools.keys().filter_map(|id| state.get(*id)));
+        let ending = known.filter(|pool| pool.spec.discover.is_empty() && has_discovered(pool));
+        let concerned: Vec<_> = state.pools.claiming(Claim::Discovery).chain(ending).collect();
         let pools: HashMap<_, _> =
             concerned.iter().map(|it| (it.id, state.revision(it.spec.loadbalancer_id))).collect();
         let changed = pools.iter().filter(|(id, revision)| self.pools.get(id) != Some(revision));

@@ -9,7 +9,7 @@ use lbctl_api::value::OperatingStatus::{self, *};
 use lbctl_api::value::Whole;
 
 use super::statuses::{StatusAndReason, Statuses};
-use crate::observed::loadbalancer::HostStatus;
+use crate::observed::hosts::HostStatus;
 
 const SILENT: &str = "the proxy does not answer";
 
@@ -72,29 +72,34 @@ impl Statuses<'_> {
         }
     }
 
-    pub(crate) fn pool_status(&self, pool: &Record<Pool>) -> StatusAndReason<OperatingStatus> {
+    pub(super) fn why_pool_is_offline(&self, pool: &Record<Pool>) -> Option<&'static str> {
         let sample = self.observation().and_then(|seen| seen.pools.get(&pool.id));
         if !pool.spec.admin_state_up {
-            return because(Offline, "disabled");
+            Some("disabled")
+        } else if !self.is_enabled() || !sample.is_some_and(|sample| sample.present) {
+            Some(self.not_running())
+        } else {
+            pool.spec.maintenance.then_some("in maintenance")
         }
-        if !self.is_enabled() || !sample.is_some_and(|sample| sample.present) {
-            return because(Offline, self.not_running());
+    }
+
+    pub(crate) fn pool_status(&self, pool: &Record<Pool>) -> StatusAndReason<OperatingStatus> {
+        if let Some(reason) = self.why_pool_is_offline(pool) {
+            return because(Offline, reason);
         }
         let enabled = || {
             self.state
                 .children::<Member, _>(pool.id)
                 .filter(|member| self.state.effective(member).admin_state_up)
         };
-        let (all, down) = (
-            enabled().count(),
-            enabled().filter(|one| self.health(one.id) == Health::Down).count(),
-        );
+        let (all, down) = enabled().fold((0, 0), |(all, down), one| {
+            (all + 1, down + usize::from(self.health(one.id) == Health::Down))
+        });
         let tally = || format!("{down} of {} down", count(all, "member"));
         let has_member_up =
             |host| enabled().any(|one| self.on(host).health(one.id) != Health::Down);
         let expected = pool.spec.expect_online.map(|Whole(expected)| expected as usize);
         match down {
-            _ if pool.spec.maintenance => because(Offline, "in maintenance"),
             _ if down < all && expected.is_some_and(|expected| all - down >= expected) => {
                 (Online, (down > 0).then(|| format!("{} of {all} online, as expected", all - down)))
             }

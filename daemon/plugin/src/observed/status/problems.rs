@@ -1,6 +1,6 @@
 //! What is wrong within a load balancer, with the cause and the next command.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use lbctl_api::link::{Health, ListenerState, Symptom};
 use lbctl_api::model::ProblemKind::*;
@@ -10,7 +10,7 @@ use lbctl_api::text::{count, shell_word};
 use lbctl_api::value::{HostName, OperatingStatus, ProvisioningStatus, Whole};
 
 use super::statuses::Statuses;
-use crate::state::{Stored, find, full_title, path};
+use crate::state::{Row, Stored, find, full_title, path};
 
 /// Keeps a large outage from making every reply large. The worst come first.
 const MOST_PROBLEMS: usize = 100;
@@ -146,8 +146,7 @@ impl Statuses<'_> {
     }
 
     fn own_pool_problems(&self, pool: &Record<Pool>) -> Vec<Problem> {
-        let (status, reason) = self.pool_status(pool);
-        if status == OperatingStatus::Offline {
+        if self.why_pool_is_offline(pool).is_some() {
             return Vec::new();
         }
         let mut problems = self.symptoms(pool, |_| {
@@ -178,8 +177,8 @@ impl Statuses<'_> {
                     self.problem(place, (NoMember, severity), &text, hint.clone())
                 },
             ));
-        } else if let (Some(Whole(expected)), OperatingStatus::Degraded) =
-            (pool.spec.expect_online, status)
+        } else if let Some(Whole(expected)) = pool.spec.expect_online
+            && let (OperatingStatus::Degraded, reason) = self.pool_status(pool)
         {
             let text = format!(
                 "has fewer than the {expected} members online that it expects: {}",
@@ -191,11 +190,26 @@ impl Statuses<'_> {
         problems
     }
 
+    /// Some of the pool's members, oldest first, among which are all that have a problem.
+    fn suspects(&self, pool: &Record<Pool>) -> Vec<&Row<Member>> {
+        let symptoms = || self.known.reporting().flat_map(|(_, seen)| &seen.symptoms);
+        let (down, all) =
+            (&self.known.checkpoint.down, self.state.members.count_under(pool.id.uuid()));
+        if self.is_one_host || down.len() >= all || symptoms().nth(all).is_some() {
+            return self.state.children(pool.id).collect();
+        }
+        let ids = symptoms().map(|it| it.subject.into()).chain(down.iter().copied());
+        let members = ids
+            .filter_map(|id| self.state.get::<Member>(id))
+            .filter(|it| it.spec.pool_id == pool.id);
+        BTreeMap::from_iter(members.map(|it| (it.serial, it))).into_values().collect()
+    }
+
     pub(super) fn pool_problems(&self, pool: &Record<Pool>) -> Vec<Problem> {
         let mut problems = self.own_pool_problems(pool);
         problems.extend(self.discovery_problem(pool));
         let mut down = 0;
-        for member in self.state.children::<Member, _>(pool.id) {
+        for member in self.suspects(pool) {
             let is_down = self.sample(member.id).is_some_and(|it| it.health == Health::Down);
             down += usize::from(is_down);
             if !is_down || down <= MOST_PROBLEMS {

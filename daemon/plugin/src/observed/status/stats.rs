@@ -8,7 +8,7 @@ use lbctl_api::value::HostName;
 use uuid::Uuid;
 
 use super::statuses::Statuses;
-use crate::observed::loadbalancer::HostStatus;
+use crate::observed::hosts::HostStatus;
 
 impl Statuses<'_> {
     /// The traffic of the load balancer and each part of it, by id.

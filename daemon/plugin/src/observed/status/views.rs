@@ -108,7 +108,7 @@ impl Viewable for Pool {
                 started_by: it.started_by.clone(),
                 started_at: it.started_at,
             }),
-            member_count: members().count(),
+            member_count: state.members.count_under(pool.id.uuid()),
             checking_count: members()
                 .filter(|member| {
                     statuses.sample(member.id).is_some_and(|sample| {

@@ -161,7 +161,7 @@ fn apply_one(txn: &mut Txn, path: &str, mut tree: Tree, manifest: &Manifest) -> 
         None => Ok(()),
     };
     if let Some(owner) =
-        current.spec.owner.as_ref().filter(|_| !has_owner && txn.changed.contains(&id))
+        current.spec.owner.as_ref().filter(|_| !has_owner && txn.changed.contains_key(&id))
     {
         txn.warn(
             format!("this file names no owner, and changes {}, which belongs to {owner}", current.title()),

@@ -132,7 +132,7 @@ impl Draft {
             after: txn.state().clone(),
             touched: txn.touched.iter().copied().collect(),
             affected: txn.affected.clone(),
-            changed: txn.changed.clone(),
+            changed: txn.changed.keys().copied().collect(),
         }
     }
 

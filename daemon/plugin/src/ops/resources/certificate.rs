@@ -14,7 +14,7 @@ use serde_json::json;
 use super::acme::{self, store_pem};
 use super::pem;
 use super::resource::{Resource, find_same_name};
-use crate::state::{Row, State, Stored, certificate_user_paths, find, prefix};
+use crate::state::{Leaf, Row, State, Stored, certificate_user_paths, find, prefix};
 use crate::txn::Txn;
 
 /// Turns the references to certificates among `fields` into ids.
@@ -196,7 +196,17 @@ impl Resource for Certificate {
                 .filter(|_| is_renewed)
                 .try_for_each(|user| txn.put(Record::clone(user)).map(drop))
         }
-        reach(txn, &listeners, is_renewed).and(reach(txn, &pools, is_renewed))?;
+        // No rule of a listener or pool reads more of a key pair than its names.
+        let is_leaf =
+            is_renewed && spec.kind == CertificateKind::KeyPair && spec.names == stored.spec.names;
+        if is_leaf {
+            let of_pools = pools.iter().map(|it| it.spec.loadbalancer_id);
+            for lb in listeners.iter().map(|it| it.spec.loadbalancer_id).chain(of_pools) {
+                txn.mark_changed(lb, Some(Leaf::Certificate(stored.id)));
+            }
+        }
+        reach(txn, &listeners, is_renewed && !is_leaf)?;
+        reach(txn, &pools, is_renewed && !is_leaf)?;
         txn.update(stored, spec)
     }
 

@@ -37,10 +37,7 @@ impl Resource for Member {
             address: params.get("address").ok()??,
             port: params.get("protocol_port").ok()??,
         };
-        state
-            .children::<Self, _>(pool.id)
-            .find(|member| member.spec.endpoint() == endpoint)
-            .cloned()
+        state.members_at(&endpoint, Some(pool.id)).next().cloned()
     }
 
     fn delete(txn: &mut Txn, member: &Row<Self>, _: bool) -> Result<()> {

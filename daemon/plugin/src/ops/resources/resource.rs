@@ -125,8 +125,27 @@ pub fn list<S: Resource>(state: &State, filter: &ListFilter) -> Result<Vec<Row<S
         Some(owner) => owner == lb,
         None => state.children(lb).any(|pool| S::concerns_pool(row, pool)),
     };
-    let mut rows: Vec<_> = S::table(state)
-        .iter()
+    let table = S::table(state);
+    // The parents of all that the filter can admit, where it tells.
+    let parents: Option<Vec<_>> = match (S::KIND, &lb, &pool) {
+        (Kind::Member, _, Some(pool)) => Some(vec![pool.id.uuid()]),
+        (Kind::Member, Some(lb), _) => {
+            Some(state.children::<Pool, _>(lb.id).map(|it| it.id.uuid()).collect())
+        }
+        (Kind::Listener | Kind::Pool, Some(lb), _) => Some(vec![lb.id.uuid()]),
+        (Kind::Listener | Kind::Pool, _, Some(pool)) => {
+            Some(vec![pool.spec.loadbalancer_id.uuid()])
+        }
+        (Kind::Policy, ..) if listener.is_some() => Some(Vec::from_iter(listener)),
+        (Kind::Policy, Some(lb), _) => {
+            Some(state.children::<Listener, _>(lb.id).map(|it| it.id.uuid()).collect())
+        }
+        (Kind::Rule, ..) => policy.map(|it| vec![it]),
+        _ => None,
+    };
+    let everything = parents.is_none().then(|| table.iter()).into_iter().flatten();
+    let mut rows: Vec<_> = (parents.into_iter().flatten().flat_map(|it| table.children(it)))
+        .chain(everything)
         .filter(|row| {
             state.sees(row)
                 && listener.is_none_or(|id| state.deployed_as(row) == id)

@@ -1,4 +1,4 @@
-//! The task that reconciles one load balancer. A slow or broken load balancer delays no other.
+//! The loop of one load balancer, and its whole pass.
 
 use std::io;
 use std::ops::ControlFlow::{self, Break};
@@ -6,9 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use lbctl_api::ErrorKind;
 use lbctl_api::link::*;
-use lbctl_api::model::{LbId, Tree};
+use lbctl_api::model::LbId;
 use lbctl_api::rpc::LogLine;
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep, sleep_until};
@@ -17,10 +16,10 @@ use crate::agent::{Agent, next_resync};
 use crate::checks::Checks;
 use crate::driver::{Applied, Device, Driver, Resolved, Signal};
 use crate::network::VipPort;
-use crate::process::{OpenPort, STOP_GRACE, copy_ports};
+use crate::process::STOP_GRACE;
 use crate::resolver::Resolver;
 
-const FIRST_RETRY: Duration = Duration::from_millis(250);
+pub(super) const FIRST_RETRY: Duration = Duration::from_millis(250);
 const SLOWEST_RETRY: Duration = Duration::from_secs(4);
 /// Lets a burst of health changes share one observation.
 const DEBOUNCE: Duration = Duration::from_millis(100);
@@ -28,35 +27,47 @@ const DEBOUNCE: Duration = Duration::from_millis(100);
 const RESTART_SPACING: Duration = Duration::from_millis(250);
 
 /// How long requests in flight get to finish when another host is waiting for the address.
-const HANDOVER_GRACE: Duration = Duration::from_millis(100);
+pub(super) const HANDOVER_GRACE: Duration = Duration::from_millis(100);
 /// The polling interval for the VRRP state of an active-standby pair.
 const PAIR_POLL: Duration = Duration::from_millis(500);
 
+/// What the saved state lacks.
+pub(super) enum Unsaved {
+    Patch(Patch),
+    Whole,
+}
+
 pub struct Reconciler {
-    agent: Arc<Agent>,
-    id: LbId,
+    pub(super) agent: Arc<Agent>,
+    pub(super) id: LbId,
     wake: Arc<Notify>,
-    driver: Option<Arc<dyn Driver>>,
-    device: Option<Box<dyn Device>>,
-    port: VipPort,
-    checks: Checks,
+    pub(super) driver: Option<Arc<dyn Driver>>,
+    pub(super) device: Option<Box<dyn Device>>,
+    pub(super) port: VipPort,
+    pub(super) checks: Checks,
     is_standby: bool,
-    /// Whether `desired` has yet to be written to the saved state.
-    is_unsaved: bool,
+    pub(super) unsaved: Option<Unsaved>,
+    /// How many patches the saved state has. None if it may not be up to date.
+    pub(super) saved_patches: Option<usize>,
+    /// The session in which `desired` was fetched.
+    pub(super) session: Option<uuid::Uuid>,
+    /// Whether the last whole pass left all of `desired` live.
+    pub(super) is_live: bool,
+    pub(super) resyncs: u128,
     /// The last desired state, which stays in force while the plugin is unreachable.
-    desired: Option<Desired>,
+    pub(super) desired: Option<Desired>,
     /// Whether the plugin may want something else by now.
-    may_be_outdated: bool,
-    resolver: Resolver,
-    is_orphan: bool,
+    pub(super) may_be_outdated: bool,
+    pub(super) resolver: Resolver,
+    pub(super) is_orphan: bool,
     /// The id of the last log line that went into a report.
     logs_sent: Option<u64>,
-    last_failure: Option<String>,
+    pub(super) last_failure: Option<String>,
     retry_delay: Duration,
-    next_reconcile: Instant,
+    pub(super) next_reconcile: Instant,
     next_restart: Instant,
     /// Changes do not put this off, so that names are looked up again however many changes come.
-    next_resync: Instant,
+    pub(super) next_resync: Instant,
 }
 
 impl Reconciler {
@@ -70,7 +81,11 @@ impl Reconciler {
             port: VipPort::new(id, agent.options.networks.clone()),
             checks: Checks::default(),
             is_standby: false,
-            is_unsaved: false,
+            unsaved: None,
+            saved_patches: None,
+            session: None,
+            is_live: false,
+            resyncs: 0,
             agent,
             id,
             wake,
@@ -93,13 +108,7 @@ impl Reconciler {
     pub async fn run(mut self, mut busy: Option<mpsc::Sender<()>>) {
         while self.pass().await.is_continue() {
             drop(busy.take());
-            if let (Some(saved_state), Some(desired), true) = (
-                &self.agent.options.saved_state,
-                &self.desired,
-                std::mem::take(&mut self.is_unsaved),
-            ) {
-                saved_state.save(desired.clone()).await;
-            }
+            self.save().await;
             self.wait_for_work().await;
         }
     }
@@ -132,7 +141,9 @@ impl Reconciler {
                 if port.needs_repair() { Signal::Died } else { return Break(()) }
             }
             () = self.wake.notified() => return Break(()),
-            () = sleep_until(self.next_reconcile) => return Break(()),
+            () = sleep_until(self.next_reconcile) => {
+                return if self.skip_resync().await { ControlFlow::Continue(()) } else { Break(()) };
+            }
         };
         // A pair's own poll would never come due between these.
         if let (Signal::Poll, false, Some(device)) = (signal, self.port.is_pair(), &mut self.device)
@@ -166,7 +177,17 @@ impl Reconciler {
             self.agent.with_slot(self.id, |slot| slot.pending.take()).flatten().unwrap_or_default();
         let mut outcome = None;
         if request.reconcile || Instant::now() >= self.next_reconcile {
-            outcome = self.reconcile(request.reconcile).await?;
+            let members;
+            (outcome, members) = self.reconcile(request.reconcile).await?;
+            if request == SyncRequest::reconcile(request.ticket)
+                && let Some(members) = members
+                && let Some(outcome) = outcome.take()
+            {
+                let report =
+                    PatchReport { loadbalancer: self.id, ticket: request.ticket, outcome, members };
+                self.report_patch(report).await;
+                return ControlFlow::Continue(());
+            }
         }
         if let Some(device) = self.device.as_mut().filter(|_| !request.cut.is_empty()) {
             device.cut(&request.cut).await;
@@ -177,7 +198,7 @@ impl Reconciler {
         };
         if self.is_orphan && !observation.running {
             // Files with no process serve nobody, and the store can rebuild them if it comes back.
-            return self.remove(STOP_GRACE).await.map_continue(drop);
+            return self.remove(STOP_GRACE).await;
         }
         self.is_standby = self.port.is_standby().await;
         observation.is_standby = self.is_standby;
@@ -209,7 +230,7 @@ impl Reconciler {
 
     /// Sends a report, unless the plugin is unreachable. The agent reports everything again after
     /// reconnecting.
-    async fn send(&mut self, report: Report) {
+    pub(super) async fn send(&mut self, report: Report) {
         if self.agent.is_connected()
             && let Err(error) = self.agent.link.report(&self.agent.options.host, report).await
         {
@@ -218,50 +239,50 @@ impl Reconciler {
         }
     }
 
-    /// None if the plugin cannot be reached.
-    async fn fetch_desired_state(&mut self, is_asked: bool) -> Option<DesiredState> {
-        let confirmed = self.agent.with_slot(self.id, |slot| slot.confirmed.take()).flatten();
-        let stands = |last: &&Desired| (Some(last.revision), last.duty) == (confirmed, Duty::Serve);
-        if let Some(last) = self.desired.as_ref().filter(stands)
-            && !(is_asked || self.may_be_outdated)
-            && self.agent.is_connected()
-        {
-            return Some(DesiredState::Run(Box::new(last.clone())));
-        }
-        self.may_be_outdated = true;
-        let mut session = self.agent.session.subscribe();
-        let orders = tokio::select! {
-            biased;
-            _ = session.wait_for(Option::is_none) => return None,
-            orders = self.agent.link.orders(&self.agent.options.host, self.id) => orders,
-        };
-        self.may_be_outdated = !matches!(orders, Ok(DesiredState::Run(_)));
-        if let Err(error) = &orders {
-            self.next_reconcile = Instant::now() + FIRST_RETRY * 4;
-            // The heartbeat task logs outages. Log other errors here, or this load balancer would
-            // stall silently.
-            let is_outage = matches!(error.kind, ErrorKind::Unavailable | ErrorKind::Timeout);
-            if !is_outage && self.last_failure.replace(error.to_string()) != Some(error.to_string())
-            {
-                tracing::error!(%error, "cannot get the desired state; the last one keeps running");
-            }
-        }
-        orders.ok()
-    }
-
-    async fn reconcile(&mut self, is_asked: bool) -> ControlFlow<(), Option<Outcome>> {
-        let is_resync = Instant::now() >= self.next_resync;
+    /// Also gives the members that have changed, if nothing else has.
+    async fn reconcile(
+        &mut self,
+        is_asked: bool,
+    ) -> ControlFlow<(), (Option<Outcome>, Option<MemberSamples>)> {
+        let (is_due, is_resync) =
+            (Instant::now() >= self.next_reconcile, Instant::now() >= self.next_resync);
         if is_resync {
             self.next_resync = next_resync(self.agent.started, Instant::now());
         }
         self.next_reconcile = self.next_resync;
-        let (desired, is_fresh) = match (
-            self.fetch_desired_state(is_asked).await,
-            self.agent.options.saved_state.clone(),
-        ) {
+        let last = self.desired.as_ref().map(|it| (it.revision, it.duty));
+        let orders = match (self.fetch_changes(is_asked).await, &mut self.desired) {
+            (Some(Changes::Patch(patch)), Some(desired)) => {
+                desired.patch(&patch);
+                let patched = if is_due { None } else { self.take_patch(&patch).await };
+                self.unsaved = Some(Unsaved::Patch(patch));
+                if let Some((outcome, members)) = patched {
+                    return ControlFlow::Continue((Some(outcome), members));
+                }
+                self.desired.clone().map(|it| DesiredState::Run(it.into()))
+            }
+            (Some(Changes::Whole(orders)), _) => Some(orders),
+            _ => None,
+        };
+        self.reconcile_whole(orders, last, is_resync).await.map_continue(|outcome| (outcome, None))
+    }
+
+    /// `last` is the revision and the duty of the pass before.
+    async fn reconcile_whole(
+        &mut self,
+        orders: Option<DesiredState>,
+        last: Option<(u64, Duty)>,
+        is_resync: bool,
+    ) -> ControlFlow<(), Option<Outcome>> {
+        self.is_live = false;
+        let (desired, is_fresh) = match (orders, self.agent.options.saved_state.clone()) {
             (Some(DesiredState::Run(desired)), _) => (Some(*desired), true),
-            (Some(DesiredState::Remove), _) => return self.remove(STOP_GRACE).await,
-            (Some(DesiredState::Yield), _) => return self.remove(HANDOVER_GRACE).await,
+            (Some(DesiredState::Remove), _) => {
+                return self.remove(STOP_GRACE).await.map_continue(|()| None);
+            }
+            (Some(DesiredState::Yield), _) => {
+                return self.remove(HANDOVER_GRACE).await.map_continue(|()| None);
+            }
             (Some(DesiredState::Unknown), _) => {
                 let _ = self.open().await;
                 if !std::mem::replace(&mut self.is_orphan, true) && self.is_serving().await {
@@ -280,10 +301,7 @@ impl Reconciler {
             return ControlFlow::Continue(None);
         };
         self.is_orphan = false;
-        let is_repeat = self
-            .desired
-            .as_ref()
-            .is_some_and(|last| (last.revision, last.duty) == (desired.revision, desired.duty));
+        let is_repeat = last == Some((desired.revision, desired.duty));
         // Cached names are refreshed between changes, so that a user's change does not wait for DNS.
         let resolved = self.resolver.resolve(&desired.tree, is_repeat || is_resync).await;
         let (Applied { effect, failure, repair }, is_parked) =
@@ -316,8 +334,13 @@ impl Reconciler {
             is_parked,
             repair,
         };
-        self.is_unsaved |= is_fresh
-            && self.desired.as_ref().is_none_or(|last| !is_repeat || last.tree != desired.tree);
+        self.is_live = outcome.failure.is_none() && !is_parked && desired.duty == Duty::Serve;
+        if is_fresh
+            && self.unsaved.is_none()
+            && self.desired.as_ref().is_none_or(|last| !is_repeat || last.tree != desired.tree)
+        {
+            self.unsaved = Some(Unsaved::Whole);
+        }
         self.desired = Some(desired);
         ControlFlow::Continue(Some(outcome))
     }
@@ -330,34 +353,15 @@ impl Reconciler {
     }
 
     /// Opens the device if needed. None if this load balancer has no driver yet.
-    async fn open(&mut self) -> io::Result<Option<&mut Box<dyn Device>>> {
+    pub(super) async fn open(&mut self) -> io::Result<Option<&mut Box<dyn Device>>> {
         if let (None, Some(driver)) = (&self.device, &self.driver) {
             self.device = Some(driver.open(self.id).await?);
         }
         Ok(self.device.as_mut())
     }
 
-    fn pids(&self) -> Vec<i32> {
+    pub(super) fn pids(&self) -> Vec<i32> {
         self.device.as_ref().map(|device| device.pids()).unwrap_or_default()
-    }
-
-    /// Tells the device which of the ports that `tree` no longer has are to go to a proxy of this host.
-    async fn find_moving_ports(&mut self, tree: Option<&Tree>) {
-        let (Some(device), Some(driver)) = (&mut self.device, &self.driver) else { return };
-        let mut moving = Vec::new();
-        for port in device
-            .ports()
-            .into_iter()
-            .filter(|port| tree.is_none_or(|tree| !tree.tcp_ports().any(|own| own == *port)))
-        {
-            let owner = self
-                .agent
-                .link
-                .port_owner(&self.agent.options.host, driver.provider().driver, port)
-                .await;
-            moving.extend(owner.ok().flatten().map(|_| port));
-        }
-        device.hand_over(moving);
     }
 
     /// Returns None while waiting for another host to release the address.
@@ -414,7 +418,7 @@ impl Reconciler {
     }
 
     /// Logs a result once, and schedules the retry of a failure.
-    fn log_result(&mut self, revision: u64, effect: Effect, failure: Option<&str>) {
+    pub(super) fn log_result(&mut self, revision: u64, effect: Effect, failure: Option<&str>) {
         match failure {
             Some(reason) => {
                 if self.last_failure.as_deref() != failure {
@@ -431,53 +435,5 @@ impl Reconciler {
             }
         }
         self.last_failure = failure.map(String::from);
-    }
-
-    async fn tear_down(&mut self, grace: Duration) -> io::Result<()> {
-        self.open().await?;
-        self.port.adopt(self.pids().first().copied()).await?;
-        let is_handing_over = grace == HANDOVER_GRACE
-            && self.desired.as_ref().is_some_and(|desired| desired.plug.is_some());
-        let mut closed_ports =
-            copy_ports(if is_handing_over { self.pids() } else { Vec::new() }).await;
-        // A client whose connection is ignored tries again, and by then the address has moved.
-        closed_ports.retain(OpenPort::ignore_new_clients);
-        self.find_moving_ports(None).await;
-        if let Some(device) = &mut self.device {
-            if !closed_ports.is_empty() {
-                // Lets the handshakes that had begun finish.
-                sleep(HANDOVER_GRACE / 10).await;
-            }
-            device.stop(grace).await?;
-            let observation = device.observe().await;
-            self.port.release_addresses().await?;
-            let report = StateReport {
-                loadbalancer: self.id,
-                ticket: Ticket::default(),
-                outcome: None,
-                observation,
-                config: None,
-                logs: Vec::new(),
-            };
-            self.send(Report::State(Box::new(report))).await;
-        }
-        self.port.remove().await?;
-        if let Some(saved_state) = &self.agent.options.saved_state {
-            saved_state.forget(self.id).await;
-        }
-        match &mut self.device {
-            Some(device) => device.remove().await,
-            None => Ok(()),
-        }
-    }
-
-    async fn remove(&mut self, grace: Duration) -> ControlFlow<(), Option<Outcome>> {
-        if let Err(error) = self.tear_down(grace).await {
-            self.log_result(0, Effect::Nothing, Some(&format!("cannot remove the proxy: {error}")));
-            return ControlFlow::Continue(None);
-        }
-        tracing::info!("removed");
-        self.send(Report::Removed(self.id)).await;
-        Break(())
     }
 }

@@ -42,6 +42,9 @@ impl Agent {
             ..AgentState::default()
         };
         let beat = Heartbeat {
+            heard: Default::default(),
+            interval: None,
+            held: Vec::new(),
             host: self.host.clone(),
             start_flag,
             state,

@@ -40,6 +40,9 @@ pub struct Globals {
     /// Return once a change is stored, before it is live
     #[arg(long, global = true)]
     no_wait: bool,
+    /// Count a change as live once it is so on the hosts whose agents are alive
+    #[arg(long, global = true)]
+    skip_dead_agents: bool,
     /// How long to wait at most [default: 30s, or 5m for a drain]
     #[arg(long, global = true, value_name = "DURATION")]
     timeout: Option<Span>,
@@ -127,6 +130,10 @@ impl Session {
         !self.globals.no_wait
     }
 
+    pub fn skips_dead_agents(&self) -> bool {
+        self.globals.skip_dead_agents
+    }
+
     pub fn timeout(&self) -> Span {
         self.timeout_or(DEFAULT_TIMEOUT)
     }
@@ -197,6 +204,7 @@ impl Session {
                 wait: self.waits().then_some(timeout),
                 retry_id: Some(uuid::Uuid::new_v4().to_string().parse()?),
                 message: self.globals.message.clone(),
+                skip_dead_agents: self.globals.skip_dead_agents,
                 // Both options apply only to a command's first change.
                 request_id: self.globals.request_id.take(),
                 if_revision: self.globals.if_revision.take(),

@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use lbctl_agent::access_log::{self, Syslog};
 use lbctl_agent::driver;
+use lbctl_agent::network::BgpSettings;
 use lbctl_api::fields::{Fields, names_of};
 use lbctl_api::model::EventKind;
 use lbctl_api::remote::Server;
@@ -13,7 +14,6 @@ use lbctl_api::text::quoted;
 use lbctl_api::value::{Address, DiskSize, HostName, Interval, Label, Listen, Name, Span};
 use lbctl_api::{Error, ErrorKind, Result, paths};
 use lbctl_server::webhook;
-use lbctl_store::etcd::{Gateway, Location};
 use serde::{Deserialize, Serialize};
 use tracing::level_filters::LevelFilter;
 
@@ -68,6 +68,9 @@ pub enum Command {
     /// Store the access logs in a directory; the agent starts this itself
     #[command(hide = true)]
     LogWriter { dir: PathBuf },
+    /// Tell keepalived or BIRD whether a proxy serves; the agent starts this itself
+    #[command(hide = true)]
+    WatchProxy { marker: String },
 }
 
 #[derive(Args, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -108,6 +111,15 @@ pub struct Settings {
     /// The private key for --etcd-cert
     #[arg(long, global = true, value_name = "FILE")]
     pub etcd_key: Option<PathBuf>,
+    /// Log in to etcd as this user
+    #[arg(long, global = true, value_name = "NAME")]
+    pub etcd_user: Option<String>,
+    /// A file that holds that user's password
+    #[arg(long, global = true, value_name = "FILE")]
+    pub etcd_password_file: Option<PathBuf>,
+    /// Where the other plugins reach --listen [default: its address, else this host's towards etcd]
+    #[arg(long, value_name = "HOST")]
+    pub advertise: Option<Address>,
     /// How long an unresponsive plugin remains the leader [default: 2s]
     #[arg(long, value_name = "DURATION")]
     pub leader_lease: Option<Span>,
@@ -132,13 +144,23 @@ pub struct Settings {
     /// A file that holds the join token
     #[arg(long, global = true, value_name = "FILE")]
     pub token_file: Option<PathBuf>,
-    /// The time between the agent's heartbeats [default: 1s]
+    /// The time between the agent's heartbeats [default: 1s, or 500ms with networks]
     #[arg(long, global = true, value_name = "DURATION")]
     pub report_interval: Option<Interval>,
     /// Offer network NAME to load balancers, through this Linux bridge; repeat for more
     #[arg(long, global = true, value_name = "NAME=BRIDGE")]
     #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "one_or_many")]
     pub network: Vec<String>,
+    /// This host's AS number. With it, the agent offers every network that was made with --bgp
+    #[arg(long, global = true, value_name = "N")]
+    pub bgp_asn: Option<u32>,
+    /// A router, as IP,asn=N[,password-file=FILE][,bfd=off]; repeat for more
+    #[arg(long, global = true, value_name = "ROUTER")]
+    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "one_or_many")]
+    pub bgp_peer: Vec<String>,
+    /// This host's BGP identifier [default: its IPv4 address towards the routers]
+    #[arg(long, global = true, value_name = "IP")]
+    pub bgp_router_id: Option<std::net::Ipv4Addr>,
     /// The agent's availability zone
     #[arg(long, global = true, value_name = "NAME")]
     pub zone: Option<Name>,
@@ -318,34 +340,15 @@ impl Settings {
     }
 
     pub fn report_interval(&self) -> Duration {
-        self.report_interval.map_or(Duration::from_secs(1), Interval::get)
+        // On a network, the time until a dead host's load balancers are back follows from this.
+        let has_networks = !self.network.is_empty() || self.bgp_asn.is_some();
+        let default = Duration::from_millis(if has_networks { 500 } else { 1000 });
+        self.report_interval.map_or(default, Interval::get)
     }
 
-    /// None for sled. Blocks.
-    pub fn etcd(&self) -> Result<Option<Gateway>> {
-        let (authority, certificate, key) =
-            (self.etcd_ca.as_deref(), self.etcd_cert.as_deref(), self.etcd_key.as_deref());
-        match self.store.as_deref().filter(|store| !store.eq_ignore_ascii_case("sled")) {
-            Some(url) => Gateway::new(&Location { url, authority, certificate, key }).map(Some),
-            None if authority.or(certificate).or(key).is_none() => Ok(None),
-            None => {
-                Err(Error::invalid("store", "is sled, which has no use for etcd's certificates")
-                    .hint("add --store etcd://HOST:PORT"))
-            }
-        }
-    }
-
-    pub fn leader_lease(&self) -> Result<Duration> {
-        match self.leader_lease.unwrap_or(Span::from_millis(2000)) {
-            lease
-                if (2000..=60_000).contains(&lease.millis())
-                    && lease.millis().is_multiple_of(1000) =>
-            {
-                Ok(lease.get())
-            }
-            lease => Err(Error::invalid("leader_lease", format!("{lease} is out of range"))
-                .hint("use 2 to 60 whole seconds")),
-        }
+    /// Blocks.
+    pub fn bgp(&self) -> Result<Option<BgpSettings>> {
+        BgpSettings::new(self.bgp_asn, &self.bgp_peer, self.bgp_router_id)
     }
 
     pub fn plugin(&self, acme: lbctl_plugin::AcmeSettings) -> Result<lbctl_plugin::Options> {

@@ -17,10 +17,10 @@ use tokio::task::block_in_place;
 use uuid::Uuid;
 
 use crate::config::Settings;
-use crate::enrolment;
 use crate::replica::Replica;
 use crate::service::Service;
 use crate::state_dir::StateDir;
+use crate::{enrolment, remembered};
 
 /// Installs the signal handlers at once, so that a signal during startup does not kill the daemon.
 fn exit_signal() -> Result<impl Future<Output = ()>> {
@@ -45,7 +45,13 @@ async fn agent_options(settings: &Settings, dir: &StateDir) -> Result<lbctl_agen
     );
     let drivers = lbctl_agent::driver::open_all(&dir.path, &settings.drivers()?, &logs).await?;
     Ok(lbctl_agent::Options {
-        networks: Networks::new(&settings.network, &host, &dir.path)?.into(),
+        networks: Networks::new(
+            &settings.network,
+            block_in_place(|| settings.bgp())?,
+            &host,
+            &dir.path,
+        )?
+        .into(),
         host,
         instance: dir.instance(),
         run: Uuid::new_v4(),
@@ -64,7 +70,8 @@ async fn start_remote_agent(
     dir: &StateDir,
     plugin: Destination,
 ) -> Result<Arc<Agent>> {
-    let link = Arc::new(RemoteLink::new(plugin, options.run)?);
+    let link = RemoteLink::new(plugin, options.run)?;
+    let link = Arc::new(block_in_place(|| link.remembering(dir.path.join("plugins"))));
     let agent = Agent::new(
         lbctl_agent::Options { saved_state: Some(SavedState::new(&dir.path)), ..options },
         link,
@@ -100,11 +107,12 @@ pub async fn run(settings: &Settings) -> Result<()> {
         settings.leader_lease()?,
     );
     settings.access_logs()?;
+    block_in_place(|| settings.bgp())?;
     let etcd = block_in_place(|| settings.etcd())?;
     let dir = StateDir::open(&settings.state_dir())?;
     dir.lock().await?;
     if etcd.is_some() { dir.note_store(true) } else { dir.check_is_on_sled() }?;
-    let service = Arc::new(Service::bind(settings, dir.path.clone()).await?);
+    let service = Arc::new(Service::bind(settings, dir.path.clone(), etcd.as_ref()).await?);
     let mut agent = None;
     if let Some(etcd) = etcd {
         let election =
@@ -150,11 +158,14 @@ pub async fn run(settings: &Settings) -> Result<()> {
     Ok(())
 }
 
-pub async fn run_agent(settings: &Settings) -> Result<()> {
+/// Unless the settings `are_whole`, what they leave out is as it was at the last start.
+pub async fn run_agent(settings: &Settings, are_whole: bool) -> Result<()> {
     let exit = exit_signal()?;
     let dir = StateDir::open(&settings.state_dir())?;
     dir.lock().await?;
+    let settings = &block_in_place(|| remembered::recall(settings, are_whole, &dir.path))?;
     let options = agent_options(settings, &dir).await?;
+    block_in_place(|| remembered::save(settings, &dir.path))?;
     let plugin = enrolment::find_plugin(settings, &dir.path, &options.host).await?;
     let agent = start_remote_agent(options, &dir, plugin).await?;
     say_ready(&dir, None);

@@ -4,6 +4,8 @@ mod acme;
 mod config;
 mod daemon;
 mod enrolment;
+mod etcd;
+mod remembered;
 mod replica;
 mod restore;
 mod service;
@@ -31,9 +33,15 @@ pub fn main() -> ExitCode {
 }
 
 fn run(arguments: Arguments) -> Result<()> {
-    // It has a small runtime of its own, and takes its settings from the agent.
-    if let Some(Command::LogWriter { dir }) = &arguments.command {
-        return lbctl_agent::access_log::run_writer(dir).map_err(Error::internal);
+    // These have small runtimes of their own, and take their settings from the agent.
+    match &arguments.command {
+        Some(Command::LogWriter { dir }) => {
+            return lbctl_agent::access_log::run_writer(dir).map_err(Error::internal);
+        }
+        Some(Command::WatchProxy { .. }) => {
+            return lbctl_agent::network::run_watcher().map_err(Error::internal);
+        }
+        _ => {}
     }
     let settings = arguments.settings.over_file(arguments.config.as_deref())?;
     start_logging(&settings);
@@ -43,8 +51,11 @@ fn run(arguments: Arguments) -> Result<()> {
     let result = runtime.block_on(async {
         match arguments.command {
             None if settings.server.is_empty() => daemon::run(&settings).await,
-            None | Some(Command::Agent) => daemon::run_agent(&settings).await,
-            Some(Command::LogWriter { .. }) => Ok(()),
+            None | Some(Command::Agent) => {
+                let are_whole = arguments.config.is_some() || !settings.server.is_empty();
+                daemon::run_agent(&settings, are_whole).await
+            }
+            Some(Command::LogWriter { .. } | Command::WatchProxy { .. }) => Ok(()),
             Some(Command::Stop) => stop::run(&settings).await,
             Some(Command::Restore { file, identity }) => {
                 restore::run(&settings, &file, identity.as_deref()).await

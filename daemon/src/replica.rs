@@ -157,6 +157,7 @@ impl Replica {
             serde_json::to_vec(&LeaderNotice { way_in, authority }).map_err(Error::internal)?;
         block_in_place(|| fence.publish_notice(&self.etcd, &notice))?;
         tracing::info!("leading");
+        plugin.note_leadership(&self.service.name());
         tokio::select! {
             () = self.service.socket.serve(methods) => Ok(()),
             error = plugin.run() => Err(error),
@@ -170,6 +171,12 @@ impl Replica {
                 .refuse("the leader has no TLS listener".into(), "start every plugin with --listen")
                 .await;
         };
+        if self.service.is_own(&server).await {
+            let problem = format!("the leader says that it is at {server}, which is this standby");
+            return self
+                .refuse(problem, "start the leader with --advertise and its own address")
+                .await;
+        }
         tracing::info!(leader = server, "standing by");
         let leader = Relay::new(server, secret)?;
         if let Some((listener, leader)) = self.service.remote.clone().zip(Some(leader.clone())) {

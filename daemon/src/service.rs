@@ -1,11 +1,13 @@
 //! The ports that `lbd` listens on, and the plugin behind them.
 
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use futures_util::future::OptionFuture;
+use lbctl_agent::network::{host_addresses, source_towards};
 use lbctl_api::remote::token;
-use lbctl_api::value::{Address, Endpoint, Listen};
+use lbctl_api::value::{Address, Endpoint, Ip, Listen};
 use lbctl_api::{Error, Result};
 use lbctl_plugin::{Endpoints, Methods, Plugin};
 use lbctl_server::relay::RelayEndpoint;
@@ -15,7 +17,7 @@ use lbctl_store::Store;
 use lbctl_store::etcd::{ElectionState, Gateway};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
-use tokio::task::spawn_blocking;
+use tokio::task::{block_in_place, spawn_blocking};
 
 use crate::config::Settings;
 use crate::state_dir::BACKUP;
@@ -41,7 +43,7 @@ fn own_names(settings: &Settings, listen: Option<Listen>) -> Vec<Address> {
         .flatten()
         .map(|listen| listen.ip);
     let (near, far): (Vec<_>, Vec<_>) =
-        lbctl_agent::network::host_addresses().into_iter().partition(|ip| ip.get().is_loopback());
+        host_addresses().into_iter().partition(|ip| ip.get().is_loopback());
     let named = [&rustix::system::uname().nodename().to_string_lossy(), "localhost"]
         .map(|name| name.parse().ok());
     let own = listen.map(|listen| listen.ip).filter(|ip| !ip.get().is_unspecified());
@@ -51,12 +53,31 @@ fn own_names(settings: &Settings, listen: Option<Listen>) -> Vec<Address> {
         .chain(near)
         .chain(listened.filter(|ip| !ip.get().is_unspecified()))
         .map(Address::Ip);
-    settings.tls_name.iter().cloned().chain(addresses).chain(named.into_iter().flatten()).collect()
+    let given = settings.advertise.iter().chain(&settings.tls_name).cloned();
+    given.chain(addresses).chain(named.into_iter().flatten()).collect()
+}
+
+/// Where the other plugins reach this one. A --tls-name will not do, since it may be another's. Blocks.
+fn advertised(settings: &Settings, listen: Listen, etcd: &Gateway) -> Option<Address> {
+    let is_shared = |ip: &Ip| !ip.get().is_loopback();
+    let own: Vec<_> = host_addresses().into_iter().filter(is_shared).collect();
+    let named = settings.tls_name.iter().filter_map(Address::ip).find(|ip| own.contains(ip));
+    let towards_etcd = || etcd.addresses().into_iter().filter_map(source_towards).find(is_shared);
+    let listened = Some(listen.ip).filter(|ip| !ip.get().is_unspecified());
+    let found = || listened.or(named).or_else(towards_etcd).or(own.first().copied());
+    settings
+        .advertise
+        .clone()
+        .or_else(|| Some(Address::Ip(found().unwrap_or(IpAddr::from(Ipv4Addr::LOCALHOST).into()))))
 }
 
 impl Service {
     /// Binds the ports. From then on, clients wait for an answer instead of being refused.
-    pub async fn bind(settings: &Settings, state_dir: PathBuf) -> Result<Self> {
+    pub async fn bind(
+        settings: &Settings,
+        state_dir: PathBuf,
+        etcd: Option<&Gateway>,
+    ) -> Result<Self> {
         let bind = async |listen: Option<Listen>, flag| {
             OptionFuture::from(listen.map(|listen| http::bind(listen, flag)))
                 .await
@@ -64,13 +85,11 @@ impl Service {
                 .map(|bound| bound.map(Arc::new))
         };
         let secure = |listen: Listen| {
-            Some(format!(
-                "https://{}",
-                Endpoint {
-                    address: own_names(settings, Some(listen)).into_iter().next()?,
-                    port: listen.port
-                }
-            ))
+            let address = match etcd {
+                Some(etcd) => block_in_place(|| advertised(settings, listen, etcd))?,
+                None => own_names(settings, Some(listen)).into_iter().next()?,
+            };
+            Some(format!("https://{}", Endpoint { address, port: listen.port }))
         };
         let plain = |listen: Listen| {
             listen
@@ -98,6 +117,19 @@ impl Service {
     pub fn name(&self) -> String {
         let host = || rustix::system::uname().nodename().to_string_lossy().into();
         self.server.as_ref().map_or_else(host, |url| url.trim_start_matches("https://").into())
+    }
+
+    /// Whether `server`, a URL, leads to this plugin's own TLS listener.
+    pub async fn is_own(&self, server: &str) -> bool {
+        let Some(Listen { ip, port }) = self.settings.listen else { return false };
+        let mut own = spawn_blocking(host_addresses).await.unwrap_or_default();
+        own.retain(|_| ip.get().is_unspecified());
+        own.push(ip);
+        let found = tokio::net::lookup_host(server.trim_start_matches("https://")).await;
+        found
+            .into_iter()
+            .flatten()
+            .any(|it| it.port() == port.get() && own.contains(&it.ip().into()))
     }
 
     pub fn is_octavia_secure(&self) -> bool {

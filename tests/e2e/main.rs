@@ -11,6 +11,7 @@
 mod access;
 mod acme;
 mod apply;
+mod bgp;
 mod changes;
 mod clients;
 mod command_line;
@@ -38,6 +39,8 @@ mod members;
 mod mishaps;
 mod moving;
 mod octavia;
+mod outages;
+mod partial_failures;
 mod ports;
 mod reference;
 mod release;

@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use rustix::process::Signal;
+use serde_json::{Value, json};
 
 use crate::harness::*;
 
@@ -135,10 +136,9 @@ fn a_backup_moves_five_thousand_members_to_etcd_over_tls_and_back_with_no_reload
     lbd.ok("member update web a --weight 2");
 
     // With no listener it needs no proxy.
-    let members: Vec<_> = (1..=5000)
-        .map(|port| serde_json::json!({"address": lbd.ip, "protocol_port": port}))
-        .collect();
-    lbd.write("big.json", &serde_json::json!({"loadbalancers": [{"name": "big", "vip_address": lbd.ip, "pools": [{"name": "big", "members": members}]}]}).to_string());
+    let members: Vec<_> =
+        (1..=5000).map(|port| json!({"address": lbd.ip, "protocol_port": port})).collect();
+    lbd.write("big.json", &json!({"loadbalancers": [{"name": "big", "vip_address": lbd.ip, "pools": [{"name": "big", "members": members}]}]}).to_string());
     lbd.ok("apply -f big.json --timeout 2m");
     let exported = lbd.ok("export").out;
     signal(lbd.pid(), Signal::TERM);
@@ -170,4 +170,96 @@ fn a_standby_passes_on_subscriptions_octavia_and_who_is_calling() {
     );
     let token = format!("X-Auth-Token: {}\r\n", standby.ok("token create --read-only").out.trim());
     assert!(get(standby.port(8), "/v2/lbaas/loadbalancers", &token).body.contains("192.0.2.1"));
+}
+
+#[test]
+fn plugins_find_each_other_whatever_their_names_and_so_do_clients_and_agents() {
+    let (etcd, mut plugins) = (Etcd::new(1), [Lbd::prepare(), Lbd::prepare()]);
+    let ips = plugins.each_ref().map(|plugin| plugin.ip);
+    for (plugin, other) in plugins.iter_mut().zip(ips.iter().rev()) {
+        etcd.join(plugin, &format!("--no-agent {LEASE} --tls-name {other}"));
+    }
+    let names = plugins.each_ref().map(|plugin| plugin.port(9).to_string());
+    let listed = plugins[1].json("plugin list");
+    let role = |name: &String| {
+        listed.as_array().unwrap().iter().find(|it| it["name"] == *name).unwrap()["role"].clone()
+    };
+    assert_eq!(names.each_ref().map(role), ["leader", "standby"]);
+
+    let (token, mut agent) = (plugins[1].ok("token create --admin").out, Lbd::prepare());
+    let join = plugins[1].ok("agent token").out;
+    agent.launch(&["agent", "--host", "far", "--server", &names[0], "--token", join.trim()]);
+    let learned = agent.state.join("plugins");
+    eventually(true, || std::fs::read_to_string(&learned).is_ok_and(|it| it.contains(&names[1])));
+    let run = |agent: &Lbd, servers: &str, line: &str| {
+        let mut lbctl = agent.lbctl();
+        lbctl.env("LBCTL_TOKEN", token.trim()).args(["--server", servers]).args(line.split(' '));
+        Ran::from(lbctl.output().unwrap()).succeeded()
+    };
+    run(&agent, &names[0], "agent list");
+
+    plugins[0].kill();
+    agent.kill();
+    agent.launch(&["agent", "--server", &names[0]]);
+    eventually(2, || plugins[1].run("events").out.matches("agent far started").count());
+    run(&agent, &names[0], &format!("pool create web --listen {}", agent.front()));
+    assert_eq!(
+        plugins[1].events("leader_changed"),
+        names.each_ref().map(|it| format!("plugin {it} is now the leader"))
+    );
+
+    // This one takes connections, and never answers. It would cost the command more than its timeout.
+    let mute = std::net::TcpListener::bind(agent.port(5)).unwrap();
+    run(
+        &agent,
+        &format!("{},{}", mute.local_addr().unwrap(), names[1]),
+        "pool list --timeout 900ms",
+    );
+}
+
+#[test]
+fn a_plugin_logs_in_to_etcd_and_again_after_etcd_has_forgotten_that() {
+    let (mut etcd, mut lbd) = (Etcd::new(1), Lbd::prepare());
+    lbd.bash(&format!(
+        r#"call() {{ curl -fsS {}/v3/auth/$1 -d "$2"; }}
+        call user/add '{{"name": "root", "password": "r"}}'; call role/add '{{"name": "root"}}'
+        call user/grant '{{"user": "root", "role": "root"}}'
+        call user/add '{{"name": "lbd", "password": "pass word"}}'; call role/add '{{"name": "lbd"}}'
+        call role/grant '{{"name": "lbd", "perm": {{"permType": "READWRITE", "key": "'$(printf /lbctl/ | base64)'", "range_end": "'$(printf /lbctl0 | base64)'"}}}}'
+        call user/grant '{{"user": "lbd", "role": "lbd"}}'; call enable '{{}}'
+        openssl req -new -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=old -keyout old.key |
+            openssl x509 -req -signkey old.key -out old.crt"#,
+        etcd.url().replace("etcd:", "http:")
+    ))
+    .succeeded();
+    lbd.write("right", "\u{feff}pass word\r\n");
+    lbd.write("wrong", "password");
+    let start = |flags: &str| {
+        let mut command = lbd.command();
+        command.current_dir(&lbd.dir).args(["--store", &etcd.url()]).args(flags.split_whitespace());
+        Ran::from(command.output().unwrap())
+    };
+    start("").failed(2, "give --etcd-user");
+    start("--etcd-user lbd --etcd-password-file wrong").failed(2, "authentication failed");
+    start("--etcd-ca old.crt --etcd-cert old.crt --etcd-key old.key")
+        .failed(2, "not an X.509 version 3");
+
+    let login = format!(
+        "--no-agent {LEASE} --etcd-user lbd --etcd-password-file {}/right",
+        lbd.dir.path().display()
+    );
+    etcd.join(&mut lbd, &login);
+    lbd.ok("lb create front --vip 192.0.2.1");
+    etcd.members[0] = None;
+    etcd.start(0);
+    eventually(0, || lbd.run("lb update front --description again").code);
+    eventually(json!([]), || {
+        lbd.json("doctor")
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|it| it["ok"] == false)
+            .cloned()
+            .collect::<Value>()
+    });
 }

@@ -56,6 +56,11 @@ impl Client {
         }
     }
 
+    /// Whether there is another plugin to turn to.
+    pub(super) fn has_choice(&self) -> bool {
+        matches!(&self.transport, Transport::Https(https) if https.has_choice())
+    }
+
     /// Calls the method `M`.
     pub fn request<M: Method>(&mut self, params: M::Params, timeout: Duration) -> Result<M::Reply> {
         self.call(&M::name(), params.into_fields()?, timeout)

@@ -27,8 +27,7 @@ impl Client {
         timeout: Duration,
     ) -> Result<T> {
         let deadline = Instant::now() + timeout;
-        let has_choice =
-            matches!(destination, Destination::Server(remote) if remote.servers.len() > 1);
+        let has_choice = self.has_choice();
         let is_passing = |error: &Error| match error.field.as_deref() {
             Some(field) => field == LEADER,
             None => {

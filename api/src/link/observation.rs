@@ -16,6 +16,9 @@ pub struct Observation {
     pub old_workers: usize,
     /// This host is the standby of an active-standby pair, so it does not have the VIP.
     pub is_standby: bool,
+    /// This standby has asked for the VIP, and no host has answered.
+    #[serde(default)]
+    pub is_vip_unheld: bool,
     /// The version of the worker that takes new connections.
     pub proxy_version: Option<String>,
     /// The most connections that the proxy can hold.
@@ -96,7 +99,7 @@ impl Observation {
         let (ours, theirs) = (states(self), states(other));
         (self.running, self.silent, self.old_workers, self.is_standby)
             == (other.running, other.silent, other.old_workers, other.is_standby)
-            && self.capacity == other.capacity
+            && (self.capacity, self.is_vip_unheld) == (other.capacity, other.is_vip_unheld)
             && self.is_at_capacity() == other.is_at_capacity()
             && self.symptoms == other.symptoms
             && ours.0.eq(theirs.0)

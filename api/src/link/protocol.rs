@@ -44,6 +44,15 @@ pub struct Heartbeat {
     pub run: Uuid,
     /// For each probe of the last reply, whether anything answered.
     pub probed: Vec<(Probe, bool)>,
+    /// For each network with witnesses in the last reply, one that answered.
+    #[serde(default)]
+    pub heard: BTreeMap<Name, Option<Ip>>,
+    /// The time until the next heartbeat.
+    #[serde(default)]
+    pub interval: Option<Span>,
+    /// The addresses that the agent's load balancers have on networks.
+    #[serde(default)]
+    pub held: Vec<(LbId, Ip)>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -55,6 +64,9 @@ pub struct HeartbeatReply {
     pub session: Uuid,
     pub down_time: Span,
     pub probes: Vec<Probe>,
+    /// For each network, addresses of other machines. A host that hears none may be cut off.
+    #[serde(default)]
+    pub witnesses: BTreeMap<Name, Vec<Ip>>,
 }
 
 /// Asks whether an address is in use on a network.
@@ -62,6 +74,9 @@ pub struct HeartbeatReply {
 pub struct Probe {
     pub network: Name,
     pub address: Ip,
+    /// The address is behind a router, so only a ping can reach it.
+    #[serde(default)]
+    pub is_routed: bool,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -167,7 +182,7 @@ pub enum Duty {
     /// The address is moving between hosts. If this host has it, keep serving. Otherwise prepare
     /// the proxy, but do not take the address.
     Hold,
-    /// Accept no new connections, and let the open ones finish.
+    /// Take no new clients, and let the open connections finish.
     Finish,
 }
 
@@ -181,6 +196,17 @@ pub struct Plug {
     /// claim is newer.
     pub epoch: u64,
     pub pair: Option<Pair>,
+    /// Set on a BGP network.
+    #[serde(default)]
+    pub replicas: Option<Replicas>,
+}
+
+/// The own addresses of the hosts that serve one VIP side by side.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Replicas {
+    pub own: Ip,
+    /// In rising order. Hosts that are arriving or leaving are included.
+    pub peers: Vec<Ip>,
 }
 
 /// The hosts' own addresses in an active-standby pair.

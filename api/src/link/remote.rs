@@ -2,8 +2,6 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -12,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::sync::{Mutex, Semaphore};
+use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 use uuid::Uuid;
 
@@ -25,6 +24,7 @@ use crate::failure::no_reply;
 use crate::model::LbId;
 use crate::paths::{ShortPath, default_socket};
 use crate::remote::Remote;
+use crate::remote::servers::Servers;
 use crate::rpc::{MAX_REPLY_BYTES, read_reply, request_line};
 use crate::value::HostName;
 use crate::{Error, ErrorKind, Result};
@@ -61,7 +61,9 @@ enum Wire {
         /// Has its own connection, so that a busy agent's heartbeat never waits for a TLS
         /// handshake.
         heartbeat_client: reqwest::Client,
-        failures: AtomicUsize,
+        servers: Mutex<Servers>,
+        /// Where the plugins that were learned are kept.
+        file: Option<PathBuf>,
     },
 }
 
@@ -97,13 +99,10 @@ impl Wire {
                 idle.push(stream);
                 Ok(line)
             }
-            Self::Https { remote, client, heartbeat_client, failures } => {
+            Self::Https { remote, client, heartbeat_client, servers, file } => {
                 let client = if verb == HEARTBEAT { heartbeat_client } else { client };
-                let turn = failures.load(Relaxed);
-                let server = remote
-                    .servers
-                    .get(turn % remote.servers.len().max(1))
-                    .ok_or_else(|| Error::internal("no server was named"))?;
+                let server = servers.lock().await.all.first().cloned();
+                let server = server.ok_or_else(|| Error::internal("no server was named"))?;
                 let request = client
                     .post(server.endpoint())
                     .bearer_auth(remote.token.reveal())
@@ -111,16 +110,24 @@ impl Wire {
                     .body(request);
                 let reply = async {
                     let reply = request.send().await?;
+                    let mut servers = servers.lock().await;
                     if reply.status().is_server_error() {
-                        failures.fetch_max(turn + 1, Relaxed);
+                        servers.give_up_on(&server);
+                    } else if verb == HEARTBEAT
+                        && servers.learn(&server, reply.headers())
+                        && let Some(file) = file.clone()
+                    {
+                        let servers = servers.clone();
+                        spawn_blocking(move || servers.save(&file));
                     }
+                    drop(servers);
                     reply.bytes().await
                 }
                 .await;
-                reply.map(Vec::from).map_err(|error| {
-                    failures.fetch_max(turn + 1, Relaxed);
-                    server.explain(&error)
-                })
+                if reply.is_err() {
+                    servers.lock().await.give_up_on(&server);
+                }
+                reply.map(Vec::from).map_err(|error| server.explain(&error))
             }
         }
     }
@@ -135,11 +142,21 @@ impl RemoteLink {
             Destination::Server(remote) => Wire::Https {
                 client: remote.http()?.build().map_err(Error::internal)?,
                 heartbeat_client: remote.http()?.build().map_err(Error::internal)?,
+                servers: Servers::new(remote.servers.clone()).into(),
                 remote,
-                failures: AtomicUsize::default(),
+                file: None,
             },
         };
         Ok(Self { wire, run, lanes: Semaphore::new(MAX_CONCURRENT_CALLS) })
+    }
+
+    /// Keeps the plugins that it learns of in `path`, and starts with those that are there. Blocks.
+    #[must_use]
+    pub fn remembering(mut self, path: PathBuf) -> Self {
+        if let Wire::Https { servers, file, .. } = &mut self.wire {
+            servers.get_mut().load(file.insert(path));
+        }
+        self
     }
 
     async fn call<T: DeserializeOwned>(

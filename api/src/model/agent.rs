@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{LbId, Problem, Severity};
+use super::{LbId, Network, Problem, Severity};
 use crate::value::*;
 
 /// What an agent reports about itself in each heartbeat.
@@ -42,6 +42,40 @@ pub struct AgentState {
     pub searches_logs: bool,
     /// The load balancers that have left this host, and whose access logs it still has.
     pub former_logs: Vec<LbId>,
+    /// The host's AS number, if it speaks BGP.
+    pub bgp_asn: Option<u32>,
+    pub bgp_sessions: Vec<BgpSession>,
+    /// The IP versions, 4 and 6, whose addresses the host can announce now.
+    pub bgp_ip_versions: Vec<u8>,
+}
+
+impl AgentState {
+    /// Whether clients can reach a load balancer of `network` on this host.
+    pub fn offers(&self, network: &Network) -> bool {
+        match network.bgp {
+            true => self.bgp_ip_versions.contains(if network.cidr.is_ipv4() { &4 } else { &6 }),
+            false => self.networks.contains(&network.name),
+        }
+    }
+}
+
+/// A host's session with one router.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct BgpSession {
+    pub peer: Ip,
+    pub asn: u32,
+    /// BGP's own word for it, in lower case, such as `established` or `connect`.
+    pub state: String,
+    /// Whether BFD is up. Null if it is turned off.
+    pub bfd: Option<bool>,
+    /// Why the session is not established, if that is known.
+    pub error: Option<String>,
+}
+
+impl BgpSession {
+    pub fn is_established(&self) -> bool {
+        self.state == "established"
+    }
 }
 
 /// The result of one of `doctor`'s checks.

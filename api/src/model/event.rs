@@ -27,6 +27,7 @@ words!(EventKind, "a kind of event" {
     AgentBack = "agent_back",
     ProblemFound = "problem_found",
     ProblemSolved = "problem_solved",
+    LeaderChanged = "leader_changed",
 });
 
 impl EventKind {
@@ -54,7 +55,13 @@ impl EventKind {
             Self::AgentBack => "A lost agent sends heartbeats again.",
             Self::ProblemFound => "A problem began that has no kind of event of its own.",
             Self::ProblemSolved => "Such a problem has been gone for ten seconds.",
+            Self::LeaderChanged => "One of the plugins that share etcd became the leader.",
         }
+    }
+
+    /// Whether a client of the first release can read it.
+    pub fn is_of_first_release(self) -> bool {
+        !matches!(self, Self::ProblemFound | Self::ProblemSolved | Self::LeaderChanged)
     }
 
     pub fn is_trouble(self) -> bool {
@@ -75,7 +82,12 @@ impl EventKind {
     pub fn is_recovery(self) -> bool {
         matches!(
             self,
-            Self::ProxyBack | Self::MemberUp | Self::AgentBack | Self::Moved | Self::ProblemSolved
+            Self::ProxyBack
+                | Self::MemberUp
+                | Self::AgentBack
+                | Self::Moved
+                | Self::ProblemSolved
+                | Self::LeaderChanged
         )
     }
 }

@@ -80,6 +80,7 @@ field_types! {
     BufferSize => ValueKind::Number, "size, such as 64k";
     Cidr => ValueKind::Text, "network (CIDR)";
     Count => ValueKind::Number, "0 to 1000";
+    ReplicaCount => ValueKind::Number, "1 to 16";
     Credential => ValueKind::Credential, "USER:HASH";
     ExtraLine => ValueKind::Text, "line of haproxy.cfg";
     ExtraSection => ValueKind::Text, "section of haproxy.cfg";

@@ -30,6 +30,10 @@ resource! {
         /// Whether to run on one host, or on a pair of hosts with automatic failover.
         #[serde(default)]
         pub topology: Topology => fixed().flag(long("topology", "TOPOLOGY").in_pool_create()),
+        /// On a BGP network, how many hosts serve it side by side.
+        #[serde(default)]
+        pub replicas: Option<ReplicaCount> =>
+            default_is("1").plugin_only().flag(long("replicas", "N").in_pool_create()),
         /// Run only on agents in this availability zone.
         #[serde(default)]
         pub availability_zone: Option<Name> => fixed().plugin_only()
@@ -66,7 +70,11 @@ impl LoadBalancer {
 
     /// The minimum number of agents that the load balancer runs on.
     pub fn seats(&self) -> usize {
-        if self.topology == Topology::ActiveStandby { 2 } else { 1 }
+        if self.is_pair() { 2 } else { self.replicas.map_or(1, |it| it.get().into()) }
+    }
+
+    pub fn is_pair(&self) -> bool {
+        self.topology == Topology::ActiveStandby
     }
 
     /// The addresses that the proxy binds. On a network, the proxy has its own namespace and binds
@@ -146,7 +154,7 @@ pub struct HostView {
     pub role: HostRole,
     pub operating_status: OperatingStatus,
     pub status_reason: Option<String>,
-    /// In an active-standby pair, this host's own address. Members see traffic come from it.
+    /// In a pair or on a BGP network, this host's own address. Members see traffic come from it.
     pub address: Option<Ip>,
 }
 

@@ -9,7 +9,7 @@ use uuid::Uuid;
 use crate::value::{Cidr, HostName, Ip, IpRange, Name, Text, Timestamp};
 use crate::{Error, Result};
 
-/// One layer-2 segment, which agents reach through a bridge.
+/// Addresses that can follow a load balancer: on one layer-2 segment, or announced over BGP.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Network {
     pub name: Name,
@@ -20,6 +20,9 @@ pub struct Network {
     /// The default gateway of the load balancers on this network.
     #[serde(default)]
     pub gateway: Option<Ip>,
+    /// Whether agents announce the addresses to their routers, and need no bridge.
+    #[serde(default)]
+    pub bgp: bool,
     #[serde(default)]
     pub description: Text,
 }
@@ -46,6 +49,10 @@ impl Network {
                 format!("{} is not a network that hosts can share", self.cidr),
             )
             .hint("give the network's CIDR, such as 192.0.2.0/24"));
+        }
+        if let Some(gateway) = self.gateway.filter(|_| self.bgp) {
+            return Err(Error::invalid("gateway", format!("{gateway} has no use with BGP"))
+                .hint("leave it out; each load balancer goes by its host's routes"));
         }
         self.gateway.map_or(Ok(()), |ip| self.check_inside("gateway", ip))?;
         self.range
@@ -111,6 +118,7 @@ mod tests {
             (json!({"cidr": "127.0.0.0/8"}), "cidr"),
             (json!({"cidr": "0.0.0.0/0"}), "cidr"),
             (json!({"cidr": "10.0.0.0/24", "gateway": "fd00::1"}), "gateway"),
+            (json!({"cidr": "10.0.0.0/24", "gateway": "10.0.0.1", "bgp": true}), "gateway"),
             (json!({"cidr": "10.0.0.0/24", "range": "10.0.0.9-10.0.0.255"}), "range"),
             (json!({"cidr": "10.0.0.0/24", "range": "10.0.0.9-10.0.0.8"}), "range"),
         ] {

@@ -1,6 +1,7 @@
 //! Reaching a plugin on another host: where it is, whom to trust, and the token to show.
 
 mod pin;
+pub(crate) mod servers;
 pub mod token;
 
 use std::fmt;
@@ -20,7 +21,9 @@ use crate::text::root_cause;
 use crate::value::{BadValue, Secret, scalar, written_as_text};
 use crate::{Error, ErrorKind, Result, files};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+pub use servers::PLUGINS_HEADER;
+
+pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// A peer that acknowledges nothing for this long is treated as dead.
 const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(5);
 

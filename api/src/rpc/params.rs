@@ -28,6 +28,9 @@ pub struct ChangeOptions {
     /// Why the change is made, such as a commit id. Events and history show it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<Text>,
+    /// Count the change as live once it is so on the hosts whose agents are alive.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub skip_dead_agents: bool,
 }
 
 /// The reply to a change.
@@ -132,6 +135,9 @@ pub struct WaitFor {
     /// How long to wait. The default is 30 seconds.
     #[serde(default)]
     pub timeout: Option<Span>,
+    /// Go by the hosts whose agents are alive.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub skip_dead_agents: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -42,7 +42,11 @@ impl Check for LoadBalancer {
         at_most("extra", self.extra.len(), MAX_EXTRA_LINES)?;
         at_most("extra_sections", self.extra_sections.len(), MAX_EXTRA_LINES)?;
         at_most("agent_labels", self.agent_labels.len(), MAX_TAGS)?;
-        if self.seats() > 1 && self.network.is_none() {
+        if let Some(replicas) = self.replicas.filter(|_| self.network.is_none()) {
+            return Err(Error::invalid("replicas", format!("{replicas} needs a BGP network"))
+                .hint("add one with --network; on hosts' own addresses, use --all-agents"));
+        }
+        if self.is_pair() && self.network.is_none() {
             return Err(Error::invalid(
                 "topology",
                 format!("{} needs an address that can move", self.topology),

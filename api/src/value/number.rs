@@ -55,6 +55,7 @@ number!(
 
 number!(RedirectCode, "a redirect's status", 301..=308);
 number!(StatusCode, "an HTTP status", 200..=599);
+number!(ReplicaCount, "a number of replicas", 1..=16);
 number!(Count, "a count", 0..=1000);
 
 impl Count {

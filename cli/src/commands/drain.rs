@@ -68,8 +68,12 @@ impl Drain {
                 at.max(Instant::now() + FORCE_CLOSE_INTERVAL).min(self.deadline)
             });
             let timeout = Span::from(until.saturating_duration_since(Instant::now()));
-            let wanted =
-                WaitFor { condition: Condition::Drained, min: None, timeout: Some(timeout) };
+            let wanted = WaitFor {
+                condition: Condition::Drained,
+                min: None,
+                timeout: Some(timeout),
+                skip_dead_agents: session.skips_dead_agents(),
+            };
             let params = (Locator::<Member>::new(member.uuid().into(), None), wanted);
             match session.call_within::<methods::Wait<Member>>(params.into_fields()?, timeout) {
                 Err(error) if error.kind == ErrorKind::Timeout && until < self.deadline => {}

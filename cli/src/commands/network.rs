@@ -13,7 +13,7 @@ use crate::session::Session;
 
 #[derive(Subcommand)]
 pub enum Verb {
-    /// Create a network; connect an agent to it with `lbd --network NAME=BRIDGE`
+    /// Create a network; connect an agent to it with `lbd --network NAME=BRIDGE`, or over BGP
     #[command(visible_alias = "add")]
     Create(Create),
     /// List networks, and the agents connected to each
@@ -43,6 +43,10 @@ pub struct Create {
     /// The network's address range, such as 192.0.2.0/24
     #[arg(long)]
     cidr: String,
+    /// Announce the addresses to routers over BGP, from agents that have --bgp-asn
+    #[arg(long)]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    bgp: bool,
     #[command(flatten)]
     #[serde(flatten)]
     flags: Flags,

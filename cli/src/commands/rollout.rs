@@ -146,8 +146,12 @@ fn follow(session: &mut Session, first: &RolloutView) -> Result<Value> {
 
 fn await_health(session: &mut Session, view: &RolloutView) -> Result<()> {
     for member in view.members.iter().filter(|it| it.role != Role::Old && !it.healthy) {
-        let wanted =
-            WaitFor { condition: Condition::Online, min: None, timeout: Some(session.timeout()) };
+        let wanted = WaitFor {
+            condition: Condition::Online,
+            min: None,
+            timeout: Some(session.timeout()),
+            skip_dead_agents: session.skips_dead_agents(),
+        };
         session
             .call::<methods::Wait<Member>>((Locator::new(member.id.uuid().into(), None), wanted))?;
     }

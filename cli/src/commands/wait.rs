@@ -67,7 +67,16 @@ fn wait<S: Listed>(
         Condition::Drained => session.timeout_or(DRAIN_TIMEOUT),
     };
     let mut params = Fields::of(target)?;
-    params.0.extend(WaitFor { condition, min, timeout: Some(timeout) }.into_fields()?.0);
+    params.0.extend(
+        WaitFor {
+            condition,
+            min,
+            timeout: Some(timeout),
+            skip_dead_agents: session.skips_dead_agents(),
+        }
+        .into_fields()?
+        .0,
+    );
     let reply = session.call_within::<methods::Wait<S>>(params, timeout)?;
     session.out.note(&format!("{} {} is {condition}", S::KIND, reply.typed()?.label()));
     session.out.data(&reply, || Ok(String::new()))

@@ -68,7 +68,10 @@ pub fn provider_table(providers: &[Provider]) -> Table {
 pub fn network_table(networks: &[NetworkView]) -> Table {
     let mut table = Table::new(&["NAME", "CIDR", "RANGE", "GATEWAY", "USED", "AGENTS"]);
     for NetworkView { spec, agents, addresses_used, .. } in networks {
-        let (range, gateway) = (Cell::joined(spec.range), Cell::joined(spec.gateway));
+        let (range, gateway) = (
+            Cell::joined(spec.range),
+            if spec.bgp { Cell::plain("BGP") } else { Cell::joined(spec.gateway) },
+        );
         table.push(vec![
             Cell::plain(&spec.name),
             Cell::plain(spec.cidr),

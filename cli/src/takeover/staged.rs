@@ -54,8 +54,13 @@ impl Staged {
     pub fn wait_for_checks(&self, session: &mut Session) -> Result<()> {
         for id in self.made(session)? {
             let timeout = Some(session.timeout());
-            let mut params =
-                WaitFor { condition: Condition::Online, min: None, timeout }.into_fields()?;
+            let mut params = WaitFor {
+                condition: Condition::Online,
+                min: None,
+                timeout,
+                skip_dead_agents: false,
+            }
+            .into_fields()?;
             params.set("id", id)?;
             session.call_typed::<methods::Wait<LoadBalancer>>(params).map_err(|error| {
                 Error { kind: ErrorKind::DeployFailed, ..error }

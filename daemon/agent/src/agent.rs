@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use lbctl_api::link::{PluginLink, SyncRequest, Ticket};
 use lbctl_api::model::LbId;
-use lbctl_api::value::{HostName, Label, Name};
+use lbctl_api::value::{HostName, Ip, Label, Name};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
@@ -43,6 +43,8 @@ pub(crate) struct Slot {
     pub(crate) is_running: bool,
     pub(crate) is_orphan: bool,
     pub(crate) is_on_a_network: bool,
+    /// Its addresses on that network.
+    pub(crate) addresses: Vec<Ip>,
     /// The revision that the plugin has said is current, since the task last looked.
     pub(crate) confirmed: Option<u64>,
 }
@@ -89,6 +91,14 @@ impl Agent {
     /// How many proxies run on this host.
     pub fn instances(&self) -> usize {
         self.slots.lock().values().filter(|slot| slot.is_running).count()
+    }
+
+    pub(crate) fn held_addresses(&self) -> Vec<(LbId, Ip)> {
+        self.slots
+            .lock()
+            .iter()
+            .flat_map(|(id, slot)| slot.addresses.iter().map(|ip| (*id, *ip)))
+            .collect()
     }
 
     pub(crate) fn with_slot<T>(&self, id: LbId, action: impl FnOnce(&mut Slot) -> T) -> Option<T> {

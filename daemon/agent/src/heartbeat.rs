@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use lbctl_api::link::*;
 use lbctl_api::model::AgentState;
+use lbctl_api::value::{Ip, Name};
 use lbctl_api::{ErrorKind, Result};
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
@@ -29,6 +30,9 @@ pub struct HeartbeatSender {
     /// The results so far, and what the plugin wants probed next.
     probed: Vec<(Probe, bool)>,
     probes: Vec<Probe>,
+    /// The same for the witnesses of each network.
+    heard: BTreeMap<Name, Option<Ip>>,
+    witnesses: BTreeMap<Name, Vec<Ip>>,
     /// Only the error's kind is kept, because the message varies during one outage.
     last_failure: Option<ErrorKind>,
 }
@@ -50,6 +54,8 @@ impl HeartbeatSender {
             start_flag: true,
             probed: Vec::new(),
             probes: Vec::new(),
+            heard: BTreeMap::new(),
+            witnesses: BTreeMap::new(),
             last_failure: None,
         }
     }
@@ -107,6 +113,7 @@ impl HeartbeatSender {
             searches_logs: true,
             ..checkup
         };
+        options.networks.describe_bgp(&mut state).await;
         let slots = self.agent.slots.lock();
         state.former_logs = options.logs.former(|id| slots.contains_key(&id));
         state
@@ -121,7 +128,10 @@ impl HeartbeatSender {
             protocols: (OLDEST_PROTOCOL, PROTOCOL),
             instance: options.instance,
             run: options.run,
-            probed: std::mem::take(&mut self.probed),
+            probed: self.probed.clone(),
+            heard: self.heard.clone(),
+            interval: Some(self.interval.into()),
+            held: self.agent.held_addresses(),
         };
         let reply = self.agent.link.heartbeat(heartbeat).await;
         let session = reply.as_ref().ok().map(|reply| reply.session);
@@ -137,7 +147,7 @@ impl HeartbeatSender {
             _ => {}
         }
         let reply = reply?;
-        (self.start_flag, self.probes) = (false, reply.probes);
+        (self.start_flag, self.probes, self.witnesses) = (false, reply.probes, reply.witnesses);
         self.interval = options.report_interval.min(reply.down_time.get() / 2);
         Ok(())
     }
@@ -146,12 +156,26 @@ impl HeartbeatSender {
     pub async fn send_forever(&mut self) {
         let mut last_probe = Instant::now();
         loop {
-            let pause = sleep(if self.last_failure.is_some() { RETRY } else { self.interval });
-            let probe = timeout(
-                self.interval.max(Duration::from_millis(500)),
-                self.agent.options.networks.probe(std::mem::take(&mut self.probes)),
+            // A failover is waiting for the first result of a probe.
+            let is_urgent =
+                self.probes.iter().any(|new| self.probed.iter().all(|(it, _)| it != new));
+            let pause = match self.last_failure {
+                Some(_) => RETRY,
+                None if is_urgent => RETRY.min(self.interval),
+                None => self.interval,
+            };
+            let mut witnesses = std::mem::take(&mut self.witnesses);
+            for (name, all) in &mut witnesses {
+                all.sort_by_key(|ip| self.heard.get(name) != Some(&Some(*ip)));
+            }
+            let (networks, limit) =
+                (&self.agent.options.networks, self.interval.max(Duration::from_millis(500)));
+            let (probed, heard, ()) = tokio::join!(
+                timeout(limit, networks.probe(std::mem::take(&mut self.probes))),
+                timeout(limit, networks.listen_for(witnesses)),
+                sleep(pause)
             );
-            self.probed = tokio::join!(probe, pause).0.unwrap_or_default();
+            (self.probed, self.heard) = (probed.unwrap_or_default(), heard.unwrap_or_default());
             if self.beat().await.is_err() && last_probe.elapsed() >= self.interval {
                 // The plugin is unreachable, so each reconciler checks for itself whether another
                 // host has taken over its address.

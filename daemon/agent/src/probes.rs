@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
 
 use lbctl_api::Result;
 use lbctl_api::model::*;
@@ -57,6 +58,18 @@ async fn ping(ip: IpAddr) -> io::Result<String> {
             return Ok("answered a ping".into());
         }
     }
+}
+
+/// Sends up to three pings. None if this host cannot send one there.
+pub async fn answers_ping(ip: IpAddr, time_limit: Duration) -> Option<bool> {
+    UdpSocket::bind((Ip::from(ip).any().get(), 0)).await.ok()?.connect((ip, 9)).await.ok()?;
+    ping_socket(ip.is_ipv4()).ok()?;
+    for _ in 0..3 {
+        if matches!(timeout(time_limit, ping(ip)).await, Ok(Ok(_))) {
+            return Some(true);
+        }
+    }
+    Some(false)
 }
 
 async fn udp(address: SocketAddr) -> io::Result<String> {

@@ -15,6 +15,7 @@ const FIRST_PASS_TIMEOUT: Duration = Duration::from_secs(3);
 impl Agent {
     /// Registers, adopts what runs and starts what should, then carries on in the background.
     pub async fn start(self: &Arc<Self>) -> Result<()> {
+        self.options.networks.start().await.map_err(Error::internal)?;
         let mut heartbeats = HeartbeatSender::new(self.clone());
         let remembered = match &self.options.saved_state {
             Some(saved_state) => saved_state.list().await,

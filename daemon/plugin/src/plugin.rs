@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::OptionFuture;
 use futures_util::future::join_all;
+use lbctl_api::model::{Event, EventKind};
 use lbctl_api::text::{age, shell_word};
 use lbctl_api::{Error, Result};
 use lbctl_store::Store;
@@ -16,7 +17,7 @@ use crate::controllers::{
     Acme, AcmeSettings, CertificateExpiry, Checkpoints, Controller, Discovery, Failover,
     ListeningClock, Sampling, StoreRecovery, Supervisor,
 };
-use crate::controllers::{Backups, Deletions, Problems, Rollouts, StoreHealth};
+use crate::controllers::{Backups, Deletions, Problems, Rollouts, StoreHealth, Stranded};
 use crate::observed::Observations;
 use crate::ops::release::rollout;
 use crate::rpc::{Endpoints, EventLog, Handles, Link, Methods, Subscriptions, Turns};
@@ -118,6 +119,7 @@ impl Plugin {
                 supervisor.run(self.checkpoints()),
                 supervisor.run(ListeningClock(observed.clone())),
                 supervisor.run(Failover::new(writer.clone(), self.context.clone())),
+                supervisor.run(Stranded::new(writer.clone(), self.context.clone())),
                 supervisor.run(Sampling {
                     snapshots: writer.snapshots.clone(),
                     observed: observed.clone()
@@ -139,6 +141,13 @@ impl Plugin {
             _ = controllers => Error::internal("the controllers have stopped"),
             error = writer.stopped() => error,
         }
+    }
+
+    /// Logs that this plugin has become the leader.
+    pub fn note_leadership(&self, name: &str) {
+        let event =
+            Event::new(EventKind::LeaderChanged, format!("plugin {name} is now the leader"));
+        self.writer.commit_in_background(|txn| txn.log(event));
     }
 
     fn backups(&self) -> Option<Backups> {

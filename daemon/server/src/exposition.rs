@@ -328,6 +328,16 @@ impl MetricSet {
                 agent.state.orphans.len() as f64
             });
 
+        let sessions = mirror.agents.iter().filter(|agent| agent.alive).flat_map(|agent| {
+            let of = |it: &BgpSession| {
+                labels(&[("host", agent.host.as_str()), ("peer", &it.peer.to_string())])
+            };
+            agent.state.bgp_sessions.iter().map(move |it| (of(it), it))
+        });
+        Group { sheet: &mut sheet, prefix: "lbctl_bgp_session", rows: sessions.collect() }
+            .gauge("up", "1 while it is established.", |it| it.is_established().into())
+            .gauge("bfd_up", "1 while BFD watches it.", |it| (it.bfd == Some(true)).into());
+
         let problems: BTreeSet<_> =
             mirror.all_problems().map(|(lb, it)| problem_labels(lb, it)).collect();
         Group {

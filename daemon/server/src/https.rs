@@ -8,7 +8,7 @@ use http_body_util::{BodyExt, StreamBody};
 use hyper::body::{Bytes, Frame, Incoming};
 use hyper::header::{AUTHORIZATION, CONNECTION, HeaderValue};
 use hyper::{Method, Request, StatusCode};
-use lbctl_api::remote::crypto;
+use lbctl_api::remote::{PLUGINS_HEADER, crypto};
 use lbctl_api::value::Secret;
 use lbctl_api::{Error, ErrorKind, Result};
 use lbctl_plugin::{Methods, Peer};
@@ -86,6 +86,11 @@ async fn answer(
         Ok(caller) => caller,
         Err(error) => return refuse(StatusCode::UNAUTHORIZED, error),
     };
+    let plugins = methods.plugins().and_then(|list| HeaderValue::try_from(list).ok());
+    let with_plugins = |mut reply: Reply| {
+        plugins.map(|list| reply.headers_mut().insert(PLUGINS_HEADER, list));
+        reply
+    };
     let peer = Peer::new(caller);
     let mut reservation = Reservation::new(peer.is_agent());
     let body =
@@ -99,7 +104,7 @@ async fn answer(
     if peer.is_agent() {
         let mut whole = Vec::new();
         let _memory_takes_all = jsonrpc::answer(&methods, &peer, body, &mut whole).await;
-        return http::reply_of(StatusCode::OK, JSON, whole.into());
+        return with_plugins(http::reply_of(StatusCode::OK, JSON, whole.into()));
     }
 
     let (mut writer, reader) = tokio::io::duplex(CHUNK);
@@ -114,7 +119,7 @@ async fn answer(
         }
         io::Result::Ok(())
     };
-    reply(StatusCode::OK, JSON, String::new())
+    with_plugins(reply(StatusCode::OK, JSON, String::new()))
         .map(|_| streamed(reader, tokio::spawn(talk).abort_handle()).boxed_unsync())
 }
 

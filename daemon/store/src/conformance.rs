@@ -39,6 +39,7 @@ impl Etcd {
             authority: None,
             certificate: None,
             key: None,
+            login: None,
         })
         .unwrap();
         Self { process, gateway, _dir: dir }

@@ -248,6 +248,7 @@ impl Lbd {
         let mut command = Command::new(LBCTL);
         command
             .env("LBCTL_SOCKET", &self.socket)
+            .env("XDG_CACHE_HOME", self.dir.path())
             .env_remove("NO_COLOR")
             .env_remove("SUDO_USER")
             .env_remove("CLICOLOR_FORCE")
@@ -347,6 +348,17 @@ impl Lbd {
         all_pids().filter(is_own).collect()
     }
 
+    /// The processes of `bird` or `watcher`, or with "" those of both.
+    pub fn helpers(&self, program: &str) -> Vec<u32> {
+        let is_own = |pid: &u32| {
+            let dir = fs::read_link(format!("/proc/{pid}/cwd")).unwrap_or_default();
+            ["bird", "watcher"]
+                .iter()
+                .any(|it| it.starts_with(program) && dir.starts_with(self.state.join(it)))
+        };
+        all_pids().filter(is_own).collect()
+    }
+
     /// An agent is known once it has joined, and fit for work only after its first heartbeat.
     #[track_caller]
     pub fn await_agent(&self, host: &str) {
@@ -396,7 +408,7 @@ impl Drop for Lbd {
             eprintln!("lbd's log:\n{}", self.log());
         } else {
             assert_eq!((stopped.code, self.proxies()), (0, Vec::new()), "{}", stopped.err);
-            eventually(Vec::<u32>::new(), || self.log_writers());
+            eventually(Vec::<u32>::new(), || [self.log_writers(), self.helpers("")].concat());
         }
     }
 }

@@ -15,6 +15,11 @@ pub fn kills() -> u64 {
     variable("LBCTL_SOAK_KILLS").unwrap_or(8)
 }
 
+/// How many parts of a cluster the test of outages breaks, one after another.
+pub fn outages() -> u64 {
+    variable("LBCTL_SOAK_OUTAGES").unwrap_or(3)
+}
+
 impl Dice {
     pub fn new() -> Self {
         Self(TestRunner::new(Config {

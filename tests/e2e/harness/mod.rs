@@ -6,7 +6,9 @@ mod daemon;
 mod dice;
 mod etcd;
 mod http;
+mod namespaces;
 mod pebble;
+mod router;
 mod terminal;
 
 use std::fmt::Debug;
@@ -23,7 +25,9 @@ pub use daemon::*;
 pub use dice::*;
 pub use etcd::*;
 pub use http::*;
+pub use namespaces::*;
 pub use pebble::*;
+pub use router::*;
 pub use terminal::*;
 
 /// Generous, because it only ever runs out in a test that is about to fail.

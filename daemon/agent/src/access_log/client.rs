@@ -148,7 +148,7 @@ impl AccessLogs {
     }
 
     fn spawn_writer(&self) -> io::Result<process::Process> {
-        let mut command = tokio::process::Command::new(protocol::OWN_PROGRAM);
+        let mut command = tokio::process::Command::new(process::OWN_PROGRAM);
         command.arg0("lb-log-writer").arg("log-writer").arg(&self.root).current_dir("/");
         let output = File::options().write(true).open("/dev/null")?;
         process::spawn(command, output, Privileges::Inherited, CapabilitySet::empty(), None)

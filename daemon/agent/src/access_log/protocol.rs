@@ -20,8 +20,6 @@ use super::parse::Path;
 use super::tally::Tally;
 
 pub const SOCKET: &str = "writer.sock";
-/// This process's program, even if its file has been replaced.
-pub const OWN_PROGRAM: &str = "/proc/self/exe";
 const LONGEST_MESSAGE: u64 = 256 << 20;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -92,7 +90,7 @@ pub struct News {
 
 /// Identifies the program's file. Blocks.
 pub fn build() -> String {
-    let file = std::fs::metadata(OWN_PROGRAM);
+    let file = std::fs::metadata(crate::process::OWN_PROGRAM);
     file.map(|it| format!("{} {} {}", it.len(), it.mtime(), it.mtime_nsec())).unwrap_or_default()
 }
 

@@ -100,6 +100,11 @@ pub trait Device: Send + Sync {
     /// The proxy's running processes, master first.
     fn pids(&self) -> Vec<i32>;
 
+    /// Where a running HAProxy takes commands.
+    fn admin_socket(&self) -> Option<PathBuf> {
+        None
+    }
+
     /// The ports in the host's own network stack that the driver could hand to another of its proxies.
     fn ports(&self) -> Vec<SocketAddr> {
         Vec::new()

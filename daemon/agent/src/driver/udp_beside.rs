@@ -189,6 +189,10 @@ impl Device for Both {
         self.each().flat_map(Device::pids).collect()
     }
 
+    fn admin_socket(&self) -> Option<std::path::PathBuf> {
+        self.main.admin_socket()
+    }
+
     fn ports(&self) -> Vec<SocketAddr> {
         self.main.ports()
     }

@@ -74,7 +74,7 @@ pub fn mac_of(link: &LinkMessage) -> Option<Mac> {
     })
 }
 
-async fn own_link(handle: &Handle) -> io::Result<LinkMessage> {
+pub async fn own_link(handle: &Handle) -> io::Result<LinkMessage> {
     find_link(handle, LINK).await.ok_or_else(|| io::Error::other("its link is gone"))
 }
 
@@ -189,6 +189,21 @@ impl Namespace {
                 .and_then(|route| route.gateway(gateway.get()));
             let route = route.map_err(io::Error::other)?.output_interface(index).build();
             handle.route().add(route).replace().execute().await.map_err(refused)
+        })
+        .await
+    }
+
+    /// Whether the kernel is still sending data of connections that have been closed.
+    pub async fn has_unsent_data(&self) -> io::Result<bool> {
+        self.enter(|| {
+            let tables = ["tcp", "tcp6"]
+                .map(|name| fs::read_to_string(format!("/proc/thread-self/net/{name}")));
+            let queues = tables.iter().flatten().flat_map(|it| it.lines().skip(1));
+            let mut unsent = queues.filter_map(|line| {
+                u64::from_str_radix(line.split_whitespace().nth(4)?.get(..8)?, 16).ok()
+            });
+            // The end of a connection counts as one byte.
+            Ok(unsent.any(|bytes| bytes > 1))
         })
         .await
     }

@@ -47,7 +47,12 @@ impl PacketSocket {
         Ok(())
     }
 
-    fn listen(&self, time_limit: Duration, mut hear: impl FnMut(Ip, Mac)) -> io::Result<()> {
+    /// Ends early once `hear` has had enough, and says whether it has.
+    fn listen(
+        &self,
+        time_limit: Duration,
+        mut hear: impl FnMut(Ip, Mac) -> bool,
+    ) -> io::Result<bool> {
         let (until, mut frame) = (Instant::now() + time_limit, [0; 256]);
         while let Some(left) = until.checked_duration_since(Instant::now()) {
             poll(
@@ -55,13 +60,12 @@ impl PacketSocket {
                 Timespec::try_from(left).ok().as_ref(),
             )?;
             if let Ok((length, _)) = rustix::net::recv(&self.socket, &mut frame, RecvFlags::empty())
+                && frames::claim(&frame[..length]).is_some_and(|(ip, mac)| hear(ip.into(), mac))
             {
-                frames::claim(&frame[..length])
-                    .into_iter()
-                    .for_each(|(ip, mac)| hear(ip.into(), mac));
+                return Ok(true);
             }
         }
-        Ok(())
+        Ok(false)
     }
 
     /// Closes the socket on another thread, because closing takes tens of milliseconds.
@@ -76,17 +80,43 @@ pub async fn find_holders(
     addresses: Vec<Ip>,
     time_limit: Duration,
 ) -> io::Result<BTreeSet<(Ip, Mac)>> {
+    ask(device, addresses, time_limit, false).await
+}
+
+/// One of `addresses` that answers. The first is asked for alone at first, to spare the network.
+pub async fn find_any(
+    device: &str,
+    addresses: Vec<Ip>,
+    time_limit: Duration,
+) -> io::Result<Option<Ip>> {
+    Ok(ask(device, addresses, time_limit, true).await?.first().map(|(ip, _)| *ip))
+}
+
+async fn ask(
+    device: &str,
+    addresses: Vec<Ip>,
+    time_limit: Duration,
+    is_one_enough: bool,
+) -> io::Result<BTreeSet<(Ip, Mac)>> {
     let Some(first) = addresses.first() else { return Ok(BTreeSet::new()) };
     let (device, is_ipv4) = (device.to_owned(), first.get().is_ipv4());
     let asked = spawn_blocking(move || {
         let (wire, mut holders) =
             (PacketSocket::open(&device, Some(SockProtocol::EthAll))?, BTreeSet::new());
         socket2::SockRef::from(&wire.socket).attach_filter(&only_neighbour_traffic(is_ipv4))?;
-        for _ in 0..3 {
-            addresses.iter().try_for_each(|ip| wire.send(frames::probe(wire.mac, ip.get())))?;
-            wire.listen(time_limit, |ip, mac| {
-                holders.extend(addresses.contains(&ip).then_some((ip, mac)))
-            })?;
+        for round in 0..3 {
+            let count = if is_one_enough && round == 0 { 1 } else { addresses.len() };
+            addresses
+                .iter()
+                .take(count)
+                .try_for_each(|ip| wire.send(frames::probe(wire.mac, ip.get())))?;
+            let hear = |ip, mac| {
+                holders.extend(addresses.contains(&ip).then_some((ip, mac)));
+                is_one_enough && !holders.is_empty()
+            };
+            if wire.listen(time_limit, hear)? {
+                break;
+            }
         }
         wire.close();
         Ok(holders)

@@ -5,21 +5,26 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use futures_util::future::join_all;
 use lbctl_api::link::Probe;
-use lbctl_api::model::Finding;
+use lbctl_api::model::{AgentState, Finding};
 use lbctl_api::text::quoted;
 use lbctl_api::value::{HostName, Ip, Name};
 use lbctl_api::{Error, ErrorKind, Result};
 use rustix::thread::CapabilitySet;
 
+use super::bgp::{BIRD, BgpSettings, Bird};
 use super::interface::InterfaceDriver;
-use super::{neighbours, veth, vrrp};
+use super::neighbours::THOROUGH;
+use super::{neighbours, veth, vrrp, watcher};
+use crate::probes;
 
 /// The networks that this host offers.
 pub struct Networks {
     pub(super) devices: BTreeMap<Name, String>,
     pub(super) driver: Box<dyn InterfaceDriver>,
     pub(super) state_dir: PathBuf,
+    bird: Option<Bird>,
 }
 
 /// What a heartbeat says of the host.
@@ -45,7 +50,15 @@ pub fn host_addresses() -> Vec<Ip> {
     nix::ifaddrs::getifaddrs().into_iter().flatten().filter_map(ip).map(Ip::from).collect()
 }
 
-fn check_capabilities() -> Result<()> {
+/// Ends every helper of the networks in a state directory, with or without a daemon.
+pub async fn stop_all(state_dir: &Path) -> io::Result<()> {
+    for program in [BIRD, vrrp::KEEPALIVED, watcher::WATCHER] {
+        program.stop_all(state_dir).await?;
+    }
+    Ok(())
+}
+
+fn check_capabilities(flag: &str) -> Result<()> {
     let held = rustix::thread::capabilities(None).map_err(Error::internal)?.effective;
     let needed = CapabilitySet::NET_ADMIN
         | CapabilitySet::NET_RAW
@@ -56,13 +69,18 @@ fn check_capabilities() -> Result<()> {
     if missing.is_empty() {
         return Ok(());
     }
-    Err(Error::new(ErrorKind::Forbidden, format!("--network needs {}", missing.join(", ")))
+    Err(Error::new(ErrorKind::Forbidden, format!("{flag} needs {}", missing.join(", ")))
         .hint("run lbd as root, or by the package's unit, which grants them"))
 }
 
 impl Networks {
     /// Each offer is `NAME=BRIDGE`.
-    pub fn new(offers: &[String], host: &HostName, state_dir: &Path) -> Result<Self> {
+    pub fn new(
+        offers: &[String],
+        bgp: Option<BgpSettings>,
+        host: &HostName,
+        state_dir: &Path,
+    ) -> Result<Self> {
         let mut devices = BTreeMap::new();
         for offer in offers {
             let bad = |problem: &str| {
@@ -79,13 +97,58 @@ impl Networks {
             {
                 return Err(bad("repeats a network"));
             }
-            check_capabilities()?;
+            check_capabilities("--network")?;
         }
+        bgp.iter().try_for_each(|_| check_capabilities("--bgp-asn"))?;
         Ok(Self {
+            bird: bgp.map(|settings| Bird::new(settings, state_dir, host.as_str())),
             devices,
             driver: Box::new(veth::Veth { host: host.clone() }),
             state_dir: state_dir.to_owned(),
         })
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.devices.is_empty() && self.bird.is_none()
+    }
+
+    pub(super) fn bird(&self) -> io::Result<&Bird> {
+        self.bird
+            .as_ref()
+            .ok_or_else(|| io::Error::other("this agent was not started with --bgp-asn"))
+    }
+
+    /// Starts BIRD, or ends one that is no longer wanted.
+    pub async fn start(&self) -> io::Result<()> {
+        match &self.bird {
+            Some(bird) => bird.warm_up().await,
+            None if tokio::fs::try_exists(self.state_dir.join(BIRD.name)).await? => {
+                BIRD.stop_all(&self.state_dir).await?
+            }
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// Adds the state of the BGP sessions.
+    pub async fn describe_bgp(&self, state: &mut AgentState) {
+        let Some(bird) = &self.bird else { return };
+        let info = bird.survey().await;
+        (state.bgp_asn, state.bgp_sessions, state.bgp_ip_versions) =
+            (Some(bird.asn()), info.sessions, info.ip_versions);
+        state.findings.extend(info.findings);
+    }
+
+    /// For each network, one of its witnesses that answers.
+    pub async fn listen_for(
+        &self,
+        witnesses: BTreeMap<Name, Vec<Ip>>,
+    ) -> BTreeMap<Name, Option<Ip>> {
+        let ask = async |(name, addresses): (Name, _)| {
+            let heard = neighbours::find_any(self.devices.get(&name)?, addresses, THOROUGH).await;
+            Some((name, heard.ok()?))
+        };
+        join_all(witnesses.into_iter().map(ask)).await.into_iter().flatten().collect()
     }
 
     pub(super) fn device(&self, network: &Name) -> io::Result<&str> {
@@ -146,13 +209,17 @@ impl Networks {
 
     /// Returns whether each address answers. Addresses that cannot be probed are left out.
     pub async fn probe(&self, probes: Vec<Probe>) -> Vec<(Probe, bool)> {
-        let mut results = Vec::new();
+        let (routed, probes): (Vec<_>, Vec<_>) = probes.into_iter().partition(|it| it.is_routed);
+        let ping = async |probe: Probe| {
+            let has_answered = probes::answers_ping(probe.address.get(), 2 * THOROUGH).await?;
+            Some((probe, has_answered))
+        };
+        let mut results =
+            Vec::from_iter(join_all(routed.into_iter().map(ping)).await.into_iter().flatten());
         for (name, device) in &self.devices {
             let own: Vec<_> = probes.iter().filter(|probe| probe.network == *name).collect();
             let addresses = own.iter().map(|probe| probe.address).collect();
-            if let Ok(holders) =
-                neighbours::find_holders(device, addresses, neighbours::THOROUGH).await
-            {
+            if let Ok(holders) = neighbours::find_holders(device, addresses, THOROUGH).await {
                 results.extend(own.into_iter().map(|probe| {
                     (probe.clone(), holders.iter().any(|(ip, _)| *ip == probe.address))
                 }));

@@ -1,34 +1,58 @@
-//! One load balancer's attachment to its network. An address is claimed only if no other host
-//! answers for it.
+//! One load balancer's attachment to its network. On a bridge, an address is claimed only if no
+//! other host answers for it.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use lbctl_api::link::Plug;
+use lbctl_api::link::{Duty, Plug, Replicas};
 use lbctl_api::model::LbId;
 use lbctl_api::value::Ip;
 use twox_hash::XxHash64;
 
+use super::announcer::{Announcer, Arp, Site};
+use super::bgp::Bgp;
 use super::frames::Mac;
 use super::namespace::Namespace;
 use super::neighbours::{BRIEF, THOROUGH};
 use super::networks::Networks;
-use super::vrrp::Keepalived;
-use super::{neighbours, vrrp};
+use super::vrrp::Vrrp;
+use super::watcher::Watched;
+use super::{neighbours, routed, tunnel};
 
-/// How long to wait for keepalived to elect the active host of a pair.
-const ELECTION: Duration = Duration::from_secs(5);
+/// How long a standby trusts that the VIP has a holder, and how long it waits after each of three
+/// probes. Together those outlast a failover.
+const HOLDER_TRUST: Duration = Duration::from_secs(2);
+const HOLDER_WAIT: Duration = Duration::from_millis(250);
 
 pub struct VipPort {
     id: LbId,
     networks: Arc<Networks>,
     namespace: Option<Namespace>,
-    keepalived: Keepalived,
-    /// The network settings under which the addresses were last claimed, and the VIPs.
-    held: Option<(Plug, Vec<Ip>)>,
+    /// Made once the load balancer turns out to be on a network.
+    announcers: Option<Box<Announcers>>,
+    /// Where the addresses were last claimed.
+    held: Option<Site>,
     was_parked: bool,
     must_announce: bool,
+    holder_seen_at: Option<Instant>,
+}
+
+struct Announcers {
+    arp: Arp,
+    vrrp: Vrrp,
+    bgp: Bgp,
+}
+
+impl Announcers {
+    fn of(&mut self, plug: &Plug) -> &mut dyn Announcer {
+        match plug {
+            Plug { replicas: Some(_), .. } => &mut self.bgp,
+            Plug { pair: Some(_), .. } => &mut self.vrrp,
+            _ => &mut self.arp,
+        }
+    }
 }
 
 /// Derives a MAC address from the load balancer's id and the epoch. Two hosts with the same IP
@@ -48,37 +72,52 @@ fn is_successor(Mac(other): Mac, Mac(own): Mac) -> bool {
     is_same_loadbalancer(Mac(other), Mac(own)) && epoch(other).wrapping_sub(epoch(own)) > 0
 }
 
-/// The addresses that lbd itself puts on the link. In a pair, keepalived manages the VIPs.
-fn own_addresses(plug: &Plug, vips: &[Ip]) -> Vec<Ip> {
-    plug.pair.map_or_else(|| vips.to_vec(), |pair| vec![pair.own])
-}
-
 impl VipPort {
     pub fn new(id: LbId, networks: Arc<Networks>) -> Self {
-        let keepalived = Keepalived::new(&networks.state_dir, id);
         Self {
             id,
             networks,
             namespace: None,
-            keepalived,
+            announcers: None,
             held: None,
             was_parked: false,
             must_announce: false,
+            holder_seen_at: None,
         }
     }
 
-    pub fn is_pair(&self) -> bool {
-        self.held.as_ref().is_some_and(|(plug, _)| plug.pair.is_some())
+    fn announcers(&mut self) -> &mut Announcers {
+        let (id, networks) = (self.id, &self.networks);
+        self.announcers.get_or_insert_with(|| {
+            let (vrrp, bgp) = (Vrrp::new(networks.clone(), id), Bgp::new(networks.clone(), id));
+            Announcers { arp: Arp, vrrp, bgp }.into()
+        })
+    }
+
+    /// Whether helper processes announce the address, which may die or hand it over.
+    pub fn has_helpers(&self) -> bool {
+        self.held.as_ref().is_some_and(|it| it.plug.pair.is_some() || it.plug.replicas.is_some())
     }
 
     /// Takes over the namespace of a proxy that an earlier agent started.
     pub async fn adopt(&mut self, proxy: Option<i32>) -> io::Result<()> {
-        if let Some(pid) =
-            proxy.filter(|_| self.namespace.is_none() && !self.networks.devices.is_empty())
-        {
+        if let Some(pid) = proxy.filter(|_| self.namespace.is_none() && !self.networks.is_empty()) {
             self.namespace = Namespace::of_process(pid).await?;
         }
         Ok(())
+    }
+
+    /// The addresses that the load balancer has here, or would take over.
+    pub async fn addresses(&self) -> Vec<Ip> {
+        match (&self.held, &self.namespace) {
+            (Some(site), _) => {
+                BTreeSet::from_iter([site.own_addresses(), site.vips.clone()].concat())
+                    .into_iter()
+                    .collect()
+            }
+            (None, Some(namespace)) => namespace.addresses().await.unwrap_or_default().1,
+            (None, None) => Vec::new(),
+        }
     }
 
     /// Connects the namespace to the network, and returns the namespace once it has its addresses.
@@ -87,25 +126,63 @@ impl VipPort {
         &mut self,
         plug: &Plug,
         vips: Vec<Ip>,
-        may_claim: bool,
+        duty: Duty,
         verify: bool,
     ) -> io::Result<Option<Namespace>> {
-        if !verify && self.held.as_ref().is_some_and(|(held, _)| held == plug) {
-            return Ok(self.namespace.clone());
-        }
-        let networks = self.networks.clone();
-        let device = networks.device(&plug.network)?;
         let namespace = match &self.namespace {
             Some(namespace) => namespace.clone(),
             None => self.namespace.insert(Namespace::create().await?).clone(),
         };
-        networks.driver.plug(self.id, &namespace, device).await?;
+        let site = Site { namespace, plug: plug.clone(), vips };
+        if verify || self.held.as_ref().is_none_or(|held| held.plug != *plug) {
+            match &plug.replicas {
+                Some(replicas) => self.route(&site, replicas).await?,
+                None if self.claim(&site, duty == Duty::Serve).await? => {}
+                None => return Ok(None),
+            }
+        }
+        if duty == Duty::Finish {
+            self.announcers().of(plug).withdraw().await?;
+        }
+        Ok(Some(self.held.insert(site).namespace.clone()))
+    }
+
+    /// Every host of a load balancer on a BGP network has its VIPs, so there is nothing to claim.
+    async fn route(
+        &mut self,
+        Site { namespace, plug, vips }: &Site,
+        replicas: &Replicas,
+    ) -> io::Result<()> {
+        let (networks, own) = (self.networks.clone(), replicas.own);
+        let bird = networks.bird()?;
+        self.announcers().bgp.vips.clone_from(vips);
+        networks.driver.plug(self.id, namespace, None).await?;
+        let had_address = namespace.addresses().await?.1.contains(&own);
+        routed::connect(
+            namespace,
+            networks.driver.host_end(self.id),
+            (own, vips),
+            tunnel::mtu_and_mss(own).1,
+        )
+        .await?;
+        if !had_address || self.held.as_ref().is_none_or(|held| held.plug != *plug) {
+            tunnel::open(namespace, replicas, vips).await?;
+        }
+        // The members' answers to the proxy's first checks must find their way back.
+        if had_address { Ok(()) } else { bird.await_routes(&[own]).await }
+    }
+
+    /// False while another host still has the addresses.
+    async fn claim(&mut self, site: &Site, may_claim: bool) -> io::Result<bool> {
+        let (networks, Site { namespace, plug, vips }) = (self.networks.clone(), site);
+        let device = networks.device(&plug.network)?;
+        networks.driver.plug(self.id, namespace, Some(device)).await?;
         let (own, wanted_mac, (own_mac, present)) =
-            (own_addresses(plug, &vips), mac(self.id, plug.epoch), namespace.addresses().await?);
+            (site.own_addresses(), mac(self.id, plug.epoch), namespace.addresses().await?);
         let has_them = own.iter().all(|ip| present.contains(ip));
         if !has_them && !may_claim {
             (self.held, self.was_parked) = (None, true);
-            return Ok(None);
+            return Ok(false);
         }
         if may_claim && !(has_them && own_mac == Some(wanted_mac)) {
             let time_limit = if std::mem::take(&mut self.was_parked) { BRIEF } else { THOROUGH };
@@ -127,19 +204,19 @@ impl VipPort {
             namespace.claim(wanted_mac, own, plug.cidr, plug.gateway).await?;
             self.must_announce = true;
         }
-        self.held = Some((plug.clone(), vips));
-        Ok(Some(namespace))
+        Ok(true)
     }
 
     /// Releases the addresses if a host with a later epoch also has them. Used while the plugin is
     /// unreachable.
     pub async fn defer_to_successor(&mut self) -> io::Result<()> {
-        let (Some(namespace), Some((plug, vips))) = (self.namespace.clone(), &self.held) else {
+        let Some(site) = self.held.clone().filter(|it| it.plug.replicas.is_none()) else {
             return Ok(());
         };
+        let Site { namespace, plug, .. } = &site;
         let mut successors = neighbours::find_holders(
             self.networks.device(&plug.network)?,
-            own_addresses(plug, vips),
+            site.own_addresses(),
             THOROUGH,
         )
         .await?;
@@ -151,52 +228,37 @@ impl VipPort {
         self.release_addresses().await?;
         // Neighbours would keep sending to this host for hours. Announce the successor, which
         // cannot learn of the conflict while the plugin is down.
-        neighbours::refer(&namespace, successors).await
+        neighbours::refer(namespace, successors).await
     }
 
-    /// Announces the addresses, and runs keepalived for a pair. Call this once `proxy` listens.
-    /// `again` repeats the announcement for neighbours that missed it.
-    pub async fn advertise(&mut self, proxy: Option<i32>, again: bool) -> io::Result<()> {
-        let (Some(namespace), Some((plug, vips))) = (self.namespace.clone(), self.held.clone())
-        else {
-            return Ok(());
-        };
-        if std::mem::take(&mut self.must_announce) || again {
-            neighbours::announce(&namespace, own_addresses(&plug, &vips)).await?;
-        }
-        let Some(pair) = plug.pair else { return Ok(()) };
-        let config = proxy.map(|pid| vrrp::config(pair, &vips, pid));
-        if self.keepalived.runs(config.as_deref().unwrap_or_default()).await? {
-            return Ok(());
-        }
-        self.keepalived.stop().await?;
-        // A keepalived that was killed leaves its VIPs on the link.
-        namespace.release(Some(vips.clone())).await?;
-        let Some(config) = config else { return Ok(()) };
-        self.keepalived.start(config, &namespace).await?;
-        let give_up = Instant::now() + ELECTION;
-        while neighbours::find_holders(
-            self.networks.device(&plug.network)?,
-            vips.clone(),
-            THOROUGH / 2,
-        )
-        .await?
-        .is_empty()
+    /// Leads clients to `proxy`, which must be listening. `again` repeats the announcement for
+    /// neighbours that missed it.
+    pub async fn announce(
+        &mut self,
+        proxy: Option<Watched>,
+        duty: Duty,
+        again: bool,
+    ) -> io::Result<()> {
+        let Some(site) = self.held.clone() else { return Ok(()) };
+        let is_due = std::mem::take(&mut self.must_announce) || again;
+        let announcers = self.announcers();
+        if site.plug.replicas.is_some()
+            && duty != Duty::Serve
+            && !announcers.bgp.is_announcing().await?
         {
-            if self.keepalived.has_died() || Instant::now() > give_up {
-                return Err(self.keepalived.complaint().await);
-            }
+            // Forgets a watcher that has died.
+            return announcers.bgp.withdraw().await;
         }
-        Ok(())
+        announcers.of(&site.plug).announce(&site, proxy, is_due).await
     }
 
     pub fn needs_repair(&self) -> bool {
-        self.keepalived.has_died()
+        self.announcers.as_ref().is_some_and(|it| it.vrrp.needs_repair() || it.bgp.needs_repair())
     }
 
     pub async fn is_standby(&self) -> bool {
-        let (Some(namespace), Some((_, vips)), true) =
-            (&self.namespace, &self.held, self.is_pair())
+        let Some(Site { namespace, vips, .. }) =
+            self.held.as_ref().filter(|it| it.plug.pair.is_some())
         else {
             return false;
         };
@@ -206,9 +268,41 @@ impl VipPort {
             .is_ok_and(|(_, present)| vips.iter().all(|vip| present.contains(vip)))
     }
 
+    /// For a standby: whether no host answers for the VIP.
+    pub async fn is_vip_unheld(&mut self) -> bool {
+        let is_trusted = self.holder_seen_at.is_some_and(|at| at.elapsed() < HOLDER_TRUST);
+        let Some(Site { plug, vips, .. }) = self.held.as_ref().filter(|_| !is_trusted) else {
+            return false;
+        };
+        let Ok(device) = self.networks.device(&plug.network) else { return false };
+        let is_unheld =
+            matches!(neighbours::find_any(device, vips.clone(), HOLDER_WAIT).await, Ok(None));
+        self.holder_seen_at = (!is_unheld).then(Instant::now);
+        is_unheld
+    }
+
+    /// Has the routers of a BGP network send new clients to the other hosts.
+    pub async fn withdraw_routes(&mut self) -> io::Result<()> {
+        match &mut self.announcers {
+            Some(announcers) if !announcers.bgp.vips.is_empty() => announcers.bgp.withdraw().await,
+            _ => Ok(()),
+        }
+    }
+
+    /// Gives the kernel up to `grace` to deliver what the proxy has written. On a bridge, another
+    /// host may be waiting for the address.
+    pub async fn flush(&self, grace: Duration) {
+        let Some(site) = self.held.as_ref().filter(|it| it.plug.replicas.is_some()) else { return };
+        let give_up = Instant::now() + grace;
+        while site.namespace.has_unsent_data().await.unwrap_or(false) && Instant::now() < give_up {
+            tokio::time::sleep(THOROUGH).await;
+        }
+    }
+
     pub async fn release_addresses(&mut self) -> io::Result<()> {
         self.held = None;
-        self.keepalived.stop().await?;
+        // This ends the watcher of a BGP network too, whose routes go with their link.
+        self.announcers().vrrp.withdraw().await?;
         match &self.namespace {
             Some(namespace) => namespace.release(None).await,
             None => Ok(()),
@@ -217,7 +311,7 @@ impl VipPort {
 
     pub async fn remove(&mut self) -> io::Result<()> {
         self.release_addresses().await?;
-        if !self.networks.devices.is_empty() {
+        if !self.networks.is_empty() {
             self.networks.driver.unplug(self.id).await?;
         }
         self.namespace = None;

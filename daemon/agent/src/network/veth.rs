@@ -1,4 +1,4 @@
-//! The interface driver for Linux bridges: a veth pair, one end in the bridge.
+//! The interface driver that uses a veth pair, with one end on the host or in its bridge.
 
 use std::io;
 use std::os::fd::AsRawFd;
@@ -20,16 +20,6 @@ use super::namespace::{LINK, Namespace, find_link, mac_of, on_host, refused};
 pub struct Veth {
     /// Makes link names unique when two agents share a machine.
     pub host: HostName,
-}
-
-impl Veth {
-    /// The name and MAC address of the veth end in the bridge. The MAC address identifies the link
-    /// as ours. It starts with 0xfe because a bridge adopts the lowest address among its ports.
-    fn outer_end(&self, id: LbId) -> (String, Mac) {
-        let [a, b, c, d, e, ..] =
-            XxHash64::oneshot(0, format!("{id} {}", self.host).as_bytes()).to_be_bytes();
-        (format!("lb{}-{a:02x}{b:02x}", id.short()), Mac([0xfe, a, b, c, d, e]))
-    }
 }
 
 fn is_bridge(link: &LinkMessage) -> bool {
@@ -56,19 +46,30 @@ fn mtu_of(link: &LinkMessage) -> u32 {
 
 #[async_trait]
 impl InterfaceDriver for Veth {
-    async fn plug(&self, id: LbId, namespace: &Namespace, device: &str) -> io::Result<()> {
-        let (name, mac) = self.outer_end(id);
+    /// The MAC address identifies the link as ours. It starts with 0xfe because a bridge adopts the
+    /// lowest address among its ports.
+    fn host_end(&self, id: LbId) -> (String, Mac) {
+        let [a, b, c, d, e, ..] =
+            XxHash64::oneshot(0, format!("{id} {}", self.host).as_bytes()).to_be_bytes();
+        (format!("lb{}-{a:02x}{b:02x}", id.short()), Mac([0xfe, a, b, c, d, e]))
+    }
+
+    async fn plug(&self, id: LbId, namespace: &Namespace, device: Option<&str>) -> io::Result<()> {
+        let (name, mac) = self.host_end(id);
         let is_there =
             namespace.inside(async |handle| Ok(find_link(handle, LINK).await.is_some())).await?;
         if !is_there {
             self.unplug(id).await?;
         }
-        let (device, fd) = (device.to_owned(), namespace.0.clone());
+        let (device, fd) = (device.map(String::from), namespace.0.clone());
         on_host(async move |handle| {
-            let bridge = find_link(handle, &device).await.filter(is_bridge);
-            let bridge =
-                bridge.ok_or_else(|| io::Error::other(format!("there is no bridge {device}")))?;
-            let mtu = mtu_of(&bridge);
+            let (mut mtu, mut joined) = (1500, LinkUnspec::new_with_name(&name).up());
+            if let Some(device) = device {
+                let bridge = find_link(handle, &device).await.filter(is_bridge);
+                let bridge = bridge
+                    .ok_or_else(|| io::Error::other(format!("there is no bridge {device}")))?;
+                (mtu, joined) = (mtu_of(&bridge), joined.controller(bridge.header.index));
+            }
             if !is_there {
                 let inner =
                     LinkUnspec::new_with_name(LINK).setns_by_fd(fd.as_raw_fd()).mtu(mtu).build();
@@ -79,7 +80,6 @@ impl InterfaceDriver for Veth {
                     .set_info_data(InfoData::Veth(InfoVeth::Peer(inner)));
                 handle.link().add(pair.build()).execute().await.map_err(refused)?;
             }
-            let joined = LinkUnspec::new_with_name(&name).controller(bridge.header.index).up();
             handle.link().set(joined.build()).execute().await.map_err(refused)
         })
         .await?;
@@ -110,7 +110,7 @@ impl InterfaceDriver for Veth {
     }
 
     async fn unplug(&self, id: LbId) -> io::Result<()> {
-        let (name, mac) = self.outer_end(id);
+        let (name, mac) = self.host_end(id);
         on_host(async move |handle| {
             let Some(own) = find_link(handle, &name).await.filter(|link| mac_of(link) == Some(mac))
             else {

@@ -2,45 +2,57 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use async_trait::async_trait;
 use lbctl_api::link::Pair;
 use lbctl_api::model::LbId;
-use lbctl_api::text::printable;
 use lbctl_api::value::Ip;
 use rustix::process::Signal;
 use rustix::thread::CapabilitySet;
 
-use super::namespace::{LINK, Namespace};
-use crate::files::missing_is_fine;
-use crate::process;
-use crate::process::{Found, Marker, Privileges, Process};
+use super::announcer::{Announcer, Arp, Site};
+use super::namespace::LINK;
+use super::neighbours::{self, THOROUGH};
+use super::networks::Networks;
+use super::watcher::{Output, Watched, Watcher};
+use crate::process::{self, Companion, Marker, Program};
 
 const NAME: &str = "keepalived";
-const CONFIG: &str = "keepalived.conf";
-const MARKER: Marker =
-    Marker { program: NAME, flag: Some("--config-id"), lead: "", soft_stop: Signal::TERM };
+/// The file in which the watcher says how well the proxy serves.
+const PRIORITY: &str = "priority";
+/// How long to wait for keepalived to elect the active host of a pair.
+const ELECTION: Duration = Duration::from_secs(5);
+
+pub const KEEPALIVED: Program = Program {
+    name: NAME,
+    marker: Marker { program: NAME, flag: Some("--config-id"), lead: "", soft_stop: Signal::TERM },
+    capabilities: CapabilitySet::NET_ADMIN.union(CapabilitySet::NET_RAW),
+    // On SIGTERM, keepalived notifies its peer at once but takes a second to exit.
+    grace: Duration::from_millis(30),
+};
 
 pub fn program() -> Option<PathBuf> {
     process::locate(Path::new(NAME))
 }
 
 /// Renders keepalived's config. Advertisements are unicast to the peer, so router ids cannot clash.
-/// Failover follows three missed advertisements, or 0.3 s.
-pub fn config(Pair { own, peer }: Pair, vips: &[Ip], proxy: i32) -> String {
+/// Failover follows three missed advertisements, or 0.3 s. Without `router_id`, keepalived would
+/// wait for DNS to resolve the host's name.
+fn config(Pair { own, peer }: Pair, vips: &[Ip]) -> String {
     let vips: String = vips
         .iter()
         .map(|vip| format!("    {vip}{}\n", if vip.get().is_ipv6() { "/128 nodad" } else { "/32" }))
         .collect();
     format!(
         "global_defs {{
+  router_id lbd
   vrrp_version 3
   max_auto_priority -1
 }}
-vrrp_script proxy {{
-  script \"/bin/sh -c 'kill -0 {proxy}'\"
-  user root
-  interval 1
+track_file proxy {{
+  file /proc/self/cwd/{PRIORITY}
 }}
 vrrp_instance vip {{
   state BACKUP
@@ -55,108 +67,87 @@ vrrp_instance vip {{
   }}
   virtual_ipaddress {{
 {vips}  }}
-  track_script {{
-    proxy
+  track_file {{
+    proxy weight 1
   }}
 }}
 ",
     )
 }
 
-pub struct Keepalived {
-    id: LbId,
-    dir: PathBuf,
-    /// The keepalived process, and the config that it runs.
-    running: Option<(Process, String)>,
-    has_looked: bool,
+pub struct Vrrp {
+    networks: Arc<Networks>,
+    keepalived: Companion,
+    watcher: Watcher,
 }
 
-impl Keepalived {
-    pub fn new(state_dir: &Path, id: LbId) -> Self {
-        Self {
-            id,
-            dir: state_dir.join(NAME).join(id.to_string()),
-            running: None,
-            has_looked: false,
-        }
+impl Vrrp {
+    pub fn new(networks: Arc<Networks>, id: LbId) -> Self {
+        let keepalived = Companion::new(KEEPALIVED, &networks.state_dir, id);
+        Self { watcher: Watcher::new(&networks.state_dir, id), keepalived, networks }
     }
 
-    async fn family(&self) -> io::Result<Vec<Found>> {
-        match self.dir.parent() {
-            Some(root) if self.running.is_some() || tokio::fs::try_exists(&self.dir).await? => {
-                Ok(process::scan(MARKER, root, None).await?.remove(&self.id).unwrap_or_default())
-            }
-            _ => Ok(Vec::new()),
-        }
-    }
-
-    /// Whether keepalived is running with `config`. The first call adopts a keepalived that an
-    /// earlier agent started.
-    pub async fn runs(&mut self, config: &str) -> io::Result<bool> {
-        if !std::mem::replace(&mut self.has_looked, true)
-            && let Some(found) = Found::master(&self.family().await?)
-        {
-            self.running = Process::adopt(found)
-                .await?
-                .zip(tokio::fs::read_to_string(self.dir.join(CONFIG)).await.ok());
-        }
-        Ok(self.running.as_ref().is_some_and(|(process, own)| process.is_alive() && own == config))
-    }
-
-    pub fn has_died(&self) -> bool {
-        self.running.as_ref().is_some_and(|(process, _)| !process.is_alive())
-    }
-
-    pub async fn start(&mut self, config: String, namespace: &Namespace) -> io::Result<()> {
-        tokio::fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.dir).await?;
-        tokio::fs::write(self.dir.join(CONFIG), &config).await?;
-        let log = tokio::fs::File::create(self.dir.join("keepalived.log")).await?.into_std().await;
-        let mut command = tokio::process::Command::new(
-            program().ok_or_else(|| io::Error::other("keepalived is not installed"))?,
-        );
-        command
-            .args(["--dont-fork", "--log-console", "--no-syslog", "--vrrp", "--use-file", CONFIG])
-            .current_dir(&self.dir);
+    async fn start(&mut self, site: &Site, config: String) -> io::Result<()> {
+        let program = program().ok_or_else(|| io::Error::other("keepalived is not installed"))?;
+        let mut command = tokio::process::Command::new(program);
+        command.args(["--dont-fork", "--log-console", "--no-syslog", "--vrrp", "--use-file"]);
+        command.arg(KEEPALIVED.config_file());
         // keepalived would put a relative pid file name under /run.
-        command.args([
-            "--pid",
-            "/proc/self/cwd/main.pid",
-            "--vrrp_pid",
-            "/proc/self/cwd/vrrp.pid",
-            "--config-id",
-            &MARKER.value(&self.dir),
-        ]);
-        let keeps = CapabilitySet::NET_ADMIN | CapabilitySet::NET_RAW;
-        self.running = Some((
-            process::spawn(command, log, Privileges::Inherited, keeps, Some(namespace.0.clone()))?,
-            config,
-        ));
+        command.args(["--pid", "/proc/self/cwd/main.pid", "--vrrp_pid", "/proc/self/cwd/vrrp.pid"]);
+        command.args(["--config-id", &KEEPALIVED.marker.value(&self.keepalived.dir)]);
+        self.keepalived.start(command, config, Some(site.namespace.0.clone())).await?;
+        let (device, give_up) =
+            (self.networks.device(&site.plug.network)?, Instant::now() + ELECTION);
+        while neighbours::find_any(device, site.vips.clone(), THOROUGH / 2).await?.is_none() {
+            if self.keepalived.has_died() || Instant::now() > give_up {
+                let said = self.keepalived.last_words().await;
+                return Err(io::Error::other(format!(
+                    "keepalived has not brought the VIP up: {said}"
+                )));
+            }
+        }
         Ok(())
     }
-
-    pub async fn complaint(&self) -> io::Error {
-        let log =
-            tokio::fs::read_to_string(self.dir.join("keepalived.log")).await.unwrap_or_default();
-        let last: Vec<_> = log.lines().rev().take(3).collect();
-        io::Error::other(format!(
-            "keepalived has not brought the VIP up: {}",
-            printable(&last.join(" / "))
-        ))
-    }
-
-    /// Stops keepalived. On SIGTERM, keepalived notifies its peer at once but takes a second to
-    /// exit, so SIGKILL follows shortly.
-    pub async fn stop(&mut self) -> io::Result<()> {
-        let brief =
-            [(Signal::TERM, Duration::from_millis(30)), (Signal::KILL, Duration::from_secs(2))];
-        process::end(&self.family().await?, &brief).await?;
-        (self.running, self.has_looked) = (None, true);
-        missing_is_fine(tokio::fs::remove_dir_all(&self.dir).await)
-    }
 }
 
-/// Ends every keepalived of a state directory, with or without a daemon.
-pub async fn stop_all(state_dir: &Path) -> io::Result<()> {
-    let found = process::scan(MARKER, &state_dir.join(NAME), None).await?;
-    process::end(&found.into_values().flatten().collect::<Vec<_>>(), &[]).await
+#[async_trait]
+impl Announcer for Vrrp {
+    async fn announce(
+        &mut self,
+        site: &Site,
+        proxy: Option<Watched>,
+        is_due: bool,
+    ) -> io::Result<()> {
+        Arp.announce(site, None, is_due).await?;
+        let Some((pair, proxy)) = site.plug.pair.zip(proxy) else {
+            self.withdraw().await?;
+            return site.namespace.release(Some(site.vips.clone())).await;
+        };
+        let (config, running) = (config(pair, &site.vips), self.keepalived.config().await?);
+        // The first release's keepalived checks the proxy itself. Replacing it while it has the VIP
+        // would cut the connections.
+        if running.is_some_and(|it| it.contains(&format!("kill -0 {}'", proxy.pid)))
+            && site.namespace.addresses().await?.1.iter().any(|ip| site.vips.contains(ip))
+        {
+            return Ok(());
+        }
+        let is_running = running == Some(&config);
+        if !is_running {
+            self.withdraw().await?;
+            // A keepalived that was killed leaves its VIPs on the link.
+            site.namespace.release(Some(site.vips.clone())).await?;
+            self.keepalived.write(PRIORITY, "0\n").await?;
+        }
+        self.watcher.watch(proxy, Output::Priority(self.keepalived.dir.join(PRIORITY))).await?;
+        if is_running { Ok(()) } else { self.start(site, config).await }
+    }
+
+    async fn withdraw(&mut self) -> io::Result<()> {
+        self.keepalived.stop().await?;
+        self.watcher.stop().await
+    }
+
+    fn needs_repair(&self) -> bool {
+        self.keepalived.has_died() || self.watcher.has_died()
+    }
 }

@@ -5,10 +5,15 @@
 //! the process's start time was checked, so a reused pid is never hit.
 
 mod account;
+mod companion;
 mod handle;
 mod spawn;
 
 pub use account::{Account, Privileges};
+pub use companion::{Companion, Program};
 pub use handle::*;
 pub use lbctl_api::open_port::OpenPort;
-pub use spawn::spawn;
+pub use spawn::{run, spawn};
+
+/// This very program, even after an upgrade has replaced its file.
+pub const OWN_PROGRAM: &str = "/proc/self/exe";

@@ -34,6 +34,7 @@ impl Reconciler {
     async fn tear_down(&mut self, grace: Duration) -> io::Result<()> {
         self.open().await?;
         self.port.adopt(self.pids().first().copied()).await?;
+        self.port.withdraw_routes().await?;
         let is_handing_over = grace == HANDOVER_GRACE
             && self.desired.as_ref().is_some_and(|desired| desired.plug.is_some());
         let mut closed_ports =
@@ -48,6 +49,7 @@ impl Reconciler {
             }
             device.stop(grace).await?;
             let observation = device.observe().await;
+            self.port.flush(grace).await;
             self.port.release_addresses().await?;
             let report = StateReport {
                 loadbalancer: self.id,

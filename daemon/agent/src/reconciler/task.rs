@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use crate::agent::{Agent, next_resync};
 use crate::checks::Checks;
 use crate::driver::{Applied, Device, Driver, Resolved, Signal};
-use crate::network::VipPort;
+use crate::network::{VipPort, Watched};
 use crate::process::STOP_GRACE;
 use crate::resolver::Resolver;
 
@@ -28,8 +28,8 @@ const RESTART_SPACING: Duration = Duration::from_millis(250);
 
 /// How long requests in flight get to finish when another host is waiting for the address.
 pub(super) const HANDOVER_GRACE: Duration = Duration::from_millis(100);
-/// The polling interval for the VRRP state of an active-standby pair.
-const PAIR_POLL: Duration = Duration::from_millis(500);
+/// How often to look at the helpers that announce an address, and at a pair's roles.
+const HELPER_POLL: Duration = Duration::from_millis(500);
 
 /// What the saved state lacks.
 pub(super) enum Unsaved {
@@ -127,7 +127,7 @@ impl Reconciler {
         let (port, was_standby) = (&self.port, self.is_standby);
         let changed = async {
             while !port.needs_repair() && port.is_standby().await == was_standby {
-                sleep(PAIR_POLL).await;
+                sleep(HELPER_POLL).await;
             }
         };
         let signal = tokio::select! {
@@ -137,7 +137,7 @@ impl Reconciler {
                 sleep(DEBOUNCE / 5).await;
                 return Break(());
             }
-            () = sleep(PAIR_POLL).then(|()| changed), if port.is_pair() => {
+            () = sleep(HELPER_POLL).then(|()| changed), if port.has_helpers() => {
                 if port.needs_repair() { Signal::Died } else { return Break(()) }
             }
             () = self.wake.notified() => return Break(()),
@@ -145,8 +145,9 @@ impl Reconciler {
                 return if self.skip_resync().await { ControlFlow::Continue(()) } else { Break(()) };
             }
         };
-        // A pair's own poll would never come due between these.
-        if let (Signal::Poll, false, Some(device)) = (signal, self.port.is_pair(), &mut self.device)
+        // The helpers' own poll would never come due between these.
+        if let (Signal::Poll, false, Some(device)) =
+            (signal, self.port.has_helpers(), &mut self.device)
             && !device.has_news().await
         {
             return ControlFlow::Continue(());
@@ -202,10 +203,13 @@ impl Reconciler {
         }
         self.is_standby = self.port.is_standby().await;
         observation.is_standby = self.is_standby;
+        observation.is_vip_unheld = self.is_standby && self.port.is_vip_unheld().await;
+        let addresses = self.port.addresses().await;
         self.checks.annotate(&mut observation);
         let logs = if request.logs { self.unsent_logs().await } else { Vec::new() };
         let is_on_a_network = self.desired.as_ref().is_some_and(|desired| desired.plug.is_some());
         self.agent.with_slot(self.id, |slot| {
+            slot.addresses = addresses;
             (slot.is_running, slot.is_orphan, slot.is_on_a_network) =
                 (observation.running, self.is_orphan, is_on_a_network)
         });
@@ -285,6 +289,7 @@ impl Reconciler {
             }
             (Some(DesiredState::Unknown), _) => {
                 let _ = self.open().await;
+                let _ = self.port.adopt(self.pids().first().copied()).await;
                 if !std::mem::replace(&mut self.is_orphan, true) && self.is_serving().await {
                     tracing::warn!(
                         "the store has no record of this proxy; it keeps serving until `lbctl agent prune`"
@@ -392,8 +397,7 @@ impl Reconciler {
                 self.port.defer_to_successor().await?;
             }
             let vips = desired.tree.loadbalancer.spec.vips().collect();
-            let Some(connected) =
-                self.port.connect(plug, vips, desired.duty == Duty::Serve, is_repeat).await?
+            let Some(connected) = self.port.connect(plug, vips, desired.duty, is_repeat).await?
             else {
                 return Ok(None);
             };
@@ -412,8 +416,14 @@ impl Reconciler {
         self.checks
             .sync(&mut checked.tree, &kinds, resolved, namespace.clone(), is_adopted)
             .await?;
+        if desired.plug.as_ref().is_some_and(|it| it.replicas.is_some()) {
+            // Its routes decide whether it gets clients. One that comes late is still served.
+            checked.duty = Duty::Serve;
+        }
         let applied = device.apply(&checked, resolved, namespace).await;
-        self.port.advertise(self.pids().first().copied(), is_fresh && is_repeat).await?;
+        let proxy =
+            device.pids().first().map(|&pid| Watched { pid, admin_socket: device.admin_socket() });
+        self.port.announce(proxy, desired.duty, is_fresh && is_repeat).await?;
         Ok(Some(applied))
     }
 

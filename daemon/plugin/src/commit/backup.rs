@@ -20,7 +20,8 @@ use crate::ops::release::rollout;
 use crate::ops::scheduler::LeastLoaded;
 use crate::ops::{networks, quotas, resources, tokens};
 use crate::state::{
-    AcmeAccount, AgentRecord, AuthorityRecord, Deployment, NetworkRecord, Row, State, Stored,
+    AcmeAccount, AgentRecord, AuthorityRecord, Deleted, Deployment, HistoryEntry, NetworkRecord,
+    Row, State, Stored, prefix,
 };
 use crate::txn::{Caller, Context, Providers, Txn};
 
@@ -55,6 +56,8 @@ macro_rules! declare_backup {
             networks: Vec<NetworkRecord>,
             #[serde(default)]
             quotas: BTreeMap<Project, Quota>,
+            #[serde(default)]
+            past: Past,
         }
 
         impl Backup {
@@ -72,6 +75,51 @@ macro_rules! declare_backup {
     };
 }
 lbctl_api::with_kinds!(declare_backup);
+
+/// Events, and all that a rollback needs. The automatic backup leaves this out, to stay small.
+#[derive(Default, Serialize, Deserialize)]
+struct Past {
+    events: Vec<Arc<Event>>,
+    history: Vec<(LbId, u64, Arc<HistoryEntry>)>,
+    deleted: BTreeMap<LbId, Arc<Deleted>>,
+    applied_revisions: BTreeMap<LbId, u64>,
+}
+
+impl Past {
+    fn of(state: &State, applied_revision: impl Fn(LbId) -> u64) -> Self {
+        Self {
+            events: state.events.values().cloned().collect(),
+            history: state
+                .history
+                .iter()
+                .map(|((lb, revision), it)| (*lb, *revision, it.clone()))
+                .collect(),
+            deleted: state.deleted.clone().into_iter().collect(),
+            applied_revisions: state
+                .deployments
+                .keys()
+                .map(|id| (*id, applied_revision(*id)))
+                .collect(),
+        }
+    }
+
+    fn restore(&self, txn: &mut Txn) -> Result<()> {
+        for event in &self.events {
+            txn.write(prefix::EVENT, event.id, event)?;
+            txn.state.events.insert(event.id, event.clone());
+        }
+        for (lb, revision, entry) in &self.history {
+            txn.write(prefix::HISTORY, format!("{lb}/{revision}"), entry)?;
+            txn.state.history.insert((*lb, *revision), entry.clone());
+        }
+        for (id, revision) in &self.applied_revisions {
+            txn.context
+                .observed
+                .update_quietly(*id, |it| it.checkpoint.applied_revision = *revision);
+        }
+        self.deleted.iter().try_for_each(|(id, it)| txn.put_deleted(*id, Some(Deleted::clone(it))))
+    }
+}
 
 fn damaged(problem: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Invalid, format!("it is not a whole backup: {problem}"))
@@ -112,7 +160,12 @@ fn check_references(state: &State) -> Result<()> {
 impl Backup {
     /// For a store that can be read, but not opened.
     pub fn of_records(records: lbctl_store::Records) -> Result<Self> {
-        Self::of(&State::from_records(records)?)
+        let state = State::from_records(records)?;
+        Self::with_past(&state, |id| state.checkpoints.get(&id).map_or(0, |it| it.applied_revision))
+    }
+
+    pub(crate) fn with_past(state: &State, applied_revision: impl Fn(LbId) -> u64) -> Result<Self> {
+        Ok(Self { past: Past::of(state, applied_revision), ..Self::of(state)? })
     }
 
     pub(crate) fn of(state: &State) -> Result<Self> {
@@ -243,6 +296,7 @@ impl Backup {
             .try_for_each(|(project, quota)| quotas::put(&mut txn, project, quota.clone()))?;
         self.authority.clone().map_or(Ok(()), |authority| txn.put_authority(authority))?;
         txn.put_acme_accounts(self.acme_accounts.clone())?;
+        self.past.restore(&mut txn)?;
         // Log one event for the restore instead of one per record.
         txn.touched.clear();
         txn.log(Event::new(

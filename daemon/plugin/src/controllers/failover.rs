@@ -7,7 +7,7 @@ use std::time::Duration;
 use lbctl_api::Result;
 use lbctl_api::link::Probe;
 use lbctl_api::model::*;
-use lbctl_api::value::{HostName, Span, Timestamp};
+use lbctl_api::value::{HostName, Timestamp};
 use tokio::time::Instant;
 
 use super::liveness::Liveness;
@@ -16,7 +16,7 @@ use crate::commit::Writer;
 use crate::observed::TICK;
 use crate::ops::placement::in_one_line;
 use crate::ops::{handover, placement};
-use crate::state::{AgentRecord, Row, State, event_about};
+use crate::state::{AgentRecord, State, event_about};
 use crate::txn::{Caller, Context, Txn};
 
 /// How many agents probe each address, in case a prober is itself cut off from the network.
@@ -33,9 +33,8 @@ fn is_mass_loss(last: Timestamp, silent: &[Timestamp], alive: usize, window: Dur
 /// The address that shows whether `host` still serves the load balancer.
 fn address_on(state: &State, lb: &Record<LoadBalancer>, host: &HostName) -> Option<Probe> {
     let deployment = state.deployments.get(&lb.id)?;
-    let address =
-        deployment.halves.get(deployment.seat(host).index).copied().unwrap_or(lb.spec.vip_address);
-    Some(Probe { network: lb.spec.network.clone()?, address })
+    let address = deployment.own_address(host).unwrap_or(lb.spec.vip_address);
+    Some(Probe { network: lb.spec.network.clone()?, address, is_routed: deployment.is_routed() })
 }
 
 fn is_awaiting_handover(state: &State, id: LbId, host: &HostName, alive: &[&AgentRecord]) -> bool {
@@ -44,7 +43,7 @@ fn is_awaiting_handover(state: &State, id: LbId, host: &HostName, alive: &[&Agen
             it.leaving.contains_key(&other.host)
                 && it.seat(&other.host).index == it.seat(host).index
         };
-        it.agents.contains(host) && alive.iter().any(holds_seat)
+        !it.is_routed() && it.agents.contains(host) && alive.iter().any(holds_seat)
     })
 }
 
@@ -60,9 +59,6 @@ pub struct Failover {
     awake_since: Duration,
     last_return: Duration,
     dead: BTreeSet<HostName>,
-    /// When each load balancer was first seen on a live host that has lost its network.
-    stranded: HashMap<(LbId, HostName), Instant>,
-    runs: u64,
 }
 
 impl Controller for Failover {
@@ -82,8 +78,7 @@ impl Controller for Failover {
         self.dead = state.agents.keys().filter(|host| !agents.is_alive(host)).cloned().collect();
         let is_long_ago = |time: Duration| agents.now().saturating_sub(time) > agents.down_time;
         self.liveness.update(&state, is_long_ago(self.awake_since));
-        let result =
-            self.move_loadbalancers(is_long_ago(self.awake_since.max(self.last_return))).await;
+        let result = self.fail_over(is_long_ago(self.awake_since.max(self.last_return))).await;
         self.last_run = Some(Instant::now());
         result
     }
@@ -104,87 +99,7 @@ impl Failover {
             awake_since: Duration::ZERO,
             last_return: Duration::ZERO,
             dead: BTreeSet::new(),
-            stranded: HashMap::new(),
-            runs: 0,
         }
-    }
-
-    async fn move_loadbalancers(&mut self, may_fail_over: bool) -> Result<()> {
-        self.fail_over(may_fail_over).await?;
-        // These two are less urgent, so they run once a second.
-        if self.runs.is_multiple_of(10) {
-            self.move_stranded().await?;
-            self.fill_vacancies().await?;
-        }
-        self.runs += 1;
-        Ok(())
-    }
-
-    /// Moves load balancers off live hosts that have lacked their network for the agent down time.
-    async fn move_stranded(&mut self) -> Result<()> {
-        let (state, agents, before) = (
-            self.writer.state(),
-            &self.context.observed.agents,
-            std::mem::take(&mut self.stranded),
-        );
-        let mut moves = Vec::new();
-        let lacks_one = |declared: &Arc<AgentState>| {
-            state.networks.keys().any(|name| !declared.networks.contains(name))
-        };
-        let hosts = state
-            .agents
-            .keys()
-            .filter_map(|host| Some((host, agents.living(host).filter(lacks_one)?)));
-        for (host, declared) in hosts {
-            let is_stranded = |lb: &&Row<LoadBalancer>| {
-                lb.spec.network.as_ref().is_some_and(|name| !declared.networks.contains(name))
-            };
-            for lb in state.bound_to(host).filter_map(|id| state.get(id)).filter(is_stranded) {
-                let key = (lb.id, host.clone());
-                let since = self
-                    .stranded
-                    .entry(key.clone())
-                    .or_insert(before.get(&key).copied().unwrap_or_else(Instant::now));
-                if since.elapsed() > agents.down_time
-                    && placement::hosts_without(&state, &self.context, lb, host).is_ok()
-                {
-                    moves.push(key);
-                }
-            }
-        }
-        if moves.is_empty() {
-            return Ok(());
-        }
-        let change = move |txn: &mut Txn| {
-            txn.method = "failover".into();
-            for (id, host) in moves {
-                if let Some(lb) = txn.state().get(id).cloned().filter(|_| {
-                    txn.state().agents_of(id).contains(&host) && !txn.state().is_deleting(id)
-                }) {
-                    placement::move_off(txn, &lb, &host, Some(Span::from_millis(0)))?;
-                }
-            }
-            Ok(())
-        };
-        self.writer.commit(Caller::Daemon, None, change).await.map(drop)
-    }
-
-    async fn fill_vacancies(&self) -> Result<()> {
-        let state = self.writer.state();
-        let short: Vec<_> = state
-            .spreading
-            .iter()
-            .copied()
-            .filter(|id| !placement::vacancies(&state, &self.context, *id).is_empty())
-            .collect();
-        if !short.is_empty() {
-            let spread = move |txn: &mut Txn| {
-                txn.method = "spread".into();
-                short.into_iter().try_for_each(|id| placement::spread(txn, id))
-            };
-            self.writer.commit(Caller::Daemon, None, spread).await?;
-        }
-        Ok(())
     }
 
     /// Probes the addresses of suspect agents, so that the results are ready when an agent is
@@ -202,9 +117,11 @@ impl Failover {
                 .filter_map(|id| address_on(state, state.get(id)?, &agent.host))
             {
                 let is_there = |other: &&&AgentRecord| {
+                    let network = state.networks.get(&probe.network);
                     agents
                         .living(&other.host)
-                        .is_some_and(|declared| declared.networks.contains(&probe.network))
+                        .zip(network)
+                        .is_some_and(|(it, network)| it.offers(&network.spec))
                 };
                 for prober in alive.iter().filter(is_there).take(PROBERS) {
                     wanted.entry(prober.host.clone()).or_default().push(probe.clone());
@@ -222,14 +139,14 @@ impl Failover {
         let last_heard: Vec<_> =
             silent.iter().map(|agent| self.context.observed.agents.last_heard(agent)).collect();
         let mut moves = Vec::new();
-        for (agent, last) in silent
-            .iter()
-            .zip(&last_heard)
-            .filter(|(agent, _)| may_fail_over && !agents.is_alive(&agent.host))
-        {
+        for (agent, last) in silent.iter().zip(&last_heard).filter(|_| may_fail_over) {
             let (host, is_mass) =
                 (&agent.host, is_mass_loss(*last, &last_heard, alive.len(), agents.down_time));
+            let is_dead = !agents.is_alive(host);
             for lb in state.hosted_by(host).filter_map(|id| state.get(id)) {
+                if !is_dead && !self.is_urgent(&state, lb, host) {
+                    continue;
+                }
                 let is_going = state.is_deleting(lb.id) || !state.agents_of(lb.id).contains(host);
                 let move_blocker = match address_on(&state, lb, host) {
                     None if !state.agents_of(lb.id).contains(host) => None,
@@ -260,7 +177,8 @@ impl Failover {
                     },
                 };
                 match move_blocker {
-                    Some(reason) => self.note_move_blocker(&state, lb, host, reason),
+                    Some(reason) if is_dead => self.note_move_blocker(&state, lb, host, reason),
+                    Some(_) => {}
                     None => moves.push((lb.id, host.clone())),
                 }
             }
@@ -269,6 +187,16 @@ impl Failover {
             self.writer.commit(Caller::Daemon, None, |txn| move_off_dead_hosts(txn, moves)).await?;
         }
         Ok(())
+    }
+
+    /// Whether `host` alone has been serving the load balancer's address. If that has stopped
+    /// answering too, the clients have nothing to gain from a wait for the down time.
+    fn is_urgent(&self, state: &State, lb: &Record<LoadBalancer>, host: &HostName) -> bool {
+        let known = self.context.observed.get(lb.id);
+        lb.spec.network.is_some()
+            && !state.is_deleting(lb.id)
+            && known.hosts.len() == 1
+            && known.deciding().eq([host])
     }
 
     fn note_move_blocker(
@@ -302,13 +230,17 @@ impl Failover {
 fn move_off_dead_hosts(txn: &mut Txn, moves: Vec<(LbId, HostName)>) -> Result<()> {
     txn.method = "failover".into();
     for (id, host) in moves {
-        let is_still_due = !txn.context.observed.agents.is_alive(&host)
+        let is_still_due = txn.context.observed.agents.is_suspect(&host)
             && txn.state().hosts_of(id).any(|other| *other == host);
         let Some(lb) = txn.state().get(id).cloned().filter(|_| is_still_due) else { continue };
         if txn.state().is_deleting(id) || !txn.state().agents_of(id).contains(&host) {
             placement::evict(txn, id, &host)?;
         } else if placement::move_off(txn, &lb, &host, None).is_ok() {
             tracing::warn!(lb = lb.label(), from = %host, "failing over");
+            // Its agent may not count as dead yet.
+            if txn.state().hosts_of(id).any(|other| *other == host) {
+                placement::evict(txn, id, &host)?;
+            }
         }
     }
     Ok(())

@@ -9,6 +9,7 @@ use lbctl_api::value::{HostName, Timestamp};
 
 use crate::commit::Writer;
 use crate::observed::Observations;
+use crate::ops::handover;
 use crate::state::{AgentRecord, State};
 
 #[derive(Clone)]
@@ -54,6 +55,7 @@ impl Liveness {
             let host = agent.host.clone();
             for id in state.hosted_by(&host).filter(|_| !is_alive) {
                 self.observed.update(id, |known| known.mark_stale(&host));
+                handover::wake_moving(&self.observed, state, id);
             }
             self.writer.commit_in_background(move |txn| {
                 if txn

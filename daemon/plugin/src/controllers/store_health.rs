@@ -86,10 +86,16 @@ impl Controller for StoreHealth {
                 let health = etcd.health();
                 // The user may have raised it, to solve the problem.
                 let quota = known.filter(|quota| health.bytes < quota / 4).or_else(|| etcd.quota());
-                (quota, of_etcd(&health, quota, &etcd.plugins().unwrap_or_default()))
+                let plugins = etcd.plugins().unwrap_or_default();
+                (quota, of_etcd(&health, quota, &plugins), plugins)
             };
-            (self.quota, problems) =
+            let plugins;
+            (self.quota, problems, plugins) =
                 tokio::task::spawn_blocking(look).await.map_err(Error::internal)?;
+            // One with no TLS listener goes by its host's name, which has no port.
+            let is_open = |it: &PluginView| it.role != PluginRole::Dead && it.name.contains(':');
+            *self.observed.plugins.lock() =
+                plugins.into_iter().filter(is_open).map(|it| it.name).collect();
         }
         if board.write_failure.lock().is_some() {
             // Only a write can show that writes work again.

@@ -1,6 +1,6 @@
 //! What is wrong with an agent or its host.
 
-use lbctl_api::model::{AgentView, Problem, ProblemKind, Severity};
+use lbctl_api::model::{AgentView, BgpSession, Problem, ProblemKind, Severity};
 use lbctl_api::text::count;
 
 pub fn agent_problems(
@@ -26,7 +26,24 @@ pub fn agent_problems(
     let failed = failed.map(|it| (it.message.clone(), it.fix.clone().unwrap_or_default()));
     let (messages, fixes): (Vec<_>, Vec<_>) = failed.chain(orphans).unzip();
     let message = format!("on {host}: {}", messages.join("; "));
-    Vec::from_iter(
-        (!messages.is_empty()).then(|| problem(ProblemKind::HostUnfit, message, fixes.join("; "))),
-    )
+    let unfit =
+        (!messages.is_empty()).then(|| problem(ProblemKind::HostUnfit, message, fixes.join("; ")));
+    let sessions: Vec<_> = state.bgp_sessions.iter().filter_map(session_fault).collect();
+    let down = (!sessions.is_empty()).then(|| {
+        let hint = "compare the router's settings with --bgp-asn and --bgp-peer".into();
+        problem(ProblemKind::BgpSessionDown, format!("on {host}: {}", sessions.join("; ")), hint)
+    });
+    unfit.into_iter().chain(down).collect()
+}
+
+fn session_fault(session: &BgpSession) -> Option<String> {
+    let BgpSession { peer, state, error, bfd, .. } = session;
+    if session.is_established() {
+        let text = format!(
+            "BFD with {peer} is down, so that router would be slow to notice this host's death"
+        );
+        return (*bfd == Some(false)).then_some(text);
+    }
+    let cause = error.as_ref().map(|it| format!(", {it}")).unwrap_or_default();
+    Some(format!("the BGP session with {peer} is down ({state}{cause})"))
 }

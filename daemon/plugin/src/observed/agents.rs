@@ -7,15 +7,17 @@ use std::time::Duration;
 
 use lbctl_api::link::{Heartbeat, NOTICE_TIMEOUT, Notice, Probe, SyncRequest, Ticket};
 use lbctl_api::model::{AgentState, LbId};
-use lbctl_api::value::{HostName, Timestamp};
+use lbctl_api::value::{HostName, Ip, Timestamp};
 use lbctl_api::{Error, Result};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 use uuid::Uuid;
 
-use super::clock::Clock;
+use super::clock::{Clock, TICK};
 use crate::state::AgentRecord;
+
+const LEAST_PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug)]
 pub struct LastHeartbeat {
@@ -23,6 +25,10 @@ pub struct LastHeartbeat {
     at: Duration,
     pub timestamp: Timestamp,
     pub state: Arc<AgentState>,
+    /// The addresses that its load balancers have on networks.
+    pub held: Arc<[(LbId, Ip)]>,
+    /// After this much silence, the agent is suspect.
+    patience: Duration,
     instance: Uuid,
     run: Uuid,
     session: Uuid,
@@ -84,7 +90,12 @@ impl AgentRegistry {
 
     /// Records a heartbeat. Returns the agent's session id and the addresses to probe.
     pub fn beat(&self, beat: Heartbeat) -> Result<(Uuid, Vec<Probe>)> {
-        let Heartbeat { host: name, start_flag, state, instance, run, probed, .. } = beat;
+        let Heartbeat {
+            host: name, start_flag, state, instance, run, probed, interval, held, ..
+        } = beat;
+        let two_missed =
+            interval.map_or(Duration::MAX, |it| (2 * it.get() + TICK).max(LEAST_PATIENCE));
+        let patience = two_missed.min(self.down_time * 3 / 5);
         self.with_host(&name, |host| {
             let living = host
                 .heartbeat
@@ -102,6 +113,8 @@ impl AgentRegistry {
                 at: self.now(),
                 timestamp: Timestamp::now(),
                 state: state.into(),
+                held: held.into(),
+                patience,
                 instance,
                 run,
                 session,
@@ -145,10 +158,10 @@ impl AgentRegistry {
         self.living(host).is_some()
     }
 
-    /// Whether the agent has been silent for more than 3/5 of the down time.
+    /// Whether the agent has missed two heartbeats, or been silent for 3/5 of the down time.
     pub fn is_suspect(&self, host: &HostName) -> bool {
         self.last_heartbeat(host)
-            .is_none_or(|heartbeat| self.silence(&heartbeat) > self.down_time * 3 / 5)
+            .is_none_or(|heartbeat| self.silence(&heartbeat) > heartbeat.patience)
     }
 
     pub fn post(&self, host: &HostName, id: LbId, ask: SyncRequest) {

@@ -99,6 +99,7 @@ pub fn merge(hosts: &BTreeMap<HostName, HostStatus>) -> Option<Observation> {
         if counts {
             all.running |= seen.running;
             all.is_standby &= seen.is_standby;
+            all.is_vip_unheld |= seen.is_vip_unheld;
             all.capacity = all.capacity.into_iter().chain(seen.capacity).min();
             all.old_workers += seen.old_workers;
             all.still_reachable.extend(&seen.still_reachable);

@@ -102,6 +102,13 @@ impl ObservedState {
         self.add_up();
     }
 
+    pub fn without(&self, hosts: &[HostName]) -> Self {
+        let mut rest = self.clone();
+        rest.hosts.retain(|host, _| !hosts.contains(host));
+        rest.add_up();
+        rest
+    }
+
     pub fn mark_stale(&mut self, host: &HostName) {
         self.hosts.entry(host.clone()).and_modify(|on_host| on_host.is_stale = true);
         self.status_version += 1;

@@ -11,6 +11,7 @@ mod problem_board;
 mod rates;
 mod rollouts;
 mod searches;
+mod segments;
 mod status;
 mod status_events;
 
@@ -20,5 +21,6 @@ pub use discoveries::Look;
 pub use hosts::HostStatus;
 pub use loadbalancer::ObservedState;
 pub use observations::Observations;
+pub use segments::Witness;
 pub use status::{StatusKey, Statuses, Viewable};
 pub use status_events::status_events;

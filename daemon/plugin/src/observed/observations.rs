@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use lbctl_api::link::{SyncRequest, Ticket};
 use lbctl_api::model::LbId;
-use lbctl_api::value::Timestamp;
+use lbctl_api::value::{HostName, Timestamp};
 use lbctl_api::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -19,6 +19,7 @@ use super::loadbalancer::ObservedState;
 use super::problem_board::ProblemBoard;
 use super::rollouts::RolloutBoard;
 use super::searches::Searches;
+use super::segments::Segments;
 use crate::state::State;
 
 /// How long a read waits for a fresh report before using the last one.
@@ -32,6 +33,9 @@ pub struct Observations {
     pub problems: ProblemBoard,
     pub searches: Searches,
     pub discoveries: Discoveries,
+    pub segments: Segments,
+    /// The addresses and ports of the living plugins that share etcd.
+    pub plugins: Mutex<Vec<String>>,
     /// Rises when a problem may have come or gone with no revision and no report.
     pub outside_version: AtomicU64,
     /// Subscribers that want stats.
@@ -57,6 +61,8 @@ impl Observations {
             problems: ProblemBoard::new(state),
             searches: Searches::default(),
             discoveries: Discoveries::default(),
+            segments: Segments::default(),
+            plugins: Mutex::default(),
             outside_version: AtomicU64::default(),
             watchers: AtomicUsize::default(),
             changed: watch::Sender::default(),
@@ -117,6 +123,26 @@ impl Observations {
 
     pub fn get(&self, id: LbId) -> Arc<ObservedState> {
         self.loadbalancers.lock().get(&id).map(|known| known.borrow().clone()).unwrap_or_default()
+    }
+
+    /// Leaves out the hosts whose agents are dead, unless no other would be left.
+    pub fn without_dead_agents(
+        &self,
+        state: &State,
+        known: Arc<ObservedState>,
+    ) -> Arc<ObservedState> {
+        let dead = self.dead_hosts(state, &known);
+        if dead.is_empty() || known.bound().all(|(host, _)| dead.contains(host)) {
+            return known;
+        }
+        Arc::new(known.without(&dead))
+    }
+
+    /// Those of a load balancer's hosts whose agents have been declared dead.
+    pub fn dead_hosts(&self, state: &State, known: &ObservedState) -> Vec<HostName> {
+        let is_lost = |host| state.agents.get(host).is_some_and(|it| it.lost_at.is_some());
+        let dead = known.hosts.iter().filter(|(host, it)| it.is_stale || is_lost(*host));
+        dead.map(|(host, _)| host.clone()).filter(|host| !self.agents.is_alive(host)).collect()
     }
 
     pub fn all(&self) -> Vec<(LbId, Arc<ObservedState>)> {

@@ -85,6 +85,14 @@ pub fn delete(txn: &mut Txn, host: &HostName, Eviction { force }: Eviction) -> R
             placement::release(txn, lb.id, host)?;
         }
     }
+    if hosted > 0 {
+        txn.warn(
+            format!(
+                "if {host} is still running, its proxies go on serving, and keep their addresses"
+            ),
+            format!("end them with `lbd stop` on {host}"),
+        );
+    }
     txn.remove_agent(&agent);
     txn.log(Event::new(EventKind::Deleted, format!("agent {host} deleted")))?;
     Ok(agent)

@@ -21,6 +21,44 @@ enum Step {
     Yield,
 }
 
+/// On a BGP network, a new host announces the VIP once all others know of it, because the routers
+/// then send some open connections to other hosts. An old host withdraws once the new ones announce.
+fn routed_step(
+    observed: &Observations,
+    deployment: &Deployment,
+    id: LbId,
+    host: &HostName,
+) -> Step {
+    let known = observed.get(id);
+    let last = |host: &HostName| known.hosts.get(host)?.last();
+    let is_heard = |other: &&HostName| *other != host && !observed.agents.is_suspect(other);
+    let Some(force_at) = deployment.leaving.get(host) else {
+        let revision =
+            |other| last(other).map_or(known.checkpoint.applied_revision, |it| it.revision);
+        let is_known = deployment
+            .hosts()
+            .filter(is_heard)
+            .all(|it| revision(it) > deployment.seat(host).after);
+        return Step::Run(if is_known { Duty::Serve } else { Duty::Hold });
+    };
+    let serves = |other| last(other).is_some_and(|it| it.duty == Duty::Serve && !it.is_parked);
+    let has_failed = |other| last(other).is_some_and(|it| it.failure.is_some());
+    let successors = || deployment.agents.iter().filter(is_heard);
+    let is_relieved = deployment.agents.is_empty()
+        || successors().any(serves) && successors().all(|it| serves(it) || has_failed(it));
+    let is_idle = known
+        .hosts
+        .get(host)
+        .and_then(|it| it.observation.as_ref())
+        .is_some_and(|it| it.total.active_connections == 0);
+    match last(host).is_some_and(|it| it.duty == Duty::Finish) {
+        _ if !is_relieved => Step::Run(Duty::Serve),
+        true if is_idle => Step::Remove,
+        _ if force_at.is_some_and(|at| Timestamp::now() >= at) => Step::Yield,
+        _ => Step::Run(Duty::Finish),
+    }
+}
+
 fn step(
     observed: &Observations,
     deployment: &Deployment,
@@ -33,6 +71,9 @@ fn step(
     };
     if deployment.deleting {
         return Step::Remove;
+    }
+    if deployment.is_routed() {
+        return routed_step(observed, deployment, lb.id, host);
     }
     let Some(force_at) = deployment.leaving.get(host) else {
         let must_wait = has_address && deployment.leaving.keys().any(|other| shares_seat(&other));
@@ -122,14 +163,28 @@ pub fn desired_state(
         let Network { cidr, gateway, .. } = find_network(&state, name)?.spec;
         let halves = deployment.halves.get(seat.index).zip(deployment.halves.get(seat.index ^ 1));
         let pair = halves.map(|(own, peer)| Pair { own: *own, peer: *peer });
-        Ok::<_, Error>(Plug { network: name.clone(), cidr, gateway, epoch: seat.epoch, pair })
+        let others = deployment.hosts().filter(|other| *other != host);
+        let mut peers =
+            Vec::from_iter(others.filter_map(|it| deployment.addresses.get(it).copied()));
+        peers.sort();
+        let replicas = deployment.addresses.get(host).map(|own| Replicas { own: *own, peers });
+        Ok::<_, Error>(Plug {
+            network: name.clone(),
+            cidr,
+            gateway,
+            epoch: seat.epoch,
+            pair,
+            replicas,
+        })
     };
+    // A reload makes the proxy close each kept connection after its next response.
+    let parting = if deployment.is_routed() { Duty::Finish } else { Duty::Hold };
     Ok(DesiredState::Run(Box::new(Desired {
         ticket,
         revision: deployment.revision,
         driver: context.providers.get(&lb.provider)?.driver.clone(),
         reloads: deployment.reloads
-            + u64::from(duty == Duty::Hold && deployment.leaving.contains_key(host)),
+            + u64::from(duty == parting && deployment.leaving.contains_key(host)),
         duty,
         down: observed.get(id).checkpoint.down.clone(),
         pems: tree

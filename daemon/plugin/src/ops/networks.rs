@@ -21,15 +21,12 @@ fn loadbalancers_on<'a>(
 }
 
 fn addresses_in_use(state: &State, name: &Name) -> BTreeMap<Ip, LbId> {
-    let halves = |lb: LbId| {
-        state
-            .deployments
-            .get(&lb)
-            .into_iter()
-            .flat_map(|deployment| deployment.halves.iter().copied())
+    let own = |lb: LbId| {
+        let deployment = state.deployments.get(&lb).into_iter();
+        deployment.flat_map(|it| it.halves.iter().chain(it.addresses.values()).copied())
     };
     loadbalancers_on(state, name)
-        .flat_map(|lb| lb.spec.vips().chain(halves(lb.id)).map(|ip| (ip, lb.id)))
+        .flat_map(|lb| lb.spec.vips().chain(own(lb.id)).map(|ip| (ip, lb.id)))
         .collect()
 }
 
@@ -47,9 +44,9 @@ pub fn put(txn: &mut Txn, spec: Network) -> Result<NetworkRecord> {
         return Ok(same.clone());
     }
     txn.caller.check_admin("change networks")?;
-    if let Some(was) =
-        stored.as_ref().filter(|was| (was.spec.cidr, was.spec.gateway) != (spec.cidr, spec.gateway))
-    {
+    if let Some(was) = stored.as_ref().filter(|was| {
+        (was.spec.cidr, was.spec.gateway, was.spec.bgp) != (spec.cidr, spec.gateway, spec.bgp)
+    }) {
         check_is_unused(txn.state(), &was.spec.name)
             .map_err(|error| error.hint("only its range and description can change meanwhile"))?;
     }
@@ -78,6 +75,67 @@ pub fn delete(txn: &mut Txn, name: &Name) -> Result<NetworkRecord> {
     txn.log(Event::new(EventKind::Deleted, format!("network {name} deleted"))).map(|()| network)
 }
 
+/// The addresses of proxies that the store has no record of, as after a restore, with their hosts.
+fn orphans_addresses(txn: &Txn) -> BTreeMap<Ip, HostName> {
+    let (state, mut found) = (txn.state(), BTreeMap::new());
+    let is_orphan =
+        |id| state.get::<LoadBalancer>(id).is_none() && !state.deleted.contains_key(&id);
+    for host in state.agents.keys() {
+        let held =
+            txn.context.observed.agents.last_heartbeat(host).map(|it| it.held).unwrap_or_default();
+        found.extend(
+            held.iter().filter(|(id, _)| is_orphan(*id)).map(|(_, ip)| (*ip, host.clone())),
+        );
+    }
+    found
+}
+
+/// Every address that is known to be in use on the network.
+fn taken(txn: &Txn, network: &Network) -> BTreeSet<Ip> {
+    let state = txn.state();
+    // Hosts and members often live on the same segment.
+    let heartbeats =
+        state.agents.keys().filter_map(|host| txn.context.observed.agents.last_heartbeat(host));
+    let offering = heartbeats.filter(|heartbeat| heartbeat.state.offers(network));
+    let hosts = offering.flat_map(|heartbeat| heartbeat.state.addresses.clone());
+    let pools =
+        loadbalancers_on(state, &network.name).flat_map(|lb| state.children::<Pool, _>(lb.id));
+    let members = pools.flat_map(|pool| state.children::<Member, _>(pool.id));
+    (addresses_in_use(state, &network.name).into_keys())
+        .chain(orphans_addresses(txn).into_keys())
+        .chain(hosts)
+        .chain(members.filter_map(|member| member.spec.address.ip()))
+        .collect()
+}
+
+fn is_full(network: &Network) -> Error {
+    Error::conflict(format!("network {} has no free address", network.name))
+        .hint("widen its range with `lbctl network update`")
+}
+
+/// A free address for one more host of a load balancer on a BGP network.
+pub fn allocate_own_address(txn: &Txn, network: &Network) -> Result<Ip> {
+    network.free(&taken(txn, network)).next_back().ok_or_else(|| is_full(network))
+}
+
+/// Checks that the load balancer's way of surviving a host suits its network.
+pub fn check_redundancy(network: &Network, lb: &LoadBalancer) -> Result<()> {
+    let name = &network.name;
+    match lb.replicas {
+        _ if network.bgp && lb.is_pair() => Err(Error::invalid(
+            "topology",
+            format!("{} does not work on the BGP network {name}", lb.topology),
+        )
+        .hint("use --replicas 2 in its place")),
+        Some(replicas) if !network.bgp => Err(Error::invalid(
+            "replicas",
+            format!("{replicas} needs a BGP network, and {name} is none"),
+        )
+        .hint("use --topology active-standby, or a network that was made with --bgp")),
+        _ => Ok(()),
+    }
+}
+
 /// Checks a new load balancer's addresses, and allocates any that are missing. For a pair, returns
 /// the own address of each of the two hosts.
 pub fn allocate(
@@ -88,9 +146,16 @@ pub fn allocate(
     let (state, Some(name)) = (txn.state(), &lb.network) else { return Ok(Vec::new()) };
     let network = find_network(state, name)?.spec;
     lb.network = Some(network.name.clone());
+    check_redundancy(&network, lb)?;
     let in_use = addresses_in_use(state, &network.name);
     for vip in lb.vips().skip(lb.awaits_vip().into()) {
         network.check_vip(vip)?;
+        // On a bridge, the agent finds this out for itself, and waits until the orphan is gone.
+        if let Some(host) = orphans_addresses(txn).get(&vip).filter(|_| network.bgp) {
+            return Err(Error::conflict(format!("{vip} is served by an orphan on agent {host}"))
+                .field("vip_address")
+                .hint(format!("end it with `lbctl agent prune {host}`")));
+        }
         if let Some(owner) = in_use.get(&vip).and_then(|id| state.get(*id)) {
             if state.sees(owner) {
                 check_is_not_leaving(txn.before, owner)?;
@@ -101,29 +166,12 @@ pub fn allocate(
                 .hint("leave it out to be given a free one"));
         }
     }
-    // Hosts and members often live on the same segment.
-    let offering = state
-        .agents
-        .keys()
-        .filter_map(|host| txn.context.observed.agents.last_heartbeat(host))
-        .filter(|heartbeat| heartbeat.state.networks.contains(&network.name));
-    let hosts = offering.flat_map(|heartbeat| heartbeat.state.addresses.clone());
-    let pools = loadbalancers_on(state, &network.name)
-        .flat_map(|other| state.children::<Pool, _>(other.id));
-    let known = pools
-        .flat_map(|pool| state.children::<Member, _>(pool.id))
-        .filter_map(|member| member.spec.address.ip());
-    let taken: BTreeSet<_> =
-        in_use.into_keys().chain(lb.vips()).chain(hosts).chain(known).chain(members).collect();
-    let mut free = network.free(&taken);
-    let full = || {
-        Error::conflict(format!("network {} has no free address", network.name))
-            .hint("widen its range with `lbctl network update`")
-    };
+    let taken = taken(txn, &network).into_iter().chain(lb.vips()).chain(members).collect();
+    let (mut free, full) = (network.free(&taken), || is_full(&network));
     if lb.awaits_vip() {
         lb.vip_address = free.next().ok_or_else(full)?;
     }
-    (0..lb.seats()).filter(|_| lb.seats() > 1).map(|_| free.next_back().ok_or_else(full)).collect()
+    (0..lb.seats()).filter(|_| lb.is_pair()).map(|_| free.next_back().ok_or_else(full)).collect()
 }
 
 pub fn view(
@@ -132,7 +180,7 @@ pub fn view(
     NetworkRecord { id, created_at, spec }: NetworkRecord,
 ) -> NetworkView {
     let offers_it = |host: &&HostName| {
-        observed.agents.living(host).is_some_and(|declared| declared.networks.contains(&spec.name))
+        observed.agents.living(host).is_some_and(|declared| declared.offers(&spec))
     };
     let agents = state.agents.keys().filter(offers_it).cloned().collect();
     NetworkView {

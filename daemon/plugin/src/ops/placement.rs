@@ -6,7 +6,7 @@ use lbctl_api::text::{count, shell_word, some_of};
 use lbctl_api::value::{HostName, Ip, Span};
 use lbctl_api::{Error, Result};
 
-use super::scheduler;
+use super::{networks, scheduler};
 use crate::state::{Placement, Row, State, find_agent};
 use crate::txn::{Context, Txn};
 
@@ -34,6 +34,12 @@ pub fn check_is_unambiguous(state: &State, lb: &LoadBalancer) -> Result<()> {
 pub fn bind_if_needed(txn: &mut Txn, tree: &Tree) -> Result<()> {
     let (lb, before) = (&tree.loadbalancer, txn.before);
     let deployment = txn.state().deployments.get(&lb.id).cloned().unwrap_or_default();
+    txn.state()
+        .network_of(&lb.spec)
+        .map_or(Ok(()), |it| networks::check_redundancy(it, &lb.spec))?;
+    if deployment.is_routed() && deployment.replicas != lb.spec.seats() && !deployment.deleting {
+        resize(txn, tree, deployment.agents.clone())?;
+    }
     if deployment.agents.is_empty()
         && deployment.placement == Placement::Scheduled
         && !tree.listeners.is_empty()
@@ -56,6 +62,36 @@ pub fn bind_if_needed(txn: &mut Txn, tree: &Tree) -> Result<()> {
     Ok(())
 }
 
+/// Follows a change of `replicas`. A host that is dropped keeps its connections until they end.
+fn resize(txn: &mut Txn, tree: &Tree, mut hosts: Vec<HostName>) -> Result<()> {
+    let (lb, context) = (&tree.loadbalancer, txn.context);
+    txn.edit_deployment(lb, |it| it.replicas = lb.spec.seats())?;
+    if hosts.is_empty() {
+        return Ok(());
+    }
+    while hosts.len() > lb.spec.seats() {
+        let in_zone = |host| {
+            let zone = scheduler::zone_of(context, host);
+            hosts.iter().filter(|it| scheduler::zone_of(context, it) == zone).count()
+        };
+        let least_use = hosts
+            .iter()
+            .max_by_key(|it| (!can_serve(txn.state(), context, lb, it), in_zone(it)))
+            .cloned();
+        hosts.retain(|it| Some(it) != least_use.as_ref());
+    }
+    let (hosts, moves) = (fill(txn, tree, hosts, &[])?, txn.moves);
+    rebind(txn, lb, &hosts, None)?;
+    txn.moves = moves;
+    Ok(())
+}
+
+/// Whether `host` is alive, and clients can reach it on the load balancer's network.
+fn can_serve(state: &State, context: &Context, lb: &Record<LoadBalancer>, host: &HostName) -> bool {
+    let declared = context.observed.agents.living(host);
+    declared.is_some_and(|it| state.network_of(&lb.spec).is_none_or(|network| it.offers(network)))
+}
+
 /// Asks the scheduler for more `hosts` until the load balancer has as many as it needs.
 fn fill(
     txn: &Txn,
@@ -64,7 +100,7 @@ fn fill(
     excluded: &[HostName],
 ) -> Result<Vec<HostName>> {
     while hosts.len() < tree.loadbalancer.spec.seats() {
-        hosts.push(scheduler::place(txn.state(), txn.context, tree, &[excluded, &hosts].concat())?);
+        hosts.push(scheduler::place(txn.state(), txn.context, tree, &hosts, excluded)?);
     }
     Ok(hosts)
 }
@@ -87,7 +123,19 @@ fn rebind(
     }
     for host in hosts {
         if !txn.state().agents_of(lb.id).contains(host) {
-            txn.edit_deployment(lb, |deployment| deployment.bind(host))?;
+            let network = txn.state().network_of(&lb.spec).filter(|it| it.bgp);
+            let has_one = txn
+                .state()
+                .deployments
+                .get(&lb.id)
+                .is_some_and(|it| it.addresses.contains_key(host));
+            let address =
+                network.filter(|_| !has_one).map(|it| networks::allocate_own_address(txn, it));
+            let address = address.transpose()?.map(|ip| (host.clone(), ip));
+            txn.edit_deployment(lb, |deployment| {
+                deployment.bind(host);
+                deployment.addresses.extend(address);
+            })?;
             txn.amend_agent(host, |agent| agent.evicted.retain(|id| *id != lb.id))?;
         }
     }
@@ -104,7 +152,15 @@ pub fn evict(txn: &mut Txn, id: LbId, host: &HostName) -> Result<()> {
 /// Records that `host` no longer runs the load balancer. A deleted load balancer's record is
 /// removed with its last host.
 pub fn release(txn: &mut Txn, id: LbId, host: &HostName) -> Result<()> {
-    txn.amend_deployment(id, |deployment| deployment.forget(host))?;
+    let has_let_go = txn.state().agents.get(host).is_some_and(|it| !it.evicted.contains(&id));
+    txn.amend_deployment(id, |deployment| {
+        deployment.forget(host);
+        deployment.addresses.retain(|other, _| other != host || !has_let_go);
+    })?;
+    if txn.state().deployments.get(&id).is_some_and(|it| it.is_routed() && !it.deleting) {
+        // The other hosts have one peer less.
+        txn.mark_changed(id, None);
+    }
     if txn.state().is_deleting(id) && txn.state().hosts_of(id).next().is_none() {
         txn.forget(id);
     }
@@ -140,7 +196,7 @@ pub fn assign(
     if lb.spec.network.is_some() && (all_agents || agents.len() > seats) {
         return refuse(
             format!("on a network it runs on exactly {}", count(seats, "host")),
-            "name no more; --topology active-standby takes two",
+            "name no more; --topology active-standby takes two, and --replicas more",
         );
     }
     if bound.len() > 1 && !all_agents && agents.len() < seats {
@@ -202,8 +258,13 @@ pub fn hosts_without(
 ) -> Result<Vec<HostName>> {
     let bound = state.agents_of(lb.id);
     let mut hosts: Vec<_> = bound.iter().filter(|other| *other != host).cloned().collect();
+    let is_routed = state.network_of(&lb.spec).is_some_and(|it| it.bgp);
     match state.tree(lb.id).filter(|_| lb.spec.network.is_some()) {
-        Some(tree) => hosts.push(scheduler::place(state, context, &tree, bound)?),
+        Some(tree) => match scheduler::place(state, context, &tree, &hosts, bound) {
+            // The other replicas take its share, until a host is free.
+            Err(_) if is_routed && hosts.iter().any(|it| can_serve(state, context, lb, it)) => {}
+            found => hosts.push(found?),
+        },
         None if hosts.iter().any(|other| context.observed.agents.is_alive(other)) => {}
         None => {
             let name = shell_word(&lb.label());
@@ -222,6 +283,11 @@ pub fn move_off(
     grace: Option<Span>,
 ) -> Result<()> {
     let hosts = hosts_without(txn.state(), txn.context, lb, host)?;
+    if let Some(network) = txn.state().network_of(&lb.spec).filter(|it| it.bgp)
+        && hosts.len() == txn.state().agents_of(lb.id).len()
+    {
+        networks::allocate_own_address(txn, network)?;
+    }
     rebind(txn, lb, &hosts, grace)
 }
 
@@ -238,7 +304,11 @@ pub fn vacancies(state: &State, context: &Context, id: LbId) -> Vec<HostName> {
         Placement::Scheduled | Placement::Nowhere => {
             return state
                 .tree(id)
-                .and_then(|tree| scheduler::place(state, context, &tree, &deployment.agents).ok())
+                .and_then(|tree| {
+                    scheduler::place(state, context, &tree, &deployment.agents, &[]).ok()
+                })
+                // A host that was lost must first drop what it has left of the load balancer.
+                .filter(|host| state.agents.get(host).is_some_and(|it| !it.evicted.contains(&id)))
                 .into_iter()
                 .collect();
         }

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use lbctl_api::model::*;
-use lbctl_api::value::HostName;
+use lbctl_api::value::{HostName, Name};
 use lbctl_api::{Error, Result};
 use uuid::Uuid;
 
@@ -64,13 +64,31 @@ pub fn candidates(
     })
 }
 
+pub fn zone_of(context: &Context, host: &HostName) -> Option<Name> {
+    context.observed.agents.last_heartbeat(host)?.state.availability_zone.clone()
+}
+
+/// Chooses one more host beside those that are `kept`, in a zone that has the fewest of them.
 pub fn place(
     state: &State,
     context: &Context,
     tree: &Tree,
-    others: &[HostName],
+    kept: &[HostName],
+    excluded: &[HostName],
 ) -> Result<HostName> {
-    let candidates = candidates(state, context, tree, others)?;
+    let mut candidates = candidates(state, context, tree, &[kept, excluded].concat())?;
+    let zones: Vec<_> = kept.iter().map(|host| zone_of(context, host)).collect();
+    // A suspect agent is the last resort, because it may be dead.
+    let drawbacks = |it: &Candidate| {
+        let zone = zone_of(context, &it.host);
+        (
+            context.observed.agents.is_suspect(&it.host),
+            zones.iter().filter(|it| **it == zone).count(),
+        )
+    };
+    if let Some(least) = candidates.iter().map(drawbacks).min() {
+        candidates.retain(|it| drawbacks(it) <= least);
+    }
     let chosen = context
         .scheduler
         .choose(&candidates)
@@ -104,15 +122,23 @@ pub fn check_fit(state: &State, context: &Context, agent: &AgentRecord, tree: &T
     if let Some(label) = lb.agent_labels.iter().find(|label| !declared.labels.contains(label)) {
         return unfit(format!("has no label {label}"), format!("start it with --label {label}"));
     }
-    if let Some(network) =
-        lb.network.as_ref().filter(|network| !declared.networks.contains(network))
+    if let Some(Network { name, bgp, cidr, .. }) =
+        state.network_of(lb).filter(|it| !declared.offers(it))
     {
-        return unfit(
-            format!("does not offer network {network}"),
-            format!("start it with --network {network}=BRIDGE"),
-        );
+        let (version, show) =
+            (if cidr.is_ipv4() { 4 } else { 6 }, format!("see `lbctl agent show {host}`"));
+        return match (bgp, declared.bgp_asn) {
+            (true, None) => {
+                unfit("does not speak BGP".into(), "start it with --bgp-asn and --bgp-peer".into())
+            }
+            (true, Some(_)) => unfit(format!("cannot announce IPv{version} addresses now"), show),
+            (false, _) => unfit(
+                format!("does not offer network {name}"),
+                format!("start it with --network {name}=BRIDGE, or {show}"),
+            ),
+        };
     }
-    if lb.seats() > 1 && !declared.has_keepalived {
+    if lb.is_pair() && !declared.has_keepalived {
         return unfit("has no keepalived".into(), "install it there".into());
     }
     // With only one agent, skip this check: trying to bind the address is more reliable than the

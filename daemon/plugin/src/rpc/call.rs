@@ -4,9 +4,9 @@ use std::hash::Hasher;
 use std::sync::Arc;
 
 use lbctl_api::fields::Fields;
-use lbctl_api::rpc::{ChangeOptions, Changed, DryRun, Mode, Plan};
+use lbctl_api::rpc::{ChangeOptions, Changed, DryRun, Mode, Plan, Warning};
 use lbctl_api::value::{Project, Text};
-use lbctl_api::{Error, Result};
+use lbctl_api::{Error, ErrorKind, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -17,7 +17,7 @@ use twox_hash::XxHash64;
 use super::outside::until_delivered;
 use super::peer::Peer;
 use super::subscription::Subscriptions;
-use super::wait::until_live;
+use super::wait::{Patience, skipped_agents, until_live};
 use crate::commit::{Change, Idempotency, Writer};
 use crate::controllers::Supervisor;
 use crate::observed::Observations;
@@ -53,6 +53,8 @@ pub struct Call {
     method: String,
     options: ChangeOptions,
     is_dry_run: bool,
+    /// The change is done once it is stored. If what follows from it fails, that is only a warning.
+    pub is_done_when_stored: bool,
     once: Option<Idempotency>,
 }
 
@@ -83,7 +85,15 @@ impl Call {
             options.request_id.clone().or(retry_id).filter(|_| mode != Mode::Secret && !dry_run);
         let once =
             id.map(|id| Idempotency { id, fingerprint: fingerprint(method, &peer.caller, params) });
-        Ok(Self { handles, peer, method: method.to_owned(), options, is_dry_run: dry_run, once })
+        Ok(Self {
+            handles,
+            peer,
+            method: method.to_owned(),
+            options,
+            is_dry_run: dry_run,
+            is_done_when_stored: false,
+            once,
+        })
     }
 
     /// The latest state, as the caller may see it.
@@ -115,20 +125,49 @@ impl Call {
             writer.commit(caller.clone(), self.once.clone(), self.guarded(change)).await?;
         let changed = committed.receipt.changed;
         tracing::info!(method = %self.method, caller = caller.name(), changed, "accepted");
-        let wait =
-            |time_limit| until_live(&writer.snapshots, self.observed(), &committed, time_limit);
+        let (skips_dead_agents, mut late) = (self.options.skip_dead_agents, Vec::new());
+        let wait = |time_limit| {
+            until_live(
+                &writer.snapshots,
+                self.observed(),
+                &committed,
+                Patience { time_limit, skips_dead_agents },
+            )
+        };
         let effect = match self.options.wait {
+            Some(time_limit) if self.is_done_when_stored => match wait(time_limit).await {
+                Err(error) if error.kind == ErrorKind::DeployFailed => {
+                    let hint =
+                        "it goes live by itself once the cause is gone; see `lbctl status`".into();
+                    late.push(Warning {
+                        message: format!("a load balancer's move is {error}"),
+                        hint,
+                    });
+                    None
+                }
+                result => Some(result?),
+            },
             Some(time_limit) if *is_octavia_client => wait(time_limit).await.ok(),
             Some(time_limit) => {
                 let deadline = tokio::time::Instant::now() + time_limit.get();
                 let effect = wait(time_limit).await?;
-                until_delivered(writer, self.observed(), &committed.receipt, deadline).await?;
+                until_delivered(
+                    writer,
+                    self.observed(),
+                    &committed.receipt,
+                    deadline,
+                    skips_dead_agents,
+                )
+                .await?;
                 Some(effect)
             }
             None => None,
         };
+        if skips_dead_agents {
+            late.extend(skipped_agents(&writer.state(), self.observed(), &committed.receipt));
+        }
         let Receipt { value, warnings, .. } = committed.receipt;
-        Ok(Changed { resource: value, changed, effect, warnings })
+        Ok(Changed { resource: value, changed, effect, warnings: [warnings, late].concat() })
     }
 
     /// Wraps `change` to record the method's name and enforce `if_revision`.
@@ -140,7 +179,9 @@ impl Call {
             (self.method.clone(), self.options.if_revision, self.peer.is_octavia_client);
         let message =
             self.options.message.as_ref().map(Text::to_string).filter(|it| !it.is_empty());
+        let skips_dead_agents = self.options.skip_dead_agents;
         move |txn| {
+            txn.skips_dead_agents = skips_dead_agents;
             (txn.method, txn.message, txn.allows_duplicate_names) =
                 (method, message, is_octavia_client);
             let value = change(txn)?;

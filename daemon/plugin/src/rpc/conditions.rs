@@ -36,7 +36,10 @@ pub async fn until<S: Awaited>(
         let record = state
             .get(id)
             .ok_or_else(|| Error::not_found(format!("{} {id} was deleted", S::KIND)))?;
-        let statuses = observed.statuses(&state, record);
+        let statuses = match observed.statuses(&state, record) {
+            statuses if wanted.skip_dead_agents => statuses.skipping_dead_agents(),
+            statuses => statuses,
+        };
         let obstacle = match S::obstacle(&statuses, &state, record, wanted)? {
             None if is_current => return Ok(statuses.view(record)),
             None => statuses.waiting_for(),

@@ -61,6 +61,11 @@ impl Methods {
         Caller::authenticate(&self.handles.writer.state(), secret)
     }
 
+    /// The living plugins that share etcd, as `HOST:PORT,...`. None until they are known.
+    pub fn plugins(&self) -> Option<String> {
+        Some(self.handles.context.observed.plugins.lock().join(",")).filter(|it| !it.is_empty())
+    }
+
     pub async fn call(&self, peer: &Arc<Peer>, name: &str, params: Fields) -> Result<Value> {
         serde_json::from_str(self.answer(peer, name, params).await?.get()).map_err(Error::internal)
     }
@@ -75,7 +80,9 @@ impl Methods {
         if let Some(verb) = name.strip_prefix("link.") {
             return remote_link::call(&self.link, peer, verb, params).await.and_then(as_text);
         }
-        warm_up(&self.handles.writer.snapshots, &self.handles.context.observed).await;
+        if self.needs_agents(name) {
+            warm_up(&self.handles.writer.snapshots, &self.handles.context.observed).await;
+        }
         if name == "rpc.discover" {
             return as_text(discover::document(&self.registry));
         }
@@ -105,6 +112,14 @@ impl Methods {
         self.requests
             .count(&[("method", name), ("result", if result.is_ok() { "ok" } else { "error" })]);
         result
+    }
+
+    /// Whether the method's result depends on which agents are alive. The others need not wait for
+    /// an agent that has died together with the last leader.
+    fn needs_agents(&self, name: &str) -> bool {
+        let is_change = self.registry.0.get(name).is_some_and(|it| it.mode != Mode::Direct);
+        let is_inner = name.starts_with("member.") || name.ends_with(".update");
+        self.handles.endpoints.lease.is_none() || !(name == "plugin.get" || is_change && is_inner)
     }
 
     fn unknown(&self, name: &str) -> Error {

@@ -22,7 +22,9 @@ fn of_problem(Problem { kind, severity, message, hint, since, .. }: Problem) -> 
         CertificateExpiry => "expiry",
         AcmeFailed => "acme",
         DiscoveryFailed => "discovery",
-        AgentDead | HostUnfit => "agents",
+        AgentDead | HostUnfit | TooFewHosts => "agents",
+        NetworkLost | AddressUnheld => "networks",
+        BgpSessionDown => "bgp",
         StoreUnwritable | StoreFilling | EtcdMemberDead => "store",
         PluginDead => "plugin",
     };
@@ -62,6 +64,8 @@ fn of_agent(agent: &AgentView, findings: &mut Vec<Finding>) {
         message: format!("{host}: {}", finding.message),
         ..finding.clone()
     }));
+    let of_bgp = agent.problems.iter().filter(|it| it.kind == ProblemKind::BgpSessionDown);
+    findings.extend(of_bgp.cloned().map(of_problem));
 }
 
 pub async fn doctor(

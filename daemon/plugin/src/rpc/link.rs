@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use lbctl_api::link::*;
-use lbctl_api::model::{Event, EventKind, LbId, Tree};
+use lbctl_api::model::{AgentState, Event, EventKind, Finding, LbId, Tree};
 use lbctl_api::value::HostName;
 use lbctl_api::{Error, ErrorKind, Result};
 
@@ -27,7 +27,7 @@ impl Link {
     /// `credential` is the hash of the token that the agent showed, if it came over TLS.
     pub(crate) async fn beat(
         &self,
-        beat: Heartbeat,
+        mut beat: Heartbeat,
         credential: Option<String>,
     ) -> Result<HeartbeatReply> {
         let (host, start_flag, (oldest, newest)) =
@@ -45,7 +45,16 @@ impl Link {
         if known.as_ref().and_then(|agent| agent.credential.as_ref()) != credential.as_ref() {
             return Err(name_is_held(&host));
         }
-        let (session, probes) = self.context.observed.agents.beat(beat)?;
+        let observed = &self.context.observed;
+        let witnesses = observed.segments.witnesses_for(&host, &beat.state.networks);
+        self.judge_networks(&mut beat);
+        let offered = |it: &AgentState| (it.networks.clone(), it.bgp_ip_versions.clone());
+        let is_news =
+            observed.agents.living(&host).is_some_and(|it| offered(&it) != offered(&beat.state));
+        let (session, probes) = observed.agents.beat(beat)?;
+        if is_news {
+            observed.note_outside_change();
+        }
         if start_flag || known.is_none() {
             tracing::info!(%host, "agent registered");
             let register = move |txn: &mut Txn| {
@@ -73,7 +82,25 @@ impl Link {
             session,
             down_time: self.context.observed.agents.down_time.into(),
             probes,
+            witnesses,
         })
+    }
+
+    /// Takes the networks that the host is cut off from out of those that it offers.
+    fn judge_networks(&self, Heartbeat { host, heard, state, .. }: &mut Heartbeat) {
+        let (observed, now) = (&self.context.observed, self.context.observed.agents.now());
+        let recent = now.saturating_sub(observed.agents.down_time / 4);
+        for name in observed.segments.record(host, heard, [recent, now]) {
+            if state.networks.extract_if(.., |it| *it == name).count() > 0 {
+                state.findings.push(Finding::wrong(
+                    "networks",
+                    format!(
+                        "nothing on network {name} answers it, although other hosts get answers"
+                    ),
+                    "check the host's switch port, its VLAN, and the ports of its bridge",
+                ));
+            }
+        }
     }
 
     /// A change of health is saved with its event, so that a cold start knows who was down.
@@ -120,7 +147,8 @@ impl Link {
             ),
         );
         // Wake hosts only on progress. Otherwise a failing host's reports would wake it in a loop.
-        if state.moving.contains(&id)
+        if (state.moving.contains(&id)
+            || state.deployments.get(&id).is_some_and(|it| it.is_routed()))
             && self.context.observed.get(id).status_version != before.status_version
         {
             handover::wake_moving(&self.context.observed, &state, id);
@@ -214,6 +242,7 @@ impl PluginLink for Link {
             Report::Removed(id) => (host.clone(), id),
         };
         let confirm = move |txn: &mut Txn| {
+            txn.is_upkeep = true;
             if txn.state().agents.get(&host).is_some_and(|agent| agent.evicted.contains(&id)) {
                 txn.amend_agent(&host, |agent| agent.evicted.retain(|other| *other != id))?;
                 // Wake the new host to announce the address again, because clients may have heard
@@ -226,6 +255,11 @@ impl PluginLink for Link {
                         || found.deleting && found.agents.contains(&host) =>
                 {
                     placement::release(txn, id, &host)
+                }
+                Some(found)
+                    if !found.agents.contains(&host) && found.addresses.contains_key(&host) =>
+                {
+                    txn.amend_deployment(id, |it| _ = it.addresses.remove(&host))
                 }
                 _ => Ok(()),
             }

@@ -8,7 +8,7 @@ use lbctl_api::value::Span;
 use lbctl_api::{Error, ErrorKind, Result};
 use tokio::time::{Instant, timeout_at};
 
-use super::wait::until_live;
+use super::wait::{Patience, until_live};
 use crate::commit::Writer;
 use crate::observed::Observations;
 use crate::state::{Receipt, Row, State};
@@ -104,6 +104,7 @@ pub async fn until_delivered(
     observed: &Observations,
     receipt: &Receipt,
     deadline: Instant,
+    skips_dead_agents: bool,
 ) -> Result<()> {
     let awaited = Awaited::of(&writer.state(), receipt);
     if awaited.certificates.is_empty() && awaited.pools.is_empty() {
@@ -125,6 +126,8 @@ pub async fn until_delivered(
         Ok(())
     };
     let committed = writer.commit(Caller::Daemon, None, mark).await?;
-    let left = Span::from(deadline.saturating_duration_since(Instant::now()));
-    until_live(&writer.snapshots, observed, &committed, left).await.map(drop)
+    let time_limit = Span::from(deadline.saturating_duration_since(Instant::now()));
+    until_live(&writer.snapshots, observed, &committed, Patience { time_limit, skips_dead_agents })
+        .await
+        .map(drop)
 }

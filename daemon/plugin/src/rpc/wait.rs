@@ -1,11 +1,13 @@
 //! Waiting for agents: until a change is live, and for their first reports after a start.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use lbctl_api::fields::Fields;
 use lbctl_api::link::{Duty, Effect, Ticket};
 use lbctl_api::model::*;
+use lbctl_api::rpc::Warning;
 use lbctl_api::text::shell_word;
 use lbctl_api::value::{HostName, Span};
 use lbctl_api::{Error, ErrorKind, Result};
@@ -13,40 +15,73 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::commit::Committed;
 use crate::observed::{HostStatus, Observations, ObservedState, Statuses};
-use crate::state::Snapshots;
+use crate::state::{Receipt, Snapshots, State};
 use crate::txn::is_about_leaving;
 
 /// How long a change that does not wait until it is live still waits for a deletion in its way.
 const DELETION_TIMEOUT: Span = Span::from_millis(10_000);
 const WARM_UP: Duration = Duration::from_secs(2);
 
+/// How to wait for a change.
+#[derive(Clone, Copy)]
+pub struct Patience {
+    pub time_limit: Span,
+    pub skips_dead_agents: bool,
+}
+
+/// Says which hosts will get the change later.
+pub fn skipped_agents(state: &State, observed: &Observations, receipt: &Receipt) -> Vec<Warning> {
+    let lbs = receipt.revisions.iter().map(|(id, _)| observed.get(*id));
+    let hosts = BTreeSet::from_iter(lbs.flat_map(|known| observed.dead_hosts(state, &known)));
+    let warning = |host| Warning {
+        message: format!("agent {host} is dead, so its proxy may still serve without this change"),
+        hint: format!("it catches up when lbd runs on {host} again"),
+    };
+    hosts.into_iter().map(warning).collect()
+}
+
+fn way_out(state: &State, observed: &Observations, id: LbId) -> String {
+    let (known, name) = (observed.get(id), shell_word(&state.label(id)));
+    match observed.dead_hosts(state, &known).as_slice() {
+        _ if state.is_deleting(id) => format!(
+            "the deletion is still pending; if the agent is gone for good, run `lbctl lb delete {name} --force`"
+        ),
+        [] => "the change is still pending; `lbctl status` shows when it is live".into(),
+        dead @ [host, ..] => {
+            let other_way = match dead.len() < known.hosts.len() {
+                true => "add --skip-dead-agents to go by the other hosts".into(),
+                false => format!("run `lbctl lb move {name}`"),
+            };
+            format!(
+                "the change is still pending; start lbd on {host}, or {other_way}, or if the host is gone for good, run `lbctl agent delete {host} --force`"
+            )
+        }
+    }
+}
+
 /// Returns once every load balancer that the change concerns runs it.
 pub async fn until_live(
     snapshots: &Snapshots,
     observed: &Observations,
     Committed { receipt, ticket }: &Committed,
-    time_limit: Span,
+    Patience { time_limit, skips_dead_agents }: Patience,
 ) -> Result<Effect> {
     let deadline = Instant::now() + time_limit.get();
     let mut effect = Effect::Nothing;
     for (id, revision) in &receipt.revisions {
-        let Ok(known) =
-            timeout_at(deadline, answer(snapshots, observed, *id, *ticket, receipt.moves)).await
+        let Ok(known) = timeout_at(
+            deadline,
+            answer(snapshots, observed, *id, *ticket, receipt.moves, skips_dead_agents),
+        )
+        .await
         else {
             let state = snapshots.latest();
             let waiting = Statuses::new(&state, observed, Some(*id)).waiting_for();
-            let hint = match state.is_deleting(*id) {
-                true => format!(
-                    "the deletion is still pending; if the agent is gone for good, run `lbctl lb delete {} --force`",
-                    shell_word(&state.label(*id))
-                ),
-                false => "the change is still pending; `lbctl status` shows when it is live".into(),
-            };
             return Err(Error::new(
                 ErrorKind::Timeout,
                 format!("stored, but not live after {time_limit}: {waiting}"),
             )
-            .hint(hint));
+            .hint(way_out(&state, observed, *id)));
         };
         let Some(answer) = known else { continue };
         let failure = answer.failure();
@@ -102,20 +137,43 @@ async fn answer(
     id: LbId,
     ticket: Ticket,
     must_end_move: bool,
+    skips_dead_agents: bool,
 ) -> Option<Arc<ObservedState>> {
-    let is_deleting = snapshots.latest().is_deleting(id);
-    let is_answered = |known: &Arc<ObservedState>| {
+    let (state, mut reports) = (snapshots.latest(), observed.watch(id)?);
+    let is_routed = state.deployments.get(&id).is_some_and(|it| it.is_routed());
+    let is_answered = |known: &ObservedState| {
         let is_moving = known.hosts.values().any(|on_host| on_host.is_leaving);
         let has_answered = |on_host: &HostStatus| {
+            let duty = if on_host.is_leaving { Duty::Finish } else { Duty::Serve };
             on_host.last().is_some_and(|last| {
-                last.ticket >= ticket && (is_moving || last.duty == Duty::Serve)
+                last.ticket >= ticket
+                    && (is_moving && !is_routed
+                        || last.duty == duty
+                        || last.failure.is_some() && is_routed)
             })
         };
-        !is_deleting
-            && known.hosts.values().all(has_answered)
+        known.hosts.values().all(has_answered)
             && (!must_end_move || !is_moving || known.failure().is_some())
     };
-    Some(observed.watch(id)?.wait_for(is_answered).await.ok()?.clone())
+    let mut had_living_host = false;
+    loop {
+        let mut known = reports.borrow_and_update().clone();
+        if skips_dead_agents {
+            let state = snapshots.latest();
+            let has_living_host = observed.dead_hosts(&state, &known).len() < known.hosts.len();
+            // A deleted load balancer loses each host that has removed it.
+            if state.is_deleting(id) && had_living_host && !has_living_host {
+                return None;
+            }
+            had_living_host |= has_living_host;
+            known = observed.without_dead_agents(&state, known);
+        }
+        if !state.is_deleting(id) && is_answered(&known) {
+            return Some(known);
+        }
+        drop(known);
+        reports.changed().await.ok()?;
+    }
 }
 
 /// Just after a start, waits a moment for the agents, so that early clients see true statuses.

@@ -23,6 +23,13 @@ pub struct Deployment {
     /// The own address of each host of an active-standby pair, by seat index.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub halves: Vec<Ip>,
+    /// On a BGP network, how many hosts it should have. Otherwise 0.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub replicas: usize,
+    /// On a BGP network, each host's own address. A host that was lost keeps its address until it
+    /// confirms that it has let go, because two hosts must never announce the same one.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub addresses: BTreeMap<HostName, Ip>,
     pub reloads: u64,
     /// The record stays until every host confirms the removal, because an agent removes a proxy
     /// only when the plugin tells it to.
@@ -51,9 +58,30 @@ pub enum Placement {
 pub struct Seat {
     pub index: usize,
     pub epoch: u64,
+    /// The last revision that did not have this host.
+    #[serde(default)]
+    pub after: u64,
+}
+
+fn is_zero(number: &usize) -> bool {
+    *number == 0
 }
 
 impl Deployment {
+    pub fn is_routed(&self) -> bool {
+        self.replicas > 0
+    }
+
+    /// The address that `host` has beside the VIP, if any.
+    pub fn own_address(&self, host: &HostName) -> Option<Ip> {
+        self.addresses.get(host).or(self.halves.get(self.seat(host).index)).copied()
+    }
+
+    /// How many hosts a pair, or a load balancer on a BGP network, should have.
+    pub fn wanted_hosts(&self) -> usize {
+        self.replicas.max(self.halves.len())
+    }
+
     pub fn hosts(&self) -> impl Iterator<Item = &HostName> {
         self.agents.iter().chain(self.leaving.keys())
     }
@@ -69,8 +97,7 @@ impl Deployment {
             && match &self.placement {
                 Placement::Everywhere => true,
                 Placement::Chosen(hosts) => hosts.len() > self.agents.len(),
-                // A pair that has lost one of its hosts.
-                Placement::Scheduled => self.agents.len() == 1 && !self.halves.is_empty(),
+                Placement::Scheduled => (1..self.wanted_hosts()).contains(&self.agents.len()),
                 Placement::Nowhere => false,
             }
     }
@@ -86,10 +113,12 @@ impl Deployment {
         let is_free =
             |index: &usize| self.agents.iter().all(|other| self.seat(other).index != *index);
         // A leaving host that is bound again keeps its seat, if that is still free.
-        let seat = self.seats.get(host).copied().filter(|seat| is_free(&seat.index));
+        let seat =
+            self.seats.get(host).copied().filter(|seat| self.is_routed() || is_free(&seat.index));
         let seat = seat.unwrap_or(Seat {
             index: (0..=self.agents.len()).find(is_free).unwrap_or(0),
             epoch: self.last_epoch + 1,
+            after: self.revision,
         });
         self.last_epoch = self.last_epoch.max(seat.epoch);
         self.leaving.remove(host);
@@ -112,6 +141,7 @@ impl Deployment {
     pub fn rename(&mut self, host: &HostName) {
         self.agents.iter_mut().for_each(|agent| *agent = host.clone());
         self.leaving.clear();
+        self.addresses = self.addresses.values().map(|ip| (host.clone(), *ip)).collect();
         self.seats = std::mem::take(&mut self.seats)
             .into_values()
             .map(|seat| (host.clone(), seat))

@@ -71,7 +71,7 @@ impl EventScope {
             .map(|(_, event)| event);
         let wanted = newer.filter(|event| {
             self.covers(state, event)
-                && (filter.with_problems || event.problem.is_none())
+                && (filter.with_problems || event.kind.is_of_first_release())
                 && filter.since.is_none_or(|span| now.since(event.time) <= span.get())
         });
         let mut events: Vec<_> = wanted

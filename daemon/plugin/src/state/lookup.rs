@@ -190,6 +190,12 @@ pub fn find_agent(state: &State, host: &HostName) -> Result<AgentRecord> {
 }
 
 /// By name or id.
+impl State {
+    pub fn network_of(&self, lb: &LoadBalancer) -> Option<&Network> {
+        Some(&self.networks.get(lb.network.as_ref()?)?.spec)
+    }
+}
+
 pub fn find_network(state: &State, name: &Name) -> Result<NetworkRecord> {
     let by_id = || state.networks.values().find(|network| network.id.to_string() == name.as_str());
     state.networks.get(name).or_else(by_id).cloned().ok_or_else(|| {

@@ -39,6 +39,8 @@ pub struct Rollout {
     pub is_step_passed: bool,
     /// Each new member's requests and errors when the step began. A restart must not forget those since.
     pub baseline: BTreeMap<MemberId, (u64, u64)>,
+    /// A step counts as live once it is so on the hosts whose agents are alive.
+    pub skips_dead_agents: bool,
     pub warnings: Vec<String>,
     /// Why it is rolled back.
     pub verdict: Option<Error>,

@@ -201,6 +201,9 @@ impl PlayedAgent {
             ..AgentState::default()
         };
         Heartbeat {
+            heard: Default::default(),
+            interval: None,
+            held: Vec::new(),
             host: self.host.clone(),
             start_flag: false,
             state,

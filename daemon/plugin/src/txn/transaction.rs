@@ -39,6 +39,8 @@ pub struct Txn<'a> {
     pub message: Option<String>,
     /// The daemon follows the outside world. The history keeps no such change, so none can be undone.
     pub is_upkeep: bool,
+    /// A rollout that this change begins or takes up does not wait for dead agents.
+    pub skips_dead_agents: bool,
     /// Whether siblings may share a name.
     pub allows_duplicate_names: bool,
     pub(crate) before: &'a State,
@@ -65,6 +67,7 @@ impl<'a> Txn<'a> {
             caller,
             message: None,
             is_upkeep: false,
+            skips_dead_agents: false,
             moves: false,
             allows_duplicate_names: false,
             method: String::new(),

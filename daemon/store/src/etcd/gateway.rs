@@ -2,13 +2,14 @@
 //! protoc to build.
 
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use lbctl_api::text::quoted;
+use lbctl_api::value::Secret;
 use lbctl_api::{Error, Result};
 use reqwest::Url;
 use rustls::pki_types::pem::PemObject;
@@ -19,6 +20,8 @@ use crate::StoreError;
 
 /// For one call to etcd.
 pub const TIMEOUT: Duration = Duration::from_secs(2);
+const WANTS_LOGIN: [&str; 3] = ["user name is empty", "invalid auth token", "auth store is old"];
+
 /// etcd's URL, and the TLS files for connecting to it.
 pub struct Location<'a> {
     /// `etcd://HOST[:PORT],...[/PREFIX]`
@@ -26,6 +29,14 @@ pub struct Location<'a> {
     pub authority: Option<&'a Path>,
     pub certificate: Option<&'a Path>,
     pub key: Option<&'a Path>,
+    pub login: Option<Login>,
+}
+
+/// A user of etcd.
+#[derive(Clone)]
+pub struct Login {
+    pub name: String,
+    pub password: Secret,
 }
 
 #[derive(Clone)]
@@ -35,6 +46,9 @@ pub struct Gateway {
     client: reqwest::blocking::Client,
     /// The member that last answered.
     last_good_member: Arc<AtomicUsize>,
+    login: Option<Login>,
+    /// What etcd gave for the last login.
+    token: Arc<Mutex<Option<String>>>,
 }
 
 pub struct Entry {
@@ -108,8 +122,14 @@ fn tls(location: &Location) -> Result<rustls::ClientConfig> {
                 read_pem("etcd_cert", certificate)?,
                 read_pem::<PrivateKeyDer>("etcd_key", key)?.swap_remove(0),
             )
-            .map_err(|error| {
-                Error::invalid("etcd_key", error).hint("give the certificate's own key")
+            .map_err(|error| match error {
+                rustls::Error::InvalidCertificate(_) => {
+                    let problem = format!("{} is not an X.509 version 3 certificate", certificate.display());
+                    Error::invalid("etcd_cert", problem).hint(
+                        "issue it again with an extension: give `openssl x509 -req` an -extfile that has extendedKeyUsage=clientAuth",
+                    )
+                }
+                other => Error::invalid("etcd_key", other).hint("give the certificate's own key"),
             }),
         _ => Err(Error::invalid("etcd_cert", "is incomplete")
             .hint("give --etcd-ca, --etcd-cert and --etcd-key together")),
@@ -129,7 +149,34 @@ impl Gateway {
             prefix,
             client: client.build().map_err(Error::internal)?,
             last_good_member: Arc::default(),
+            login: location.login.clone(),
+            token: Arc::default(),
         })
+    }
+
+    /// Fails if etcd turns this user away. An etcd that is out of reach may yet come.
+    pub fn check_access(&self) -> Result<()> {
+        let probe = json!({"key": self.key("meta/format"), "serializable": true});
+        let Err(StoreError::Etcd(problem)) = self.call("kv/range", &probe, TIMEOUT / 4) else {
+            return Ok(());
+        };
+        let grant =
+            format!("run `etcdctl role grant-permission ROLE --prefix readwrite {}`", self.prefix);
+        let refusals = [
+            ("authentication failed", "check --etcd-user and --etcd-password-file"),
+            ("user name is empty", "give --etcd-user and --etcd-password-file"),
+            ("permission denied", &grant),
+            (
+                "CommonName",
+                "with etcd's user login, use a client certificate that has no common name",
+            ),
+        ];
+        match refusals.into_iter().find(|(words, _)| problem.contains(words)) {
+            Some((_, hint)) => {
+                Err(Error::invalid("etcd_user", format!("etcd refuses: {problem}")).hint(hint))
+            }
+            None => Ok(()),
+        }
     }
 
     pub(super) fn key(&self, name: &str) -> String {
@@ -157,6 +204,11 @@ impl Gateway {
         range["kvs"].as_array().into_iter().flatten().map(entry).collect()
     }
 
+    /// The addresses of the members. Blocks, to look their names up.
+    pub fn addresses(&self) -> Vec<std::net::SocketAddr> {
+        self.members.iter().flat_map(|it| it.socket_addrs(|| None).unwrap_or_default()).collect()
+    }
+
     pub(super) fn members(&self) -> &[Url] {
         &self.members
     }
@@ -166,6 +218,7 @@ impl Gateway {
         self.client.get(format!("{member}{path}")).timeout(time_limit).send().ok()?.text().ok()
     }
 
+    /// Logs in when etcd asks for that. Its tokens run out, and a restart forgets them.
     pub(super) fn call_member(
         &self,
         member: &Url,
@@ -173,7 +226,33 @@ impl Gateway {
         body: &str,
         time_limit: Duration,
     ) -> Result<Value, String> {
-        let request = self.client.post(format!("{member}v3/{path}")).timeout(time_limit);
+        let token = self.token.lock().ok().and_then(|it| it.clone());
+        let result = self.post(member, (path, body), token, time_limit);
+        let wants_login =
+            |problem: &String| WANTS_LOGIN.iter().any(|words| problem.contains(words));
+        let Some(Login { name, password }) =
+            self.login.as_ref().filter(|_| result.as_ref().is_err_and(wants_login))
+        else {
+            return result;
+        };
+        let login = json!({"name": name, "password": password.reveal()}).to_string();
+        let reply = self.post(member, ("auth/authenticate", &login), None, TIMEOUT)?;
+        let token = reply["token"].as_str().map(String::from);
+        let _ = self.token.lock().map(|mut it| it.clone_from(&token));
+        self.post(member, (path, body), token, time_limit)
+    }
+
+    fn post(
+        &self,
+        member: &Url,
+        (path, body): (&str, &str),
+        token: Option<String>,
+        time_limit: Duration,
+    ) -> Result<Value, String> {
+        let mut request = self.client.post(format!("{member}v3/{path}")).timeout(time_limit);
+        if let Some(token) = token {
+            request = request.header(reqwest::header::AUTHORIZATION, token);
+        }
         let sent = request.body(body.to_owned()).send().and_then(|reply| reply.bytes());
         match sent.map(|bytes| serde_json::from_slice::<Value>(&bytes)) {
             Ok(Ok(reply)) if reply["header"].is_object() || reply["result"].is_object() => {

@@ -44,6 +44,8 @@ impl Gateway {
                     health.bytes = health.bytes.max(number(&status["dbSize"]).cast_unsigned());
                     health.revision = health.revision.max(number(&status["header"]["revision"]));
                 }
+                // Newer versions tell only their root user.
+                Err(error) if error.contains("permission denied") => {}
                 Err(error) => health.dead.push((member.authority().into(), error)),
             }
         }

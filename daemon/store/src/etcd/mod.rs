@@ -7,6 +7,6 @@ mod health;
 mod store;
 
 pub use election::{Election, ElectionState, LeaderTerm, Outage, Role};
-pub use gateway::{Gateway, Location};
+pub use gateway::{Gateway, Location, Login};
 pub use health::Health;
 pub use store::EtcdStore;

@@ -82,7 +82,8 @@ pub async fn write_maps(
     let before: HashMap<_, _> =
         old.shape.frontends.iter().flat_map(|(id, it)| it.limits(*id)).collect();
     let limits: Vec<_> = new.shape.frontends.iter().flat_map(|(id, it)| it.limits(*id)).collect();
-    for (table, is) in limits {
+    // Replicas get their counts from their peers, of which the old worker is one.
+    for (table, is) in limits.into_iter().filter(|_| new.shape.replicas.is_none()) {
         let Some(&was) = before.get(&table) else { continue };
         let (counts, earlier) =
             (read(session, &table, "http_req_rate").await?, dir.read(&map_file(&table)).await);

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use lbctl_api::link::Replicas;
 use lbctl_api::value::{Cidr, Ip, Timeout};
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +19,8 @@ pub struct Config {
     pub text: String,
     /// The config is to run without lbd, so it may rely on none of the agent's maps and sockets.
     pub is_standalone: bool,
+    /// The hosts whose counts a rate limit adds up.
+    pub replicas: Option<Replicas>,
 }
 
 impl Config {

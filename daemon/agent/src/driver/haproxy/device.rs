@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::deploy::Deployer;
+use super::files::ADMIN_SOCKET;
 use super::host::Host;
 use super::journal::Deployed;
 use super::model::{Proxy, Shape, Tuning};
@@ -241,8 +243,13 @@ impl Device for HaproxyDevice {
         let good = self.deployer.journal.good();
         let built = Shape::new(tree, desired.reloads, self.tuning)
             .map(|shape| {
-                Shape { pair: desired.plug.as_ref().and_then(|plug| plug.pair), ..shape }
-                    .sparing(good.as_ref().map(|it| &it.shape))
+                let plug = desired.plug.as_ref();
+                Shape {
+                    pair: plug.and_then(|it| it.pair),
+                    replicas: plug.and_then(|it| it.replicas.clone()),
+                    ..shape
+                }
+                .sparing(good.as_ref().map(|it| &it.shape))
             })
             .map(|shape| Proxy::new(shape, tree, resolved, good.as_deref()));
         let (wanted, unresolved) = built.unzip();
@@ -350,6 +357,10 @@ impl Device for HaproxyDevice {
 
     fn pids(&self) -> Vec<i32> {
         self.deployer.processes.pids()
+    }
+
+    fn admin_socket(&self) -> Option<PathBuf> {
+        self.deployer.processes.is_running().then(|| self.deployer.dir.path().join(ADMIN_SOCKET))
     }
 
     fn ports(&self) -> Vec<SocketAddr> {

@@ -103,6 +103,7 @@ impl Step {
                 extra: Vec::new(),
                 extra_sections: Vec::new(),
                 challenges: Vec::new(),
+                replicas: None,
                 ..running.shape
             },
             servers: servers.into_iter().map(|(id, server)| (id, server.clone())).collect(),

@@ -2,7 +2,7 @@
 //! The order is that of `lbctl_api::route::trace`.
 
 use lbctl_api::model::{Filters, ListenerId, RouteAction};
-use lbctl_api::value::{CookieName, Header, Part, Placeholder, RateLimit, Rewrite};
+use lbctl_api::value::{CookieName, Header, Ip, Part, Placeholder, RateLimit, Rewrite};
 
 use super::config::{Config, in_networks, is_set, literal, quote, regsub};
 use super::files::map_file;
@@ -95,14 +95,24 @@ pub fn keep_values(out: &mut Config, frontend: &Frontend) {
 }
 
 fn rate_table(out: &mut Config, RateLimit { period, .. }: RateLimit) {
+    let peers = if out.replicas.is_some() { " peers local" } else { "" };
     out.line(format!(
-        "stick-table type ipv6 size 100k expire {0}ms store http_req_rate({0}ms)",
+        "stick-table type ipv6 size 100k expire {0}ms store http_req_rate({0}ms){peers}",
         period.millis()
     ));
 }
 
+/// This host's table for a limit, and those of the others. Peers overwrite each other's counts, so
+/// each host counts in a table of its own.
+fn rate_tables(out: &Config, table: &str) -> (String, Vec<String>) {
+    let Some(replicas) = &out.replicas else { return (table.into(), Vec::new()) };
+    let name = |ip: &Ip| format!("{table}_{ip}").replace(':', ".");
+    (name(&replicas.own), replicas.peers.iter().map(name).collect())
+}
+
 /// Counts each client's requests in a table, and adds those that earlier workers counted. For these
-/// the map gives the time at which they will have drained away, at the rate of the limit.
+/// the map gives the time at which they will have drained away, at the rate of the limit. A replica
+/// adds those that the other hosts counted.
 fn limit_rate(
     out: &mut Config,
     (table, RateLimit { requests, period }): Limit,
@@ -116,8 +126,18 @@ fn limit_rate(
         let address = regsub(&format!("^{}.*", "(....)".repeat(7)), r"\1:\2:\3:\4:\5:\6:\7:1", "");
         out.set("counted", &format!("req.fhdr({name}),sha1,hex,{address},ipmask(32,128)"), when);
     }
-    out.rule(format!("track-sc{counter} var(txn.counted) table {table}"), when);
-    if !out.is_standalone {
+    let (own, others) = rate_tables(out, &table);
+    out.rule(format!("track-sc{counter} var(txn.counted) table {own}"), when);
+    if out.replicas.is_some() {
+        out.set("earlier", "int(0)", when);
+        for other in others {
+            out.set(
+                "earlier",
+                &format!("var(txn.counted),table_http_req_rate({other}),add(txn.earlier)"),
+                when,
+            );
+        }
+    } else if !out.is_standalone {
         out.set("now", "date(0,ms)", when);
         out.set(
             "earlier",
@@ -146,7 +166,9 @@ pub fn before_routing(out: &mut Config, id: ListenerId, frontend: &Frontend) {
         );
     }
     if let Some(limit) = frontend.rate_limit {
-        rate_table(out, limit);
+        if out.replicas.is_none() {
+            rate_table(out, limit);
+        }
         limit_rate(
             out,
             (id.to_string(), limit),
@@ -307,9 +329,16 @@ pub fn change_responses(out: &mut Config, id: ListenerId, frontend: &Frontend) {
 
 /// The sections that hold the filters' tables and users.
 pub fn sections(out: &mut Config, id: ListenerId, frontend: &Frontend) {
-    for (table, limit) in frontend.routes.iter().filter_map(|route| route.limit(id)) {
-        out.section(format!("backend {table}"));
-        rate_table(out, limit);
+    let of_listener =
+        frontend.rate_limit.filter(|_| out.replicas.is_some()).map(|it| (id.to_string(), it));
+    for (table, limit) in
+        frontend.routes.iter().filter_map(|route| route.limit(id)).chain(of_listener)
+    {
+        let (own, others) = rate_tables(out, &table);
+        for table in [own].into_iter().chain(others) {
+            out.section(format!("backend {table}"));
+            rate_table(out, limit);
+        }
     }
     let scopes = scopes(frontend);
     let lists = scopes

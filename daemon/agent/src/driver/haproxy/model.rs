@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::SocketAddr;
 
-use lbctl_api::link::{Health, Pair};
+use lbctl_api::link::{Health, Pair, Replicas};
 use lbctl_api::model::*;
 use lbctl_api::value::*;
 use serde::{Deserialize, Serialize};
@@ -35,6 +35,9 @@ pub struct Shape {
     /// The addresses of an active-standby pair, whose two proxies share stick tables.
     #[serde(default)]
     pub pair: Option<Pair>,
+    /// The addresses of the hosts on a BGP network, which share stick tables and rate counts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replicas: Option<Replicas>,
     pub frontends: BTreeMap<ListenerId, Frontend>,
     pub backends: BTreeMap<PoolId, Backend>,
     #[serde(default)]
@@ -78,6 +81,7 @@ impl Shape {
             // These choose the agents and the driver.
             provider: _,
             topology: _,
+            replicas: _,
             availability_zone: _,
             agent_labels: _,
             // These do not affect the proxy.
@@ -102,6 +106,7 @@ impl Shape {
             tuning,
             reloads,
             pair: None,
+            replicas: None,
             frontends,
             backends,
             buffer_size: *buffer_size,
@@ -116,6 +121,13 @@ impl Shape {
             has_maps: true,
             has_ring: true,
         })
+    }
+
+    /// The addresses of the proxies that share tables, this one's first. Empty if it shares none.
+    pub fn peers(&self) -> Vec<Ip> {
+        let replicas =
+            self.replicas.iter().flat_map(|it| [it.own].into_iter().chain(it.peers.clone()));
+        self.pair.iter().flat_map(|it| [it.own, it.peer]).chain(replicas).collect()
     }
 
     pub fn binds(&self) -> impl Iterator<Item = SocketAddr> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use lbctl_api::link::{Health, Pair};
+use lbctl_api::link::Health;
 use lbctl_api::model::PoolId;
 use lbctl_api::value::BufferSize;
 use uuid::Uuid;
@@ -26,7 +26,7 @@ const DEFAULT_RESERVE: usize = 1024;
 /// `generation` comes back in `show info`, which proves that this config is the one running.
 pub fn config(proxy: &Proxy, generation: Uuid, binding: Binding, descriptor_limit: u64) -> String {
     let text = "# Written by lbd, which replaces it on each change.\n".into();
-    let mut out = Config { text, is_standalone: false };
+    let mut out = Config { text, is_standalone: false, replicas: proxy.shape.replicas.clone() };
     global(&mut out, proxy, generation, binding, descriptor_limit);
     logging::ring(&mut out, &proxy.shape);
     for (id, listener) in &proxy.shape.frontends {
@@ -110,7 +110,8 @@ fn global(
     out.line("stats timeout 1h");
     out.line(format!("log unix@{LOG_SOCKET} format raw local0 notice"));
     out.line(format!("server-state-file {STATE}"));
-    out.line(format!("localpeer {}", shape.pair.map_or("me".into(), |pair| pair.own.to_string())));
+    let peers = shape.peers();
+    out.line(format!("localpeer {}", peers.first().map_or("me".into(), ToString::to_string)));
     if let Some(account) = shape.tuning.account {
         out.line(format!("uid {}", account.uid));
         out.line(format!("gid {}", account.gid));
@@ -124,14 +125,16 @@ fn global(
         out.only_if(HAS_LUA, &format!("lua-load {MAINTENANCE_SCRIPT}"));
     }
     tuning(out, shape);
-    if shape.backends.values().any(Backend::has_stick_table) {
+    if shape.backends.values().any(Backend::has_stick_table)
+        || shape.replicas.is_some() && shape.tables().next().is_some()
+    {
         out.section("peers local");
-        if let Some(Pair { own, peer }) = shape.pair {
-            // Both proxies of a pair have the same listeners, so they pick the same port.
+        if !peers.is_empty() {
+            // All the proxies have the same listeners, so they pick the same port.
             let port = (PEER_PORT..)
                 .find(|port| shape.binds().all(|bind| bind.port() != *port))
                 .unwrap_or(PEER_PORT);
-            [own, peer]
+            peers
                 .into_iter()
                 .for_each(|ip| out.line(format!("peer {ip} {}:{port}", bracketed(ip))));
         } else {

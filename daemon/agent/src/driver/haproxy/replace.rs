@@ -217,7 +217,7 @@ impl Deployer {
             .filter(|(_, it)| shape.has_maps && relay::is_possible(shape, it))
             .map(|(id, _)| relay_socket(id));
         let has_peer =
-            shape.pair.is_none() && shape.backends.values().any(Backend::has_stick_table);
+            shape.peers().is_empty() && shape.backends.values().any(Backend::has_stick_table);
         let names: Vec<_> = relays
             .chain([ADMIN_SOCKET.into()])
             .chain(has_peer.then(|| PEER_SOCKET.into()))

@@ -95,7 +95,7 @@ fn proxy(tree: &Tree) -> Option<Proxy> {
 pub fn export(tree: &Tree) -> Option<Standalone> {
     let (proxy, names) = (proxy(tree)?, Names::of(tree));
     let text = "# Exported by lbctl. It needs only HAProxy 2.6 or later.\n".into();
-    let mut out = Config { text, is_standalone: true };
+    let mut out = Config { text, is_standalone: true, replicas: None };
     out.section("global");
     out.line("# If root starts it, add `user haproxy` so that it does not serve as root.");
     out.line("default-path config");

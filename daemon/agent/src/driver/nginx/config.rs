@@ -203,6 +203,7 @@ fn is_enabled(lb: &LoadBalancer) -> bool {
         // These choose the agents and the driver.
         provider: _,
         topology: _,
+        replicas: _,
         availability_zone: _,
         agent_labels: _,
         // These do not affect the proxy.

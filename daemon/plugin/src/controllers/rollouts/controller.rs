@@ -125,7 +125,10 @@ impl Watch {
         rollout: &Rollout,
         plan: &RolloutPlan,
     ) -> Decision {
-        let (known, now) = (observed.get(pool.spec.loadbalancer_id), Instant::now());
+        let (mut known, now) = (observed.get(pool.spec.loadbalancer_id), Instant::now());
+        if rollout.skips_dead_agents {
+            known = observed.without_dead_agents(state, known);
+        }
         let is_tried = known.hosts.is_empty() || known.attempted_revision() >= self.revision;
         let view = rollout::view(observed, state, (pool.clone(), rollout.clone()));
         let judge = self.judge.get_or_insert_with(|| {
@@ -188,6 +191,7 @@ impl Watch {
                 ErrorKind::Timeout,
                 format!("stored, but not live after {}: {waiting}", time_limit(plan)),
             )
+            .hint("if an agent is dead, start it, or run this again with --skip-dead-agents")
         });
         let is_cornered = || {
             rollout::has_no_way_back(state, pool, rollout) && rollout::has_newcomer(state, rollout)

@@ -1,5 +1,6 @@
 //! Statuses are never stored: they follow from what is wanted and what was last reported.
 
+mod host_problems;
 mod operating;
 mod outside;
 mod problems;

@@ -186,7 +186,7 @@ impl Statuses<'_> {
                 _ => HostRole::Active,
             };
             let (operating_status, status_reason) = statuses.own_status(lb);
-            let address = deployment.halves.get(deployment.seat(host).index).copied();
+            let address = deployment.own_address(host);
             HostView {
                 host: host.clone(),
                 alive: !statuses.is_stale,
@@ -242,6 +242,8 @@ impl Statuses<'_> {
                 because(Error, format!("agent {host} is dead; {fate}"))
             }
             _ if all_are(Offline) => because(Offline, self.not_running()),
+            _ if self.is_unreachable(&lb.spec) => because(Error, "cut off from its network"),
+            _ if self.is_vip_unheld() => because(Error, "no host has its address"),
             (_, Some((_, reason))) => {
                 (if all_are(Error) { Error } else { Degraded }, reason.clone())
             }

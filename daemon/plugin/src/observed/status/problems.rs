@@ -26,7 +26,7 @@ fn worst_first(mut problems: Vec<Problem>) -> Vec<Problem> {
 
 impl Statuses<'_> {
     /// How a command names `record`.
-    fn reference<S: Stored>(&self, record: &Record<S>) -> String {
+    pub(super) fn reference<S: Stored>(&self, record: &Record<S>) -> String {
         let label = record.label();
         let is_clear = label.parse().is_ok_and(|it| find::<S>(self.state, &it).is_ok());
         shell_word(&if is_clear { label } else { path(self.state, record) })
@@ -405,16 +405,8 @@ impl Statuses<'_> {
         let mut problems = Vec::new();
         let listeners = || self.state.children::<Listener, _>(lb.id);
         let should_serve = lb.spec.admin_state_up && listeners().any(|it| it.spec.admin_state_up);
-        for host in self.dead_agents.iter().filter(|_| should_serve) {
-            let (severity, fate) = match (self.is_stale, &self.known.move_blocker) {
-                (false, _) => (Warning, "its other hosts serve".into()),
-                (true, Some(why)) => (Critical, format!("it stays there: {why}")),
-                (true, None) => (Critical, "its proxy may still be serving".into()),
-            };
-            let hint =
-                format!("start lbd on {host}, or run `lbctl lb move {}`", self.reference(lb));
-            let text = format!("is on agent {host}, which is dead; {fate}");
-            problems.push(self.problem((lb, Some(host)), (AgentDead, severity), &text, hint));
+        if should_serve {
+            problems.extend(self.host_problems(lb));
         }
         if let (ProvisioningStatus::Error, reason) = self.provisioning(lb) {
             let is_running = self.observation().is_some_and(|seen| seen.running);

@@ -27,6 +27,8 @@ pub struct Statuses<'a> {
     pub(super) seen: Option<Arc<Observation>>,
     pub(super) dead_agents: Vec<&'a HostName>,
     pub(super) is_one_host: bool,
+    /// The hosts that are meant.
+    pub(super) agents: &'a [HostName],
     /// Whether no agent is left to report.
     pub(super) is_stale: bool,
     pub(super) now: Timestamp,
@@ -51,6 +53,7 @@ impl<'a> Statuses<'a> {
             known,
             dead_agents,
             is_one_host: false,
+            agents,
             is_stale,
             now: Timestamp::now(),
         }
@@ -62,10 +65,39 @@ impl<'a> Statuses<'a> {
         Self {
             seen,
             is_one_host: true,
+            agents: std::slice::from_ref(host),
             is_stale,
             dead_agents: Vec::from_iter(is_stale.then_some(host)),
             ..self.clone()
         }
+    }
+
+    /// The statuses by the hosts whose agents are alive, if there are any.
+    #[must_use]
+    pub fn skipping_dead_agents(self) -> Self {
+        let known = self.observed.without_dead_agents(self.state, self.known.clone());
+        let dead_agents =
+            self.dead_agents.iter().copied().filter(|it| known.hosts.contains_key(*it)).collect();
+        Self { seen: known.observation.clone(), known, dead_agents, ..self }
+    }
+
+    /// The living hosts that clients cannot reach on the load balancer's network.
+    pub(super) fn cut_off(&self, lb: &LoadBalancer) -> Vec<&'a HostName> {
+        let Some(network) = self.state.network_of(lb) else { return Vec::new() };
+        let is_cut_off = |host: &&HostName| {
+            self.observed.agents.living(host).is_some_and(|it| !it.offers(network))
+        };
+        self.agents.iter().filter(is_cut_off).collect()
+    }
+
+    /// Whether no host is left that is alive and on the network.
+    pub(super) fn is_unreachable(&self, lb: &LoadBalancer) -> bool {
+        let cut_off = self.cut_off(lb).len();
+        cut_off > 0 && cut_off + self.dead_agents.len() == self.agents.len()
+    }
+
+    pub(super) fn is_vip_unheld(&self) -> bool {
+        !self.is_one_host && self.observation().is_some_and(|it| it.is_standby && it.is_vip_unheld)
     }
 
     pub fn reported(&self) -> &ObservedState {

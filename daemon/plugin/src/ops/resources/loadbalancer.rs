@@ -49,7 +49,9 @@ pub fn store_new(
     let halves = networks::allocate(txn, &mut spec, members.into_iter())?;
     let lb = txn.set(id, project, spec)?;
     txn.check_name(&lb)?;
-    txn.edit_deployment(&lb, |deployment| deployment.halves = halves).map(|()| lb)
+    let is_routed = txn.state().network_of(&lb.spec).is_some_and(|it| it.bgp);
+    let replicas = if is_routed { lb.spec.seats() } else { 0 };
+    txn.edit_deployment(&lb, |it| (it.halves, it.replicas) = (halves, replicas)).map(|()| lb)
 }
 
 /// Lets the deletions in this change end without the confirmation of dead agents.

@@ -29,7 +29,8 @@ pub fn register(registry: &mut Registry) {
             |observed, state, agent| observed.agent_view(state, &agent),
         )
     });
-    registry.add(AgentDelete, |call, (AgentTarget { host }, eviction)| {
+    registry.add(AgentDelete, |mut call: Call, (AgentTarget { host }, eviction)| {
+        call.is_done_when_stored = true;
         call.change(
             move |txn| agents::delete(txn, &host, eviction),
             |observed, state, agent| {

@@ -24,7 +24,13 @@ pub fn register(registry: &mut Registry) {
         block_in_place(|| apply::export(&call.state(), id.as_ref()))
     });
     registry.add(methods::Backup, async |call: Call, ()| {
-        block_in_place(|| Ok(json!(Backup::of(&call.state())?)))
+        block_in_place(|| {
+            Ok(json!(Backup::with_past(&call.state(), |id| call
+                .observed()
+                .get(id)
+                .checkpoint
+                .applied_revision)?))
+        })
     });
     registry.add(Doctor, async |call: Call, ()| Ok(doctor(&call.handles).await));
     registry.add(LbHistory, async |call: Call, Target { id }| {

@@ -11,7 +11,7 @@ use crate::commit::Committed;
 use crate::ops::release::rollout::{self, Progress};
 use crate::rpc::call::Call;
 use crate::rpc::registry::Registry;
-use crate::rpc::wait::until_live;
+use crate::rpc::wait::{Patience, until_live};
 use crate::state::{Receipt, find};
 use crate::txn::Txn;
 
@@ -93,7 +93,11 @@ async fn follow(call: Call, which: OfRollout) -> Result<RolloutView> {
             ..Receipt::default()
         };
         let committed = Committed { receipt, ticket: observed.follow(&state, [lb].into_iter()) };
-        until_live(&call.handles.writer.snapshots, observed, &committed, LAST_STEP_TIMEOUT).await?;
+        let patience = Patience {
+            time_limit: LAST_STEP_TIMEOUT,
+            skips_dead_agents: rollout.skips_dead_agents,
+        };
+        until_live(&call.handles.writer.snapshots, observed, &committed, patience).await?;
     } else {
         observed.rollouts.attend(rollout.id);
     }

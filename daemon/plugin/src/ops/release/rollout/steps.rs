@@ -74,7 +74,8 @@ pub(super) fn edit_each(
     Ok(())
 }
 
-pub(super) fn store(txn: &mut Txn, (pool, rollout): Progress) -> Result<Progress> {
+pub(super) fn store(txn: &mut Txn, (pool, mut rollout): Progress) -> Result<Progress> {
+    rollout.skips_dead_agents |= txn.skips_dead_agents;
     txn.affected.insert(pool.spec.loadbalancer_id);
     txn.put_rollout(&pool, Some(rollout.clone()).filter(|_| !rollout.is_over()))?;
     // A rollout changes only members, so it need not wait for a stuck change to the pool.

@@ -199,7 +199,7 @@ pub fn leader(report: &mut Report) {
         "Writes resume after the leader dies",
         &(0..report.many(5)).map(round).collect::<Vec<_>>(),
         "s",
-        5.0,
+        3.0,
         "",
     );
 }

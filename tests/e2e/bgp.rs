@@ -45,9 +45,10 @@ fn no_connection_is_lost_as_hosts_are_drained_come_back_and_change_in_number() {
     set_replicas(&cluster, 4);
     all_answer(&cluster, "h1, h2, h3, h4");
     set_replicas(&cluster, 2);
-    all_answer(&cluster, "h1, h2");
+    all_answer(&cluster, "h2, h3");
 
     // The router does not need `lbd` either.
+    cluster.plugin.ok("agent disable h4");
     cluster.plugin.ok("agent drain h2 --no-wait");
     all_answer(&cluster, "h1, h3");
     cluster.hosts.iter_mut().for_each(|host| host.lbd.kill());

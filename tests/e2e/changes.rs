@@ -205,7 +205,11 @@ fn a_large_config_is_changed_in_place_and_holds_every_change_across_a_kill() {
     lbd.write("members", &format!("{idle}{},name=a\n", a.address));
     lbd.ok("member sync web -f members");
     let (processes, file) = (lbd.proxies(), lbd.state.join(lbd.run_dir("web")).join("haproxy.cfg"));
-    let words = |text: String| text.split_whitespace().map(String::from).collect::<Vec<_>>();
+    // The limit on connections follows the number of members only at a reload.
+    let words = |text: String| {
+        let sections = text.split_once("no strict-limits").unwrap().1;
+        sections.split_whitespace().map(String::from).collect::<Vec<_>>()
+    };
     let mut inodes = std::collections::BTreeSet::new();
     for (change, answer) in [
         ("member update web a --weight 100".to_owned(), "a"),

@@ -26,11 +26,7 @@ fn a_dead_hosts_addresses_answer_again_and_its_own_address_stays() {
     let mut owners = fronts.map(|front| cluster.owners(front));
     owners.sort();
     assert_eq!(owners, ["h2", "h3"]);
-    assert!(
-        cluster.reason("own").contains("clients could not follow"),
-        "{}",
-        cluster.reason("own")
-    );
+    eventually(true, || cluster.reason("own").contains("clients could not follow"));
     assert!(cluster.plugin.ok("member list own").out.contains("STALE"));
 
     cluster.hosts[0].reconnect();

@@ -22,11 +22,18 @@ fn a_host_whose_link_leads_nowhere_loses_its_addresses_and_does_not_take_them_ba
     // Of two hosts that have the address, VRRP alone would leave it with the first.
     if cluster.owners(pair) == "h2" {
         cluster.hosts[1].set_links(&["lan"], "down");
-        eventually("h1", || cluster.owners(pair));
+        cluster.plugin.sees_problem("no_member warning");
         cluster.hosts[1].set_links(&["lan"], "up");
+        eventually("h1", || cluster.owners(pair));
     }
     eventually(true, || cluster.plugin.run("doctor").code == 0);
     let single = cluster.create("single", &a, "--agent h1");
+    // Each heartbeat tells of one more round of asking the gateway.
+    for _ in 0..4 {
+        let heartbeat = || cluster.plugin.json("agent show h1")["heartbeat_timestamp"].take();
+        let last = heartbeat();
+        eventually(true, || heartbeat() != last);
+    }
 
     set_port(&cluster.hosts[0], false);
     [pair, single].iter().for_each(|front| reaches(*front, "a"));
@@ -132,7 +139,7 @@ fn changes_can_go_by_the_living_hosts_and_the_dead_one_catches_up() {
         .failed(6, "agent delete h3 --force");
     for change in [
         format!("{create} --if-not-exists"),
-        "member drain web a".into(),
+        "member drain web a --timeout 20s".into(),
         "member delete web a".into(),
     ] {
         cluster.plugin.run(&format!("--skip-dead-agents {change}")).failed(0, "agent h3 is dead");

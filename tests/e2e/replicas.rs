@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use rustix::process::Signal;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::harness::*;
 
@@ -253,13 +253,5 @@ fn a_plugin_logs_in_to_etcd_and_again_after_etcd_has_forgotten_that() {
     etcd.members[0] = None;
     etcd.start(0);
     eventually(0, || lbd.run("lb update front --description again").code);
-    eventually(json!([]), || {
-        lbd.json("doctor")
-            .as_array()
-            .unwrap()
-            .iter()
-            .filter(|it| it["ok"] == false)
-            .cloned()
-            .collect::<Value>()
-    });
+    eventually([""; 0], || lbd.problems());
 }

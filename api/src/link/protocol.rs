@@ -46,7 +46,7 @@ pub struct Heartbeat {
     pub probed: Vec<(Probe, bool)>,
     /// For each network with witnesses in the last reply, one that answered.
     #[serde(default)]
-    pub heard: BTreeMap<Name, Option<Ip>>,
+    pub heard: BTreeMap<Name, Option<WitnessAnswer>>,
     /// The time until the next heartbeat.
     #[serde(default)]
     pub interval: Option<Span>,
@@ -67,6 +67,14 @@ pub struct HeartbeatReply {
     /// For each network, addresses of other machines. A host that hears none may be cut off.
     #[serde(default)]
     pub witnesses: BTreeMap<Name, Vec<Ip>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WitnessAnswer {
+    pub address: Ip,
+    pub mac: [u8; 6],
+    /// It used to answer from another MAC address, and no other witness answers.
+    pub is_doubtful: bool,
 }
 
 /// Asks whether an address is in use on a network.

@@ -31,7 +31,7 @@ pub struct HeartbeatSender {
     probed: Vec<(Probe, bool)>,
     probes: Vec<Probe>,
     /// The same for the witnesses of each network.
-    heard: BTreeMap<Name, Option<Ip>>,
+    heard: BTreeMap<Name, Option<WitnessAnswer>>,
     witnesses: BTreeMap<Name, Vec<Ip>>,
     /// Only the error's kind is kept, because the message varies during one outage.
     last_failure: Option<ErrorKind>,
@@ -164,10 +164,7 @@ impl HeartbeatSender {
                 None if is_urgent => RETRY.min(self.interval),
                 None => self.interval,
             };
-            let mut witnesses = std::mem::take(&mut self.witnesses);
-            for (name, all) in &mut witnesses {
-                all.sort_by_key(|ip| self.heard.get(name) != Some(&Some(*ip)));
-            }
+            let witnesses = std::mem::take(&mut self.witnesses);
             let (networks, limit) =
                 (&self.agent.options.networks, self.interval.max(Duration::from_millis(500)));
             let (probed, heard, ()) = tokio::join!(

@@ -13,6 +13,7 @@ mod tunnel;
 mod veth;
 mod vrrp;
 mod watcher;
+mod witnesses;
 
 pub use bgp::{BgpSettings, source_towards};
 pub use networks::{Networks, host_addresses, stop_all};

@@ -88,8 +88,8 @@ pub async fn find_any(
     device: &str,
     addresses: Vec<Ip>,
     time_limit: Duration,
-) -> io::Result<Option<Ip>> {
-    Ok(ask(device, addresses, time_limit, true).await?.first().map(|(ip, _)| *ip))
+) -> io::Result<Option<(Ip, Mac)>> {
+    Ok(ask(device, addresses, time_limit, true).await?.pop_first())
 }
 
 async fn ask(

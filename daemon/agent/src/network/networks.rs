@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use futures_util::future::join_all;
-use lbctl_api::link::Probe;
+use lbctl_api::link::{Probe, WitnessAnswer};
 use lbctl_api::model::{AgentState, Finding};
 use lbctl_api::text::quoted;
 use lbctl_api::value::{HostName, Ip, Name};
@@ -16,6 +16,7 @@ use rustix::thread::CapabilitySet;
 use super::bgp::{BIRD, BgpSettings, Bird};
 use super::interface::InterfaceDriver;
 use super::neighbours::THOROUGH;
+use super::witnesses::Witnesses;
 use super::{neighbours, veth, vrrp, watcher};
 use crate::probes;
 
@@ -25,6 +26,7 @@ pub struct Networks {
     pub(super) driver: Box<dyn InterfaceDriver>,
     pub(super) state_dir: PathBuf,
     bird: Option<Bird>,
+    witnesses: BTreeMap<Name, tokio::sync::Mutex<Witnesses>>,
 }
 
 /// What a heartbeat says of the host.
@@ -102,6 +104,7 @@ impl Networks {
         bgp.iter().try_for_each(|_| check_capabilities("--bgp-asn"))?;
         Ok(Self {
             bird: bgp.map(|settings| Bird::new(settings, state_dir, host.as_str())),
+            witnesses: devices.keys().map(|it: &Name| (it.clone(), Default::default())).collect(),
             devices,
             driver: Box::new(veth::Veth { host: host.clone() }),
             state_dir: state_dir.to_owned(),
@@ -143,9 +146,10 @@ impl Networks {
     pub async fn listen_for(
         &self,
         witnesses: BTreeMap<Name, Vec<Ip>>,
-    ) -> BTreeMap<Name, Option<Ip>> {
+    ) -> BTreeMap<Name, Option<WitnessAnswer>> {
         let ask = async |(name, addresses): (Name, _)| {
-            let heard = neighbours::find_any(self.devices.get(&name)?, addresses, THOROUGH).await;
+            let mut known = self.witnesses.get(&name)?.lock().await;
+            let heard = known.ask(self.devices.get(&name)?, addresses).await;
             Some((name, heard.ok()?))
         };
         join_all(witnesses.into_iter().map(ask)).await.into_iter().flatten().collect()
@@ -210,7 +214,7 @@ impl Networks {
     /// Returns whether each address answers. Addresses that cannot be probed are left out.
     pub async fn probe(&self, probes: Vec<Probe>) -> Vec<(Probe, bool)> {
         let (routed, probes): (Vec<_>, Vec<_>) = probes.into_iter().partition(|it| it.is_routed);
-        let ping = async |probe: Probe| {
+        let ping = |probe: Probe| async move {
             let has_answered = probes::answers_ping(probe.address.get(), 2 * THOROUGH).await?;
             Some((probe, has_answered))
         };

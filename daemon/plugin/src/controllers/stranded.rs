@@ -25,7 +25,7 @@ const LOOKED_AT: usize = 20;
 pub struct Stranded {
     writer: Writer,
     context: Arc<Context>,
-    /// When each load balancer was first seen on a live host that has lost its network.
+    /// When each load balancer was first able to leave a live host that has lost its network.
     since: HashMap<(LbId, HostName), Instant>,
 }
 
@@ -96,23 +96,34 @@ impl Stranded {
         state: &State,
         alive: &[(&HostName, Arc<AgentState>)],
     ) -> Result<()> {
-        // A link that is only reset should move nothing.
-        let patience = self.context.observed.agents.down_time / 3;
+        let down_time = self.context.observed.agents.down_time;
         let (before, mut moves) = (std::mem::take(&mut self.since), Vec::new());
         for (host, declared) in alive {
             if state.networks.values().all(|it| declared.offers(&it.spec)) {
                 continue;
             }
             for lb in state.bound_to(host).filter_map(|id| state.get(id)) {
-                if state.network_of(&lb.spec).is_none_or(|it| declared.offers(it)) {
+                let Some(network) = state.network_of(&lb.spec).filter(|it| !declared.offers(it))
+                else {
+                    continue;
+                };
+                // After an outage of all hosts, the first one back must not take everything.
+                if placement::hosts_without(state, &self.context, lb, host).is_err() {
                     continue;
                 }
+                let serves = |(other, it): &(&HostName, Arc<AgentState>)| {
+                    it.offers(network) && state.hosts_of(lb.id).any(|it| it == *other)
+                };
+                // A link that is only reset should move nothing. Other replicas hand this one
+                // its connections, so there is time for BIRD to come back.
+                let patience = match network.bgp && alive.iter().any(serves) {
+                    true => down_time * 4,
+                    false => down_time / 3,
+                };
                 let key = (lb.id, (*host).clone());
                 let since = before.get(&key).copied().unwrap_or_else(Instant::now);
                 self.since.insert(key.clone(), since);
-                if since.elapsed() > patience
-                    && placement::hosts_without(state, &self.context, lb, host).is_ok()
-                {
+                if since.elapsed() > patience {
                     moves.push(key);
                 }
             }

@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
+use lbctl_api::link::WitnessAnswer;
 use lbctl_api::value::{HostName, Ip, Name};
 use parking_lot::Mutex;
 
@@ -21,18 +22,16 @@ pub struct Witness {
 
 #[derive(Clone, Copy)]
 enum Hearing {
-    /// A witness, and when its answer was reported.
-    Heard(Ip, Duration),
-    Silent {
-        rounds: u32,
-        is_cut_off: bool,
-    },
+    Heard,
+    Silent { rounds: u32, is_cut_off: bool },
 }
 
 #[derive(Default)]
 struct Segment {
     witnesses: Vec<Witness>,
     hosts: HashMap<HostName, Hearing>,
+    /// What each host last heard, and when it reported that.
+    answers: HashMap<HostName, (WitnessAnswer, Duration)>,
 }
 
 impl Segment {
@@ -41,20 +40,30 @@ impl Segment {
     }
 
     /// What was heard before `recent` no longer counts.
-    fn record(&mut self, host: &HostName, heard: Option<Ip>, [recent, now]: [Duration; 2]) {
+    fn record(
+        &mut self,
+        host: &HostName,
+        heard: Option<WitnessAnswer>,
+        [recent, now]: [Duration; 2],
+    ) {
         let (rounds, was_cut_off) = match self.hosts.get(host) {
             Some(Hearing::Silent { rounds, is_cut_off }) => (rounds.saturating_add(1), *is_cut_off),
             _ => (1, false),
         };
-        let own = self.witnesses_for(host);
-        let is_proof = |(other, it): (&HostName, &Hearing)| {
-            other != host
-                && matches!(it, Hearing::Heard(ip, at) if *at >= recent && own.contains(ip))
+        self.answers.retain(|other, (_, at)| other != host && *at >= recent);
+        let (own, others) = (self.witnesses_for(host), || self.answers.values().map(|(it, _)| it));
+        let has_proof = || others().any(|it| !it.is_doubtful && own.contains(&it.address));
+        let hearing = match heard {
+            Some(it) if !it.is_doubtful || others().any(|other| other.mac == it.mac) => {
+                Hearing::Heard
+            }
+            _ => {
+                let is_cut_off = was_cut_off || rounds >= SILENT_ROUNDS && has_proof();
+                Hearing::Silent { rounds, is_cut_off }
+            }
         };
-        let is_cut_off = was_cut_off || rounds >= SILENT_ROUNDS && self.hosts.iter().any(is_proof);
-        let hearing =
-            heard.map_or(Hearing::Silent { rounds, is_cut_off }, |ip| Hearing::Heard(ip, now));
         self.hosts.insert(host.clone(), hearing);
+        self.answers.extend(heard.map(|it| (host.clone(), (it, now))));
     }
 
     fn is_cut_off(&self, host: &HostName) -> bool {
@@ -84,7 +93,7 @@ impl Segments {
     pub fn record(
         &self,
         host: &HostName,
-        heard: &BTreeMap<Name, Option<Ip>>,
+        heard: &BTreeMap<Name, Option<WitnessAnswer>>,
         times: [Duration; 2],
     ) -> Vec<Name> {
         let mut segments = self.0.lock();
@@ -107,27 +116,38 @@ impl Segments {
 mod tests {
     use super::*;
 
-    /// Whether `a` is cut off after each of its silent rounds, while `b` last heard `heard` at `at`.
-    fn verdicts(heard: Option<&str>, at: u64) -> [bool; 3] {
+    fn answer(ip: &str, mac: u8, is_doubtful: bool) -> Option<WitnessAnswer> {
+        Some(WitnessAnswer { address: ip.parse().unwrap(), mac: [mac; 6], is_doubtful })
+    }
+
+    /// Whether `a` is cut off after each of three rounds, while `b` last heard something at `at`.
+    fn verdicts([of_a, of_b]: [Option<WitnessAnswer>; 2], at: u64) -> [bool; 3] {
         let [a, b] = ["a", "b"].map(|name| name.parse::<HostName>().unwrap());
         let witness = |ip: &str, hosts| Witness { address: ip.parse().unwrap(), hosts };
         let witnesses = vec![witness("10.0.0.1", vec![]), witness("10.0.0.2", vec![a.clone()])];
-        let mut segment = Segment { witnesses, hosts: HashMap::new() };
-        segment.record(&b, heard.map(|ip| ip.parse().unwrap()), [0, at].map(Duration::from_secs));
+        let mut segment = Segment { witnesses, ..Segment::default() };
+        segment.record(&b, of_b, [0, at].map(Duration::from_secs));
         [(); 3].map(|()| {
-            segment.record(&a, None, [8, 10].map(Duration::from_secs));
+            segment.record(&a, of_a, [8, 10].map(Duration::from_secs));
             segment.is_cut_off(&a)
         })
     }
 
     #[test]
     fn a_host_is_cut_off_once_another_hears_what_it_does_not() {
-        assert_eq!(verdicts(Some("10.0.0.1"), 9), [false, false, true]);
+        for own in [None, answer("10.0.0.1", 2, true)] {
+            assert_eq!(verdicts([own, answer("10.0.0.1", 1, false)], 9), [false, false, true]);
+        }
     }
 
     #[test]
-    fn silence_for_all_an_old_answer_or_its_own_answer_prove_nothing() {
-        for (heard, at) in [(None, 9), (Some("10.0.0.1"), 7), (Some("10.0.0.2"), 9)] {
+    fn silence_for_all_an_old_answer_its_own_answer_or_a_new_gateway_prove_nothing() {
+        for (heard, at) in [
+            ([None, None], 9),
+            ([None, answer("10.0.0.1", 1, false)], 7),
+            ([None, answer("10.0.0.2", 1, false)], 9),
+            ([answer("10.0.0.1", 2, true), answer("10.0.0.1", 2, false)], 9),
+        ] {
             assert_eq!(verdicts(heard, at), [false; 3]);
         }
     }

@@ -101,6 +101,10 @@ impl Call {
         self.peer.caller.scoped(self.handles.writer.state())
     }
 
+    pub fn skips_dead_agents(&self) -> bool {
+        self.options.skip_dead_agents
+    }
+
     pub fn observed(&self) -> &Observations {
         &self.handles.context.observed
     }

@@ -52,8 +52,8 @@ pub struct BgpInfo {
 
 struct Running {
     process: Companion,
-    /// When it last answered, or was started.
-    heard_at: Instant,
+    /// When the first of the questions that it has left unanswered was put.
+    silent_since: Option<Instant>,
     /// Its last replies about protocols and BFD.
     replies: [String; 2],
 }
@@ -79,8 +79,7 @@ impl Bird {
             config: config::render(&settings, router_id),
             settings,
             socket: process.dir.join(SOCKET),
-            running: Running { process, heard_at: Instant::now(), replies: Default::default() }
-                .into(),
+            running: Running { process, silent_since: None, replies: Default::default() }.into(),
         }
     }
 
@@ -109,7 +108,8 @@ impl Bird {
     }
 
     /// Starts or reconfigures BIRD if that is needed, and gets its replies anew if it answers.
-    async fn tend(&self, Running { process, heard_at, replies }: &mut Running) -> io::Result<()> {
+    async fn tend(&self, running: &mut Running) -> io::Result<()> {
+        let Running { process, silent_since, replies } = running;
         match process.config().await? {
             Some(running) if running == self.config => {}
             Some(_) => process.reload(self.config.clone()).await?,
@@ -122,7 +122,7 @@ impl Bird {
                 );
                 command.args(["-f", "-c", &BIRD.config_file(), "-s", SOCKET]);
                 process.start(command, self.config.clone(), None).await?;
-                *heard_at = Instant::now();
+                *silent_since = None;
                 return if has_died {
                     Err(io::Error::other(format!("it has ended. {said}")))
                 } else {
@@ -131,12 +131,12 @@ impl Bird {
             }
         }
         match tokio::try_join!(self.ask("show protocols"), self.ask("show bfd sessions")) {
-            Ok(both) => (*heard_at, *replies) = (Instant::now(), both.into()),
-            Err(error) if heard_at.elapsed() > LONGEST_SILENCE => {
+            Ok(both) => (*silent_since, *replies) = (None, both.into()),
+            Err(error) if silent_since.is_some_and(|it| it.elapsed() > LONGEST_SILENCE) => {
                 *replies = Default::default();
                 return process.stop().await.and(Err(error));
             }
-            Err(_) => {}
+            Err(_) => *silent_since = silent_since.or(Some(Instant::now())),
         }
         Ok(())
     }

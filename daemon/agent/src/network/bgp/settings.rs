@@ -63,6 +63,10 @@ impl Peer {
                         value.parse().map_err(|_| format!("{} is no AS number", quoted(value)))?
                 }
                 ("password", _) => peer.password = Some(check_password(value)?),
+                ("password-file", _) if Path::new(value).is_relative() => {
+                    // An agent remembers its settings, and may next start in another directory.
+                    return Err(format!("password-file {} is not an absolute path", quoted(value)));
+                }
                 ("password-file", _) => {
                     let text = files::read_text(Path::new(value), 4096)
                         .map_err(|it| format!("{value}: {it}"))?;

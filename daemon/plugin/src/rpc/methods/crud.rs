@@ -89,6 +89,8 @@ fn register_kind<S: Resource>(registry: &mut Registry) {
 fn register_wait<S: Awaited>(registry: &mut Registry) {
     registry.add(Wait::<S>::default(), async |call: Call, (locator, wanted)| {
         let id = locate(&call.state(), &locator)?.id;
+        // The call has taken this option, which changes have too.
+        let wanted = WaitFor { skip_dead_agents: call.skips_dead_agents(), ..wanted };
         until(&call.handles.writer.snapshots, call.observed(), id, &wanted).await
     });
 }

@@ -175,6 +175,7 @@ impl Service {
                 https::acceptor(&authority, self.names.clone())?,
                 methods.clone(),
                 relay.clone(),
+                (plugin.subscriptions(), plugin.telemetry()),
             ));
         }
         if let Some(listener) = self.octavia.clone() {

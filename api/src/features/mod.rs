@@ -117,7 +117,15 @@ fn needed_among(additions: &[Addition], tree: &Tree) -> Features {
         }
         used
     }
-    let Tree { loadbalancer, listeners, pools, policies, certificates, challenges: _ } = tree;
+    let Tree {
+        loadbalancer,
+        listeners,
+        pools,
+        policies,
+        certificates,
+        challenges: _,
+        member_cidrs: _,
+    } = tree;
     let by_kind = [
         of(additions, [loadbalancer]),
         of(additions, listeners),

@@ -2,6 +2,8 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -9,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::{Mutex, Semaphore, watch};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 use uuid::Uuid;
@@ -57,7 +59,10 @@ enum Wire {
     },
     Https {
         remote: Remote,
-        client: reqwest::Client,
+        /// Replaced when heartbeats get through again. Its connections may lead to a plugin that is
+        /// frozen or cut off, so the calls on them are given up.
+        client: watch::Sender<reqwest::Client>,
+        has_missed_a_beat: AtomicBool,
         /// Has its own connection, so that a busy agent's heartbeat never waits for a TLS
         /// handshake.
         heartbeat_client: reqwest::Client,
@@ -99,11 +104,15 @@ impl Wire {
                 idle.push(stream);
                 Ok(line)
             }
-            Self::Https { remote, client, heartbeat_client, servers, file } => {
-                let client = if verb == HEARTBEAT { heartbeat_client } else { client };
+            Self::Https { remote, client, has_missed_a_beat, heartbeat_client, servers, file } => {
+                let mut current = client.subscribe();
+                let sender = match verb {
+                    HEARTBEAT => heartbeat_client.clone(),
+                    _ => current.borrow_and_update().clone(),
+                };
                 let server = servers.lock().await.all.first().cloned();
                 let server = server.ok_or_else(|| Error::internal("no server was named"))?;
-                let request = client
+                let request = sender
                     .post(server.endpoint())
                     .bearer_auth(remote.token.reveal())
                     .timeout(time_limit)
@@ -122,8 +131,17 @@ impl Wire {
                     }
                     drop(servers);
                     reply.bytes().await
+                };
+                let reply = tokio::select! {
+                    reply = reply => reply,
+                    _ = current.changed() => return Err(no_reply("the plugin was lost meanwhile".into())),
+                };
+                if verb == HEARTBEAT
+                    && has_missed_a_beat.swap(reply.is_err(), Relaxed)
+                    && reply.is_ok()
+                {
+                    client.send_replace(remote.http()?.build().map_err(Error::internal)?);
                 }
-                .await;
                 if reply.is_err() {
                     servers.lock().await.give_up_on(&server);
                 }
@@ -140,7 +158,8 @@ impl RemoteLink {
                 Wire::Socket { path: path.unwrap_or_else(default_socket), idle: Mutex::default() }
             }
             Destination::Server(remote) => Wire::Https {
-                client: remote.http()?.build().map_err(Error::internal)?,
+                client: watch::Sender::new(remote.http()?.build().map_err(Error::internal)?),
+                has_missed_a_beat: false.into(),
                 heartbeat_client: remote.http()?.build().map_err(Error::internal)?,
                 servers: Servers::new(remote.servers.clone()).into(),
                 remote,

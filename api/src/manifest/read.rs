@@ -239,6 +239,7 @@ impl Reader<'_> {
             policies,
             certificates: Vec::new(),
             challenges: Vec::new(),
+            member_cidrs: Vec::new(),
         };
         for (listener, path) in tree.listeners.iter().zip(paths) {
             check_listener(&tree, listener).unwrap_or_else(|error| self.complain(&path, error));

@@ -45,6 +45,9 @@ pub struct Quota {
     pub healthmonitor: Limit,
     pub l7policy: Limit,
     pub l7rule: Limit,
+    pub certificate: Limit,
+    /// VIPs, and the own address of each host of a pair or of a BGP load balancer.
+    pub address: Limit,
 }
 
 impl Quota {
@@ -57,6 +60,7 @@ impl Quota {
             (Kind::Monitor, self.healthmonitor),
             (Kind::Policy, self.l7policy),
             (Kind::Rule, self.l7rule),
+            (Kind::Certificate, self.certificate),
         ]
     }
 }
@@ -67,4 +71,6 @@ pub struct QuotaView {
     #[serde(flatten)]
     pub quota: Quota,
     pub used: BTreeMap<Kind, usize>,
+    #[serde(default)]
+    pub addresses_used: usize,
 }

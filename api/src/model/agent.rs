@@ -99,6 +99,11 @@ impl Finding {
         Self { ok: false, fix: Some(fix.into()), ..Self::fine(check, message) }
     }
 
+    /// Worth knowing, but no fault.
+    pub fn advice(check: &str, message: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { ok: true, ..Self::wrong(check, message, fix) }
+    }
+
     pub fn of_error(check: &str, error: crate::Error) -> Self {
         Self::wrong(check, error.message, error.hint.unwrap_or_default())
     }
@@ -152,6 +157,8 @@ words!(Feature, "a feature" {
     TcpTls = "tcp_tls",
     /// UDP listeners beside the others. nginx carries their traffic.
     UdpBeside = "udp_beside",
+    /// A member's host name is held to its project's bounds.
+    BoundedNames = "bounded_names",
 });
 impl Provider {
     pub fn has(&self, feature: Feature) -> bool {

@@ -120,6 +120,10 @@ pub struct Event {
 
 impl Event {
     /// Creates an event with no id. The event log assigns the id when it stores the event.
+    pub fn of_project(project: &Project, kind: EventKind, message: String) -> Self {
+        Self { project_id: Some(project.clone()), ..Self::new(kind, message) }
+    }
+
     pub fn new(kind: EventKind, message: String) -> Self {
         Self {
             id: 0,

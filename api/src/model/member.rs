@@ -50,6 +50,9 @@ resource! {
         /// Send health checks to this port instead of the member's own.
         #[serde(default)]
         pub monitor_port: Option<Port> => flag(long("monitor-port", "PORT")).form(4, "Check port", "its own if empty"),
+        /// The subnet that an OpenStack client has named for the member. It has no effect.
+        #[serde(default)]
+        pub subnet_id: Option<Name> => kept_unless_stated().plugin_only(),
     }
 }
 

@@ -146,4 +146,7 @@ pub struct NewMonitor {
 pub struct MonitorDetail {
     pub pools: Vec<PoolId>,
     pub pool_names: Vec<String>,
+    /// False if `http_version` shows a default.
+    #[serde(default)]
+    pub has_http_version: bool,
 }

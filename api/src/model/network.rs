@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::value::{Cidr, HostName, Ip, IpRange, Name, Text, Timestamp};
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// Addresses that can follow a load balancer: on one layer-2 segment, or announced over BGP.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -76,6 +76,15 @@ impl Network {
                 .hint("use another address"));
         }
         self.check_inside("vip_address", ip)
+    }
+
+    /// Checks a VIP that a project chose. What is outside `range` may be another machine's.
+    pub fn check_in_range(&self, ip: Ip) -> Result<()> {
+        let Some(range) = self.range.filter(|it| !it.contains(ip)) else { return Ok(()) };
+        let problem = format!("{ip} is outside the range of network {}", self.name);
+        Err(Error::new(ErrorKind::Forbidden, problem)
+            .within("vip_address")
+            .hint(format!("use one in {range}, or leave it out to be given one")))
     }
 
     /// The addresses that are not `taken`, lowest first.

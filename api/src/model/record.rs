@@ -80,6 +80,9 @@ pub struct Record<S> {
     pub created_revision: u64,
     pub revision: u64,
     pub spec: S,
+    /// How a client wrote some of the fields, such as a certificate's name for its id.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub as_given: Option<Box<Fields>>,
 }
 
 /// The name to show users for a resource. The result also works as a reference.
@@ -103,11 +106,18 @@ impl<S: Spec> Record<S> {
             created_revision: 0,
             revision: 0,
             spec,
+            as_given: None,
         }
     }
 
     pub fn label(&self) -> String {
         label(self.id, &self.spec)
+    }
+
+    /// The name that an apply file gives it if a sibling has the same name.
+    pub fn unique_name(&self) -> String {
+        let start: String = self.spec.name().as_str().chars().take(240).collect();
+        format!("{start}-{}", self.id.short())
     }
 
     /// `pool web`

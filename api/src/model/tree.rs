@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::*;
-use crate::value::{PoolProtocol, with_backends};
+use crate::value::{Cidr, Ip, PoolProtocol, with_backends};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Tree {
@@ -22,6 +22,9 @@ pub struct Tree {
     /// The answers to the ACME challenges that are under way, each as `TOKEN.THUMBPRINT`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub challenges: Vec<String>,
+    /// The project's bound on where members may be. The agent holds host names to it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub member_cidrs: Vec<Cidr>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -60,6 +63,12 @@ impl Tree {
     pub fn tcp_ports(&self) -> impl Iterator<Item = SocketAddr> {
         self.listeners.iter().flat_map(|listener| self.loadbalancer.spec.tcp_ports(&listener.spec))
     }
+
+    /// Whether the project may have a member at `ip`.
+    pub fn check_reach(&self, ip: Ip) -> crate::Result<()> {
+        check_reach(&self.loadbalancer.project_id, &self.member_cidrs, "address", ip)
+    }
+
     pub fn pool(&self, id: PoolId) -> Option<&PoolTree> {
         self.pools.iter().find(|branch| branch.pool.id == id)
     }

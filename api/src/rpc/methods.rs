@@ -140,6 +140,8 @@ methods! {
 
     /// Make load balancers match a file, in one transaction.
     Apply = "apply", Project, Plan, release::Apply => Changed<Plan>;
+    /// Create and update several resources, in one transaction.
+    Batch = "batch", Project, Change, release::Batch => Changed<BatchIds>;
     /// One load balancer, or everything, as an apply file.
     Export = "export", Read, Direct, OptionalTarget => Value;
     /// Everything that `lbd restore` needs.
@@ -210,11 +212,26 @@ methods! {
     TokenCreate = "token.create", Admin, Secret, NewToken => Changed<IssuedToken>;
     /// List tokens, oldest first.
     TokenList = "token.list", Admin, Direct, () => Vec<TokenView>;
-    /// Revoke a token.
+    /// Revoke a token, by its name, PROJECT/NAME or id.
     TokenDelete = "token.delete", Admin, Change, Target => Changed<TokenView>;
     /// The certificate authority that signs the TLS listener's certificate.
-    TokenAuthority = "token.authority", Admin, Direct, () => Authority;
+    TokenAuthority = "token.authority", Read, Direct, () => Authority;
 
+    /// List projects, with their bounds and quotas.
+    ProjectList = "project.list", Read, Direct, () => Vec<ProjectView>;
+    /// Show one project.
+    ProjectGet = "project.get", Read, Direct, OfProject => ProjectView;
+    /// Change the named bounds of a project; null lifts one.
+    ProjectUpdate = "project.update", Admin, Change, (OfProject, Patch<Bounds>) => Changed<ProjectView>;
+    /// Forget the bounds and the quota of a project that has no resource and no token.
+    ProjectDelete = "project.delete", Admin, Change, OfProject => Changed<ProjectView>;
+    /// The bounds and the quota that new projects get.
+    ProjectGetDefaults = "project.get_defaults", Read, Direct, () => ProjectDefaults;
+    /// Change the named bounds that new projects get.
+    ProjectUpdateDefaults = "project.update_defaults", Admin, Change, Patch<Bounds> => Changed<ProjectDefaults>;
+
+    /// Change the named limits that new projects get.
+    QuotaUpdateDefaults = "quota.update_defaults", Admin, Change, Patch<Quota> => Changed<ProjectDefaults>;
     /// List the projects that have a quota.
     QuotaList = "quota.list", Read, Direct, () => Vec<QuotaView>;
     /// A project's quota, and what it uses.
@@ -232,7 +249,7 @@ macro_rules! param_structs {
 }
 
 param_structs! {
-    WithKeys, AgentTarget, Attachment, BeginRollout, ChangeOptions, CreateOptions, DeleteOptions, Departure,
+    WithKeys, AgentTarget, Attachment, release::Batch, BeginRollout, ChangeOptions, CreateOptions, DeleteOptions, Departure,
     EventFilter, Eviction, Hosts, ListFilter, LogFilter, LogMatch, LogPaging, OfRevision, PluginTarget, Network, NewToken, OfProject, OfRollout,
     OptionalTarget, RatesOf, RollbackTo, RolloutPlan, RolloutSequel, Shift, feed::Subscribe, SwitchAddress, SyncMembers, Target,
     Trial, WaitFor

@@ -1,5 +1,7 @@
 //! Parameters and replies of the methods that scripts deploy with.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -32,10 +34,40 @@ pub struct Apply {
 pub struct SyncMembers {
     pub pool_id: Ref,
     /// The members, each with the fields of `member.create`. For an existing member, omitted fields
-    /// keep their values.
+    /// keep their values. Each may also have `as_given`, as in `batch`.
     pub members: Vec<Fields>,
     #[serde(default)]
     pub allow_empty: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Batch {
+    pub parts: Vec<BatchPart>,
+}
+
+/// One resource to create or to update.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct BatchPart {
+    pub kind: Kind,
+    /// The resource to update. Without it, one is created.
+    #[serde(default)]
+    pub id: Option<Ref>,
+    /// The parameters of the kind's `create` or `update` that describe the resource.
+    pub fields: Fields,
+    /// Fields that take the id of an earlier part, by its index. A list becomes a list of that id.
+    #[serde(default)]
+    pub links: BTreeMap<String, usize>,
+    /// Values to keep as they are written here, for as long as their fields do not change.
+    #[serde(default)]
+    pub as_given: Fields,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct BatchIds {
+    /// The id of each part.
+    #[schemars(with = "Vec<String>")]
+    pub ids: Vec<uuid::Uuid>,
 }
 
 /// The members at one address, in every pool.
@@ -85,6 +117,8 @@ pub struct Step {
     pub resource_type: Kind,
     /// The resource's full name, such as `shop/web/10.0.0.1:80`.
     pub name: String,
+    #[serde(default)]
+    pub project_id: Project,
     pub fields: Vec<FieldChange>,
 }
 
@@ -107,6 +141,8 @@ impl std::fmt::Display for FieldChange {
 pub struct Prospect {
     pub id: LbId,
     pub name: String,
+    #[serde(default)]
+    pub project_id: Project,
     /// The revision that the plan starts from, as `if_revision` takes it.
     pub from_revision: u64,
     pub effect: Effect,

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use crate::model::*;
-use crate::value::{ListenerProtocol, MonitorType, PoolProtocol};
+use crate::value::{ListenerProtocol, MonitorType, PersistenceType, PoolProtocol};
 use crate::{Error, ErrorKind, Result};
 
 fn unsupported(provider: &Provider, field: &str, what: impl Display, hint: &str) -> Error {
@@ -101,15 +101,27 @@ pub(crate) fn uses(tree: &Tree) -> Vec<Use> {
         "UDP",
         "use the provider nginx",
     );
+    note(
+        !tree.member_cidrs.is_empty() && tree.members().any(|it| it.spec.address.ip().is_none()),
+        Feature::BoundedNames,
+        "address",
+        "a host name in a project that has member CIDRs",
+        "use an IP address",
+    );
     uses
 }
 
 pub fn check(tree: &Tree, provider: &Provider) -> Result<()> {
+    let speaks_http = provider.listener_protocols.contains(&ListenerProtocol::Http);
     for listener in &tree.listeners {
         supported(provider, "protocol", listener.spec.protocol, &provider.listener_protocols)?;
     }
     for PoolTree { pool, monitor, .. } in &tree.pools {
         supported(provider, "protocol", pool.spec.protocol, &provider.pool_protocols)?;
+        let kind = pool.spec.session_persistence.as_ref().map(|it| it.kind);
+        if let Some(kind) = kind.filter(|_| !speaks_http) {
+            supported(provider, "session_persistence", kind, &[PersistenceType::SourceIp])?;
+        }
         if let Some(monitor) = monitor {
             if monitor.spec.kind == MonitorType::UdpConnect
                 && pool.spec.protocol != PoolProtocol::Udp
@@ -125,7 +137,7 @@ pub fn check(tree: &Tree, provider: &Provider) -> Result<()> {
             supported(provider, "type", monitor.spec.kind, &provider.monitor_types)?;
         }
     }
-    if !tree.policies.is_empty() && !provider.listener_protocols.contains(&ListenerProtocol::Http) {
+    if !tree.policies.is_empty() && !speaks_http {
         return Err(unsupported(provider, "listener_id", "routes", "use the provider haproxy"));
     }
     match uses(tree).into_iter().find(|used| !provider.has(used.feature)) {

@@ -193,6 +193,10 @@ impl Cidr {
         Some(IpRange { first: Ip(first), last: Ip(hosts.next_back()?) })
     }
 
+    pub fn first(self) -> Ip {
+        Ip(self.0.network())
+    }
+
     pub fn is_ipv4(self) -> bool {
         matches!(self.0, IpNet::V4(_))
     }
@@ -218,6 +222,37 @@ impl fmt::Display for Cidr {
 
 scalar!(Cidr, {"type": "string", "description": "a network such as 192.0.2.0/24"});
 written_as_text!(Cidr);
+
+/// One port, or `FIRST-LAST` with both included.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PortRange(Port, Port);
+
+impl PortRange {
+    pub fn contains(self, port: Port) -> bool {
+        (self.0..=self.1).contains(&port)
+    }
+}
+
+impl FromStr for PortRange {
+    type Err = BadValue;
+
+    fn from_str(text: &str) -> Result<Self, BadValue> {
+        let (first, last) = text.split_once('-').unwrap_or((text, text));
+        let ends = first.trim().parse().ok().zip(last.trim().parse().ok());
+        let fix = "one port, or two in rising order such as 9000-9099";
+        (ends.filter(|(first, last)| first <= last).map(|(first, last)| Self(first, last)))
+            .ok_or_else(|| BadValue::new(text, "a range of ports", fix))
+    }
+}
+
+impl fmt::Display for PortRange {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        if self.0 == self.1 { self.0.fmt(out) } else { write!(out, "{}-{}", self.0, self.1) }
+    }
+}
+
+scalar!(PortRange, {"type": ["string", "integer"], "description": "PORT or FIRST-LAST"});
+written_as_text!(PortRange);
 
 /// `FIRST-LAST`, both included.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

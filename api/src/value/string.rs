@@ -216,11 +216,11 @@ impl FromStr for ExpectedCodes {
             |part: &str| part.trim().parse().ok().filter(|code| (100..=599_u16).contains(code));
         let codes: Option<Vec<u16>> = text.split(separator).map(code).collect();
         let codes = codes
-            .filter(|codes| codes.is_sorted_by(|a, b| a < b))
-            .filter(|codes| text.len() <= 255 && (separator == "," || codes.len() == 2))
+            .filter(|codes| separator == "," || matches!(codes[..], [low, high] if low < high))
+            .filter(|_| text.len() <= 255)
             .ok_or_else(|| {
-                let fix = "200, a list such as 200,202 or one range such as 200-204, \
-                           ascending and from 100 to 599";
+                let fix = "200, a list such as 200,202 or one rising range such as 200-204, \
+                           from 100 to 599";
                 BadValue::new(text, "a set of status codes", fix)
             })?;
         Ok(Self(codes.iter().map(u16::to_string).collect::<Vec<_>>().join(separator)))
@@ -242,10 +242,10 @@ mod tests {
 
     #[test]
     fn expected_codes_are_one_code_a_list_or_a_range() {
-        for (given, stored) in [("200", "200"), ("200, 202", "200,202"), ("200 - 204", "200-204")] {
+        for (given, stored) in [("200", "200"), ("202, 200", "202,200"), ("200 - 204", "200-204")] {
             assert_eq!(given.parse::<ExpectedCodes>().unwrap().to_string(), stored);
         }
-        for bad in ["", "99", "600", "204-200", "202,200", "200,201-204", "200-201-202", "ok"] {
+        for bad in ["", "99", "600", "204-200", "200,201-204", "200-201-202", "ok"] {
             assert!(bad.parse::<ExpectedCodes>().is_err(), "{bad}");
         }
     }

@@ -16,6 +16,7 @@ mod monitor;
 mod network;
 mod plugin;
 mod pool;
+mod project;
 mod quota;
 mod rollout;
 mod route;
@@ -80,6 +81,9 @@ pub enum Command {
     /// Tokens: access from other machines
     #[command(subcommand)]
     Token(token::Verb),
+    /// Projects: what each team may use
+    #[command(subcommand)]
+    Project(project::Verb),
     /// Quotas: how much each project may have
     #[command(subcommand)]
     Quota(quota::Verb),
@@ -199,6 +203,7 @@ impl Command {
             Self::Logs(logs) => logs.run(session),
             Self::Network(verb) => verb.run(session),
             Self::Token(verb) => verb.run(session),
+            Self::Project(verb) => verb.run(session),
             Self::Quota(verb) => verb.run(session),
             Self::Provider(verb) => verb.run(session),
             Self::Status { lb } => status::status(session, lb),

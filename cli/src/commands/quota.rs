@@ -7,6 +7,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::flags::given;
+use super::project::Which;
 use super::shared::{change_setting, tabulate};
 use crate::output::quota_table;
 use crate::session::Session;
@@ -35,9 +36,9 @@ pub enum Verb {
 
 #[derive(Args, Serialize)]
 pub struct Limits {
-    /// The project to set limits for
-    #[arg(value_name = "PROJECT")]
-    project_id: String,
+    #[command(flatten)]
+    #[serde(flatten)]
+    which: Which,
     /// The most load balancers that the project may have
     #[arg(long = "loadbalancers", alias = "loadbalancer", value_name = "N")]
     loadbalancer: Option<String>,
@@ -59,18 +60,30 @@ pub struct Limits {
     /// The most rules that the project may have
     #[arg(long = "rules", alias = "l7rule", value_name = "N")]
     l7rule: Option<String>,
+    /// The most certificates that the project may have
+    #[arg(long = "certificates", aliases = ["certificate", "certs"], value_name = "N")]
+    certificate: Option<String>,
+    /// The most addresses that the project's load balancers may take
+    #[arg(long = "addresses", alias = "address", value_name = "N")]
+    address: Option<String>,
 }
 
 impl Verb {
     pub fn run(self, session: &mut Session) -> Result<()> {
         match self {
-            Self::Set(limits) => change_setting(
-                session,
-                methods::QuotaUpdate,
-                given(&limits)?,
-                &format!("quota of {}", limits.project_id),
-                "set",
-            ),
+            Self::Set(limits) => match (given(&limits)?, &limits.which.project_id) {
+                (fields, Some(project)) => {
+                    let subject = format!("quota of {project}");
+                    change_setting(session, methods::QuotaUpdate, fields, &subject, "set")
+                }
+                (fields, None) => change_setting(
+                    session,
+                    methods::QuotaUpdateDefaults,
+                    fields,
+                    "default quota",
+                    "set",
+                ),
+            },
             Self::Delete { project } => change_setting(
                 session,
                 methods::QuotaDelete,

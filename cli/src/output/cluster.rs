@@ -2,8 +2,9 @@
 
 use lbctl_api::model::*;
 use lbctl_api::rpc::{PluginRole, PluginView};
-use lbctl_api::text::age;
+use lbctl_api::text::{age, plain};
 use lbctl_api::value::Timestamp;
+use serde_json::Value;
 
 use super::style;
 use super::table::{Cell, Table};
@@ -102,16 +103,55 @@ pub fn token_table(tokens: &[TokenView]) -> Table {
 
 pub fn quota_table(quotas: &[QuotaView]) -> Table {
     let mut table = Table::new(&["PROJECT", "KIND", "USED", "LIMIT"]);
-    for QuotaView { project_id, quota, used } in quotas {
-        for (kind, limit) in quota.limits() {
+    for QuotaView { project_id, quota, used, addresses_used } in quotas {
+        let kinds = quota.limits().into_iter();
+        let kinds = kinds.map(|(kind, limit)| (kind.noun(), used.get(&kind).unwrap_or(&0), limit));
+        for (kind, used, limit) in kinds.chain([("address", addresses_used, quota.address)]) {
             let limit = Cell::number(limit.get().map_or("none".into(), |most| most.to_string()));
-            table.push(vec![
-                Cell::plain(project_id),
-                Cell::plain(kind.noun()),
-                Cell::number(used.get(&kind).unwrap_or(&0)),
-                limit,
-            ]);
+            table.push(vec![Cell::plain(project_id), Cell::plain(kind), Cell::number(used), limit]);
         }
+    }
+    table
+}
+
+fn bound_cell(allowed: &[impl ToString]) -> Cell {
+    if allowed.is_empty() {
+        Cell::new("any", style::FAINT)
+    } else {
+        Cell::joined(allowed.iter().map(ToString::to_string))
+    }
+}
+
+pub fn project_table(projects: &[ProjectView]) -> Table {
+    let mut table =
+        Table::new(&["NAME", "LBS", "TOKENS", "NETWORKS", "AGENTS", "PORTS", "MEMBERS IN"]);
+    for ProjectView { project_id, bounds, loadbalancers, tokens, .. } in projects {
+        table.push(vec![
+            Cell::plain(project_id),
+            Cell::number(loadbalancers),
+            Cell::number(tokens),
+            bound_cell(&bounds.networks),
+            bound_cell(&bounds.agent_labels),
+            bound_cell(&bounds.ports),
+            bound_cell(&bounds.member_cidrs),
+        ]);
+    }
+    table
+}
+
+/// A project, or the defaults of new ones.
+pub fn project_record(reply: &Value) -> Table {
+    let mut table = Table::new(&[]);
+    for (name, value) in reply.as_object().into_iter().flatten() {
+        let cell = match value {
+            Value::Array(allowed) => bound_cell(&Vec::from_iter(allowed.iter().map(plain))),
+            Value::Object(quota) => {
+                let limits = quota.iter().filter(|(_, most)| **most != -1);
+                bound_cell(&Vec::from_iter(limits.map(|(kind, most)| format!("{kind} {most}"))))
+            }
+            _ => Cell::plain(plain(value)),
+        };
+        table.push(vec![Cell::new(name, style::FAINT), cell]);
     }
     table
 }

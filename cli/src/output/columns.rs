@@ -1,7 +1,7 @@
 //! The columns of each list.
 
 use lbctl_api::model::*;
-use lbctl_api::value::{OperatingStatus, ProvisioningStatus, Timestamp, Whole};
+use lbctl_api::value::{OperatingStatus, Project, ProvisioningStatus, Timestamp, Whole};
 
 use super::style;
 use super::table::{Cell, Table};
@@ -30,11 +30,22 @@ pub fn status_cell<S: Spec>(view: &View<S>) -> Cell {
     }
 }
 
+/// `PROJECT/NAME`, or only the name in the default project.
+pub fn in_project(project: &Project, name: &str) -> String {
+    if *project == Project::default() { name.into() } else { format!("{project}/{name}") }
+}
+
 pub fn table<S: Listed>(views: &[View<S>]) -> Table {
-    let mut table = Table::new(&[&["NAME"], S::HEADINGS, &["STATUS", "ID", "NOTE"]].concat());
+    let has_projects =
+        S::KIND == Kind::LoadBalancer || views.iter().any(|it| it.project_id != Project::default());
+    let project = has_projects.then_some("PROJECT");
+    let mut table = Table::new(
+        &[&["NAME"], S::HEADINGS, project.as_slice(), &["STATUS", "ID", "NOTE"]].concat(),
+    );
     for view in views {
         let mut row = vec![Cell::plain(view.spec.name())];
         row.extend(S::cells(view));
+        row.extend(project.map(|_| Cell::plain(&view.project_id)));
         row.extend([
             status_cell(view),
             Cell::new(view.id.short(), style::FAINT),
@@ -52,15 +63,10 @@ pub fn table<S: Listed>(views: &[View<S>]) -> Table {
 }
 
 impl Listed for LoadBalancer {
-    const HEADINGS: &[&str] = &["VIP", "NETWORK", "AGENT", "PROJECT"];
+    const HEADINGS: &[&str] = &["VIP", "NETWORK", "AGENT"];
 
-    fn cells(View { spec, detail, project_id, .. }: &View<Self>) -> Vec<Cell> {
-        vec![
-            Cell::joined(spec.vips()),
-            Cell::joined(&spec.network),
-            Cell::joined(&detail.agents),
-            Cell::plain(project_id),
-        ]
+    fn cells(View { spec, detail, .. }: &View<Self>) -> Vec<Cell> {
+        vec![Cell::joined(spec.vips()), Cell::joined(&spec.network), Cell::joined(&detail.agents)]
     }
 }
 

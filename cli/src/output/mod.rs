@@ -10,7 +10,8 @@ mod table;
 mod trees;
 
 pub use cluster::{
-    agent_table, network_table, plugin_table, provider_table, quota_table, token_table,
+    agent_table, network_table, plugin_table, project_record, project_table, provider_table,
+    quota_table, token_table,
 };
 pub use columns::Listed;
 pub use live::{event_lines, groups_table, log_lines, rates_table};

@@ -11,11 +11,13 @@ use lbctl_api::rpc::*;
 use lbctl_api::text::{count, printable};
 use serde_json::Value;
 
+use super::columns::in_project;
 use super::printer::{Output, what_it_took};
 use super::style;
 use super::table::{Cell, Table};
 
-fn step_line(Step { action, resource_type, name, fields }: &Step) -> String {
+fn step_line(Step { action, resource_type, name, project_id, fields }: &Step) -> String {
+    let name = &in_project(project_id, name);
     let (sign, tone) = match action {
         Action::Create => ('+', style::GOOD),
         Action::Update => ('~', style::WARN),
@@ -29,7 +31,7 @@ fn step_line(Step { action, resource_type, name, fields }: &Step) -> String {
     format!("{tone}{sign} {resource_type} {}{tone:#}{}\n", printable(name), printable(&fields))
 }
 
-fn prospect_line(Prospect { name, effect, .. }: &Prospect) -> String {
+fn prospect_line(Prospect { name, project_id, effect, .. }: &Prospect) -> String {
     let what = match effect {
         Effect::Nothing => return String::new(),
         Effect::Runtime => "no reload",
@@ -37,14 +39,14 @@ fn prospect_line(Prospect { name, effect, .. }: &Prospect) -> String {
         Effect::Start => "its proxy starts",
         Effect::Stop => "its proxy stops",
     };
-    format!("{}: {what}\n", printable(name))
+    format!("{}: {what}\n", printable(&in_project(project_id, name)))
 }
 
-fn not_live_line(Prospect { name, not_live, .. }: &Prospect) -> Option<String> {
+fn not_live_line(Prospect { name, project_id, not_live, .. }: &Prospect) -> Option<String> {
     let tone = style::BAD;
     Some(format!(
         "{tone}! {} is stored, but not live{tone:#}: {}\n",
-        printable(name),
+        printable(&in_project(project_id, name)),
         printable(not_live.as_ref()?)
     ))
 }
@@ -164,6 +166,7 @@ pub fn revision_text(RevisionDiff { revision, steps }: &RevisionDiff) -> String 
 pub fn findings_text(findings: &[Finding]) -> String {
     let line = |Finding { check, ok, message, fix, severity }: &Finding| {
         let (word, tone) = match (ok, severity) {
+            (true, _) if fix.is_some() => ("note", style::WARN),
             (true, _) => ("ok", style::GOOD),
             (false, Some(Severity::Warning)) => ("WARN", style::WARN),
             (false, _) => ("FAIL", style::BAD),

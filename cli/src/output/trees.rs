@@ -5,7 +5,7 @@ use lbctl_api::rpc::{SentRequest, Trace};
 use lbctl_api::text::{age, bytes, count, printable};
 use lbctl_api::value::Timestamp;
 
-use super::columns::{Listed, status_cell};
+use super::columns::{Listed, in_project, status_cell};
 use super::live::latency_cells;
 use super::style;
 use super::table::{Cell, Table};
@@ -43,7 +43,7 @@ pub fn status_table(trees: &[StatusTree]) -> Table {
         facts.extend(
             (lb.detail.old_workers > 0).then(|| count(lb.detail.old_workers, "old worker")),
         );
-        table.push(status_row(lb, lb.label(), facts));
+        table.push(status_row(lb, in_project(&lb.project_id, &lb.label()), facts));
         for (host, branch, _) in
             branches(&lb.detail.hosts, "", !listeners.is_empty() || !pools.is_empty())
                 .filter(|_| lb.detail.hosts.len() > 1)
@@ -119,8 +119,9 @@ pub fn problems_text(trees: &[StatusTree], shared: &[Problem]) -> String {
     let text =
         |(lb, Problem { severity, message, hint, since, .. }): (Option<&View<_>>, &Problem)| {
             let tone = if *severity == Severity::Critical { style::BAD } else { style::WARN };
-            let message =
-                printable(&lb.map_or(message.clone(), |lb| format!("{}: {message}", lb.label())));
+            let message = printable(&lb.map_or(message.clone(), |lb| {
+                format!("{}: {message}", in_project(&lb.project_id, &lb.label()))
+            }));
             let age = age(Timestamp::now().since(*since));
             format!(
                 "{tone}{severity:8}{tone:#}  {message} (for {age})\n{:10}next: {}\n",

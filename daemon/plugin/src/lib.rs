@@ -20,7 +20,7 @@ pub use commit::Backup;
 pub use controllers::{AcmeSettings, DnsUpdates};
 pub use ops::scheduler::{Chance, LeastLoaded};
 pub use plugin::{Options, Plugin};
-pub use rpc::{Endpoints, EventLog, Link, Methods, Peer, Subscription, Subscriptions};
+pub use rpc::{Endpoints, EventLog, Link, Methods, Peer, Share, Slot, Subscription, Subscriptions};
 pub use state::AuthorityRecord;
 pub use telemetry::{LabelledCounter, Telemetry};
 pub use txn::{Caller, Providers, Scheduler};

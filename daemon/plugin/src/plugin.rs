@@ -19,7 +19,6 @@ use crate::controllers::{
 };
 use crate::controllers::{Backups, Deletions, Problems, Rollouts, StoreHealth, Stranded};
 use crate::observed::Observations;
-use crate::ops::release::rollout;
 use crate::rpc::{Endpoints, EventLog, Handles, Link, Methods, Subscriptions, Turns};
 use crate::state::{AuthorityRecord, State};
 use crate::telemetry::Telemetry;
@@ -89,7 +88,7 @@ impl Plugin {
         let context = Arc::new(Context { observed, providers, scheduler, acme: ability });
         let (writer, mut writer_loop) =
             Writer::new(store, state, context.clone(), telemetry.clone());
-        writer_loop.commit_first(rollout::migrate)?;
+        writer_loop.commit_first(crate::ops::migrate)?;
         Ok((
             Self {
                 writer,

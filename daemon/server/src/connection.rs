@@ -59,7 +59,7 @@ pub async fn serve(
             // A client may stay idle. The time limit starts when a request begins.
             pending = reader.fill_buf(), if may_send => {
                 may_send = !pending?.is_empty();
-                let request = match read_line(&mut reader, Reservation::new(peer.is_agent())).await? {
+                let request = match read_line(&mut reader, Reservation::new(&peer)).await? {
                     Ok(request) => request,
                     Err(error) => return give_up(reader, writer, error).await,
                 };
@@ -71,7 +71,7 @@ pub async fn serve(
                 subscription = peer.opened.lock().take().or(subscription);
             }
             Some(update) = async { Some(subscription.as_mut()?.next().await) } => {
-                jsonrpc::push(&mut writer, update).await?;
+                jsonrpc::push(&mut writer, &peer, update).await?;
             }
         }
     }

@@ -29,6 +29,16 @@ pub fn render(
     MetricSet::of(mirror, times).with_process(true).into_text(registry)
 }
 
+/// Leaves out the series that belong to no project.
+pub fn render_project(mirror: &Mirror, times: &HashMap<Uuid, Histogram>) -> Result<String> {
+    let mut set = MetricSet::of(mirror, times);
+    let is_own =
+        |it: &Sample| it.labels.iter().any(|(name, value)| *name == "project" && !value.is_empty());
+    set.metrics.iter_mut().for_each(|metric| metric.samples.retain(is_own));
+    set.metrics.retain(|metric| !metric.samples.is_empty());
+    set.into_text(Registry::default())
+}
+
 pub fn render_standby() -> Result<String> {
     MetricSet::default().with_process(false).into_text(Registry::default())
 }
@@ -37,17 +47,24 @@ fn labels(pairs: &[(&'static str, &str)]) -> Labels {
     pairs.iter().map(|(name, value)| (*name, (*value).to_owned())).collect()
 }
 
-/// The labels in `owners`, then the resource's name and id. The id tells apart resources with the
+/// The project, the labels in `owners`, then the resource's name and id. The id tells apart resources with the
 /// same name.
 fn labels_of<S: Spec>(view: &View<S>, owners: &[(&'static str, &str)]) -> Labels {
-    labels(&[owners, &[(S::KIND.noun(), &view.label()), ("id", &view.id.to_string())]].concat())
+    let project = [("project", view.project_id.as_str())];
+    labels(
+        &[&project, owners, &[(S::KIND.noun(), &view.label()), ("id", &view.id.to_string())]]
+            .concat(),
+    )
 }
 
-fn problem_labels(lb: Option<&View<LoadBalancer>>, problem: &Problem) -> Labels {
+fn problem_labels(mirror: &Mirror, lb: Option<&View<LoadBalancer>>, problem: &Problem) -> Labels {
+    let certificate =
+        problem.resource_id.and_then(|id| mirror.certificates.get(&CertificateId::from(id)));
+    let project = lb.map(|it| &it.project_id).or(certificate.map(|it| &it.project_id));
     labels(&[
         ("kind", problem.kind.as_str()),
         ("severity", problem.severity.as_str()),
-        ("project", lb.map_or("", |lb| lb.project_id.as_str())),
+        ("project", project.map_or("", |it| it.as_str())),
         ("loadbalancer", &lb.map(View::label).unwrap_or_default()),
         ("id", &problem.resource_id.map(|id| id.to_string()).unwrap_or_default()),
         ("host", problem.host.as_ref().map_or("", |host| host.as_str())),
@@ -222,10 +239,7 @@ impl MetricSet {
 
     fn of(mirror: &Mirror, times: &HashMap<Uuid, Histogram>) -> Self {
         let mut sheet = Self::default();
-        let lbs = mirror
-            .loadbalancers
-            .values()
-            .map(|lb| (lb, labels_of(lb, &[("project", lb.project_id.as_str())])));
+        let lbs = mirror.loadbalancers.values().map(|lb| (lb, labels_of(lb, &[])));
         sheet
             .resources("lbctl_loadbalancer", mirror, lbs)
             .latency(times)
@@ -299,9 +313,10 @@ impl MetricSet {
             )
             .counter("failed_checks", "Failed health checks.", |total| total.failed_checks);
 
-        let dated = mirror.certificates.values().filter_map(|it| {
-            Some((labels_of(it, &[("project", it.project_id.as_str())]), it.spec.expires_at?))
-        });
+        let dated = mirror
+            .certificates
+            .values()
+            .filter_map(|it| Some((labels_of(it, &[]), it.spec.expires_at?)));
         Group { sheet: &mut sheet, prefix: "lbctl_certificate", rows: dated.collect() }.gauge(
             "expiry_timestamp_seconds",
             "When it runs out.",
@@ -339,7 +354,7 @@ impl MetricSet {
             .gauge("bfd_up", "1 while BFD watches it.", |it| (it.bfd == Some(true)).into());
 
         let problems: BTreeSet<_> =
-            mirror.all_problems().map(|(lb, it)| problem_labels(lb, it)).collect();
+            mirror.all_problems().map(|(lb, it)| problem_labels(mirror, lb, it)).collect();
         Group {
             sheet: &mut sheet,
             prefix: "lbctl",

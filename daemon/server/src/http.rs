@@ -10,6 +10,7 @@ use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Bytes, Incoming};
 use hyper::header::{CONTENT_TYPE, HeaderValue};
+use hyper::http::Extensions;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Request, Response, StatusCode};
@@ -17,13 +18,14 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use lbctl_api::rpc::request_too_long;
 use lbctl_api::value::Listen;
 use lbctl_api::{Error, ErrorKind, Result};
+use lbctl_plugin::Peer;
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
 use crate::jsonrpc::TRANSFER_TIMEOUT;
 use crate::memory_budget::{Reservation, too_many_clients};
+use crate::seats::{Seat, Seats};
 
 /// Also how long a connection may be idle.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(20);
@@ -63,7 +65,15 @@ impl AsRef<[u8]> for Held {
 }
 
 pub fn reply(status: StatusCode, kind: &'static str, body: String) -> Reply {
-    let mut reservation = Reservation::default();
+    reply_within(Reservation::default(), status, kind, body)
+}
+
+pub(crate) fn reply_within(
+    mut reservation: Reservation,
+    status: StatusCode,
+    kind: &'static str,
+    body: String,
+) -> Reply {
     match reservation.for_reply(&body) {
         Ok(()) => reply_of(status, kind, Bytes::from_owner(Held(body, reservation))),
         Err(error) => unavailable(error),
@@ -107,30 +117,35 @@ pub async fn read_body(
     timeout(TRANSFER_TIMEOUT, read).await.unwrap_or_else(|_| Err(broken()))
 }
 
-/// Serves clients. Beyond `most_clients`, a client gets the reply that `refuse` builds.
-pub async fn serve<Answer: Future<Output = Reply> + Send + 'static>(
+/// Serves clients. Each request has its connection's [`Seat`] as an extension. A client that finds
+/// no seat gets the reply that `refuse` builds.
+pub(crate) async fn serve<Answer: Future<Output = Reply> + Send + 'static>(
     listener: Arc<TcpListener>,
     tls: Option<TlsAcceptor>,
-    most_clients: usize,
+    seats: Seats,
     refuse: fn(Error) -> Reply,
     answer: impl Fn(Request<Incoming>) -> Answer + Clone + Send + Sync + 'static,
 ) {
-    let [slots, spare] = [most_clients, MOST_REFUSED].map(|count| Arc::new(Semaphore::new(count)));
+    let (most_clients, [seats, spare]) =
+        (seats.most, [seats, Seats::open(MOST_REFUSED)].map(Arc::new));
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             sleep(Duration::from_millis(100)).await;
             continue;
         };
-        let admitted = slots.clone().try_acquire_owned();
-        let is_admitted = admitted.is_ok();
-        let Ok(slot) = admitted.or_else(|_| spare.clone().try_acquire_owned()) else { continue };
+        let (is_admitted, seat) = match seats.take().await {
+            None => (false, spare.take().await),
+            seat => (true, seat),
+        };
+        let Some(seat) = seat else { continue };
         // The TCP user timeout closes a connection whose client is gone or has stopped reading.
         let _ = stream
             .set_nodelay(true)
             .and(socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(TRANSFER_TIMEOUT)));
-        let (tls, answer) = (tls.clone(), answer.clone());
-        tokio::spawn(async move {
-            let service = service_fn(move |request| {
+        let (tls, answer, own) = (tls.clone(), answer.clone(), seat.clone());
+        let talk = async move {
+            let service = service_fn(move |mut request: Request<Incoming>| {
+                request.extensions_mut().insert(own.clone());
                 let answer = if is_admitted {
                     answer(request).left_future()
                 } else {
@@ -154,9 +169,16 @@ pub async fn serve<Answer: Future<Output = Reply> + Send + 'static>(
                     }
                 }
             }
-            drop(slot);
+        };
+        tokio::spawn(async move {
+            tokio::select! { () = talk => {}, () = seat.evicted() => {} }
         });
     }
+}
+
+/// Counts the connection of a request against the share of its client.
+pub(crate) fn claim_seat(extensions: &Extensions, peer: &Peer) -> Result<()> {
+    extensions.get::<Arc<Seat>>().map_or(Ok(()), |seat| seat.claim(peer))
 }
 
 /// Refuses every request with the error `why`. Never returns.
@@ -166,7 +188,7 @@ pub async fn reject(
     refuse: fn(Error) -> Reply,
     why: Error,
 ) {
-    serve(listener, tls, 4 * MOST_REFUSED, refuse, move |_| {
+    serve(listener, tls, Seats::open(4 * MOST_REFUSED), refuse, move |_| {
         std::future::ready(refuse(why.clone()))
     })
     .await;

@@ -1,4 +1,4 @@
-//! The TLS listener: `POST /rpc` with a token. The response is what the socket would have sent.
+//! The TLS listener: `POST /rpc`, which answers as the socket would, and `GET /metrics`. Both need a token.
 
 use std::io;
 use std::sync::Arc;
@@ -11,14 +11,16 @@ use hyper::{Method, Request, StatusCode};
 use lbctl_api::remote::{PLUGINS_HEADER, crypto};
 use lbctl_api::value::Secret;
 use lbctl_api::{Error, ErrorKind, Result};
-use lbctl_plugin::{Methods, Peer};
+use lbctl_plugin::{Methods, Peer, Subscriptions, Telemetry};
 use tokio::io::{AsyncReadExt, DuplexStream};
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 
 use crate::http::{Reply, reply};
 use crate::memory_budget::Reservation;
+use crate::metrics::Scrapes;
 use crate::relay::RelayEndpoint;
+use crate::seats::Seats;
 use crate::{http, jsonrpc};
 
 const MAX_CONNECTIONS: usize = 8192;
@@ -45,9 +47,11 @@ pub async fn serve(
     tls: TlsAcceptor,
     methods: Arc<Methods>,
     relay: Option<Arc<RelayEndpoint>>,
+    metrics: (Subscriptions, Telemetry),
 ) {
-    http::serve(listener, Some(tls), MAX_CONNECTIONS, unavailable, move |request| {
-        answer(request, methods.clone(), relay.clone())
+    let (seats, metrics) = (Seats::for_tokens(MAX_CONNECTIONS), Scrapes::new(Some(metrics)));
+    http::serve(listener, Some(tls), seats, unavailable, move |request| {
+        answer(request, methods.clone(), relay.clone(), metrics.clone())
     })
     .await;
 }
@@ -66,15 +70,18 @@ async fn answer(
     request: Request<Incoming>,
     methods: Arc<Methods>,
     relay: Option<Arc<RelayEndpoint>>,
+    metrics: Arc<Scrapes>,
 ) -> Reply {
     if let Some(relay) = relay.filter(|relay| relay.admits(&request)) {
         return relay.open(request, methods);
     }
 
-    if (request.method(), request.uri().path()) != (&Method::POST, "/rpc") {
+    let route = (request.method(), request.uri().path());
+    let is_scrape = route == (&Method::GET, "/metrics");
+    if !is_scrape && route != (&Method::POST, "/rpc") {
         return refuse(
             StatusCode::NOT_FOUND,
-            Error::new(ErrorKind::BadRequest, "there is only POST /rpc"),
+            Error::new(ErrorKind::BadRequest, "there are only POST /rpc and GET /metrics"),
         );
     }
     let bearer =
@@ -91,8 +98,14 @@ async fn answer(
         plugins.map(|list| reply.headers_mut().insert(PLUGINS_HEADER, list));
         reply
     };
-    let peer = Peer::new(caller);
-    let mut reservation = Reservation::new(peer.is_agent());
+    let peer = Peer::new(caller.clone());
+    if let Err(error) = http::claim_seat(request.extensions(), &peer) {
+        return unavailable(error);
+    }
+    let mut reservation = Reservation::new(&peer);
+    if is_scrape {
+        return metrics.answer(caller, reservation).await;
+    }
     let body =
         match http::read_body(request.into_body(), reservation.longest_request(), &mut reservation)
             .await
@@ -115,7 +128,7 @@ async fn answer(
             let update = subscription.next().await;
             // Revoking a token ends its subscriptions too.
             methods.authenticate(secret.as_ref()).map_err(io::Error::other)?;
-            jsonrpc::push(&mut writer, update).await?;
+            jsonrpc::push(&mut writer, &peer, update).await?;
         }
         io::Result::Ok(())
     };

@@ -26,11 +26,15 @@ pub async fn send(out: &mut (impl AsyncWrite + Unpin), text: &str) -> io::Result
     timeout(TRANSFER_TIMEOUT, out.write_all(text.as_bytes())).await?
 }
 
-pub async fn push(out: &mut (impl AsyncWrite + Unpin), update: Update) -> io::Result<()> {
+pub async fn push(
+    out: &mut (impl AsyncWrite + Unpin),
+    peer: &Peer,
+    update: Update,
+) -> io::Result<()> {
     let mut line = format!(r#"{{"jsonrpc":"2.0","method":"{UPDATE_METHOD}","params":"#);
     line.extend([&serde_json::to_string(&update)?, "}\n"]);
     drop(update);
-    let mut reservation = Reservation::default();
+    let mut reservation = Reservation::new(peer);
     reservation.grow(line.len()).map_err(io::Error::other)?;
     send(out, &line).await
 }
@@ -96,7 +100,7 @@ fn reserve_for_reply(
     peer: &Peer,
     (id, result): (Value, Result<Box<RawValue>, Error>),
 ) -> (String, Reservation) {
-    let (reply, mut reservation) = (text_of(&id, result), Reservation::new(peer.is_agent()));
+    let (reply, mut reservation) = (text_of(&id, result), Reservation::new(peer));
     match reservation.for_reply(&reply) {
         Ok(()) => (reply, reservation),
         Err(error) => {

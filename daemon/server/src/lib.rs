@@ -9,6 +9,7 @@ mod memory_budget;
 pub mod metrics;
 pub mod octavia;
 pub mod relay;
+mod seats;
 mod socket;
 mod trim;
 mod users;

@@ -1,10 +1,12 @@
 //! Keeps the requests and replies of all clients within one shared memory budget.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use lbctl_api::rpc::{MAX_REPORT_BYTES, MAX_REQUEST_BYTES, MAX_VALUES};
 use lbctl_api::{Error, ErrorKind, Result};
+use lbctl_plugin::{Peer, Share};
 use serde_json::Value;
 
 const BUDGET: usize = 128 << 20;
@@ -29,11 +31,12 @@ pub struct Reservation {
     /// Agents are exempt from the limits. They must not be delayed, and their reports can be larger
     /// than a user's requests.
     is_agents: bool,
+    share: Option<Arc<Share>>,
 }
 
 impl Reservation {
-    pub fn new(is_agents: bool) -> Self {
-        Self { size: 0, is_agents }
+    pub fn new(peer: &Peer) -> Self {
+        Self { size: 0, is_agents: peer.is_agent(), share: peer.share.clone() }
     }
 
     pub fn longest_request(&self) -> usize {
@@ -52,11 +55,21 @@ impl Reservation {
         }
         let before = self.owed();
         self.size += bytes;
-        let others = HELD.fetch_add(self.owed() - before, Relaxed) - before;
-        if self.owed() == 0 || others < BUDGET {
-            return Ok(());
-        }
-        let problem = format!("lbd is holding its limit of {} MiB for other clients", BUDGET >> 20);
+        let others_in = |all: &AtomicUsize| all.fetch_add(self.owed() - before, Relaxed) - before;
+        let is_full = others_in(&HELD) >= BUDGET;
+        let problem = match self.share.as_ref().filter(|it| others_in(&it.bytes) >= it.most_bytes())
+        {
+            _ if self.owed() == 0 => return Ok(()),
+            Some(share) => format!(
+                "lbd is holding its limit of {} MiB for other calls of {}",
+                share.most_bytes() >> 20,
+                share.owner
+            ),
+            None if is_full => {
+                format!("lbd is holding its limit of {} MiB for other clients", BUDGET >> 20)
+            }
+            None => return Ok(()),
+        };
         Err(Error::new(ErrorKind::Unavailable, problem).hint("try again in a few seconds"))
     }
 
@@ -92,7 +105,9 @@ impl Reservation {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        HELD.fetch_sub(self.owed(), Relaxed);
+        for all in self.share.iter().map(|it| &it.bytes).chain([&HELD]) {
+            all.fetch_sub(self.owed(), Relaxed);
+        }
         if self.size > LARGE {
             crate::trim::soon();
         }

@@ -24,22 +24,24 @@ pub fn locate(
         Address::Name(name) => name,
     };
     let ip = match resolved.get(name) {
-        Some(Ok(listed)) => current.filter(|ip| listed.contains(ip)).or(listed.first().copied()),
+        Some(Ok(listed)) => {
+            let kept = current.filter(|ip| listed.contains(ip));
+            let allowed = kept.iter().chain(listed).find(|ip| tree.check_reach(**ip).is_ok());
+            allowed.or(listed.first()).copied()
+        }
         Some(Err(cause)) if current.is_none() => {
             return Err(format!("cannot resolve {name}: {cause}"));
         }
         _ => current,
     };
     let ip = ip.ok_or_else(|| format!("{name} has no address"))?;
+    tree.check_reach(ip).map_err(|error| format!("{name}: {}", error.problem()))?;
     check_no_loop(tree, member, ip).map_err(|error| error.problem().to_owned())?;
     Ok(ip)
 }
 
 /// Resolves every name to a placeholder address. A forecast does not depend on the real ones.
 pub fn resolved_anywhere(tree: &Tree) -> Resolved {
-    tree.members()
-        .map(|member| {
-            (member.spec.address.to_string(), Ok(vec![IpAddr::from([192, 0, 2, 1]).into()]))
-        })
-        .collect()
+    let ip = tree.member_cidrs.first().map_or(IpAddr::from([192, 0, 2, 1]).into(), |it| it.first());
+    tree.members().map(|member| (member.spec.address.to_string(), Ok(vec![ip]))).collect()
 }

@@ -16,9 +16,8 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use crate::observed::Observations;
-use crate::ops::release::rollout;
 use crate::ops::scheduler::LeastLoaded;
-use crate::ops::{networks, quotas, resources, tokens};
+use crate::ops::{migrate, networks, projects, quotas, resources, tokens};
 use crate::state::{
     AcmeAccount, AgentRecord, AuthorityRecord, Deleted, Deployment, HistoryEntry, NetworkRecord,
     Row, State, Stored, prefix,
@@ -56,6 +55,10 @@ macro_rules! declare_backup {
             networks: Vec<NetworkRecord>,
             #[serde(default)]
             quotas: BTreeMap<Project, Quota>,
+            #[serde(default)]
+            bounds: BTreeMap<Project, Bounds>,
+            #[serde(default)]
+            project_defaults: ProjectDefaults,
             #[serde(default)]
             past: Past,
         }
@@ -194,6 +197,8 @@ impl Backup {
             acme_accounts: state.acme_accounts.clone(),
             networks: state.networks.values().cloned().collect(),
             quotas: state.quotas.clone().into_iter().collect(),
+            bounds: state.bounds.clone().into_iter().collect(),
+            project_defaults: ProjectDefaults::clone(&state.project_defaults),
             agents: state
                 .agents
                 .values()
@@ -282,7 +287,7 @@ impl Backup {
             resources::certificate::store_previous_pem(&mut txn, certificate.id, previous)?;
         }
         txn.next_serial()?;
-        rollout::migrate(&mut txn)?;
+        migrate(&mut txn)?;
         for (host, settings) in self.agents.clone() {
             let credential = self.credentials.get(&host).cloned();
             txn.put_agent(AgentRecord { settings, credential, ..AgentRecord::new(host, txn.now) })?;
@@ -294,6 +299,10 @@ impl Backup {
         self.quotas
             .iter()
             .try_for_each(|(project, quota)| quotas::put(&mut txn, project, quota.clone()))?;
+        for (project, bounds) in &self.bounds {
+            projects::store(&mut txn, project, bounds.clone())?;
+        }
+        projects::put_defaults(&mut txn, self.project_defaults.clone())?;
         self.authority.clone().map_or(Ok(()), |authority| txn.put_authority(authority))?;
         txn.put_acme_accounts(self.acme_accounts.clone())?;
         self.past.restore(&mut txn)?;

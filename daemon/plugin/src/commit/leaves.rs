@@ -56,6 +56,7 @@ fn excerpt(state: &State, id: LbId, leaves: &BTreeSet<Leaf>) -> Option<Tree> {
         listeners: Vec::new(),
         policies: Vec::new(),
         challenges: Vec::new(),
+        member_cidrs: state.bounds_of(&lb.project_id).member_cidrs.clone(),
     })
 }
 

@@ -10,7 +10,7 @@ use super::leaves;
 use crate::ops::resources::acme;
 use crate::ops::resources::revocations;
 use crate::ops::rollout_edits;
-use crate::ops::{discovered, features, placement, quotas};
+use crate::ops::{discovered, features, placement, projects, quotas};
 use crate::state::{Edits, Receipt, prefix};
 use crate::txn::Txn;
 
@@ -36,6 +36,7 @@ impl Txn<'_> {
 
     /// Validates and schedules each changed load balancer, and raises its revision.
     pub fn seal(&mut self, value: Value) -> Result<Receipt> {
+        projects::check(self)?;
         for (id, changed) in self.changed.clone() {
             let (now, revision) = (self.now, self.state.revision(id) + 1);
             match changed {

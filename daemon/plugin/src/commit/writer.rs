@@ -170,7 +170,7 @@ impl WriterLoop {
         while self.backlog.length() < QUEUE
             && let Ok(queued) = self.queue.try_recv()
         {
-            self.backlog.push(queued.0.caller.name(), queued);
+            self.backlog.push(queued.0.caller.party(), queued);
         }
         self.backlog.pop()
     }
@@ -294,7 +294,8 @@ impl WriterLoop {
 
     fn run_job(&self, job: Job, state: &mut State, writes: &mut Writes) -> Result<Receipt> {
         if let Some(once) = &job.once
-            && let Some(earlier) = state.requests.get(&once.id)
+            && let Some(earlier) =
+                state.requests.get(job.caller.project(), &once.id, once.fingerprint)
         {
             if earlier.fingerprint != once.fingerprint {
                 return Err(Error::conflict(format!(

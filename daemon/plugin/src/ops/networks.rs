@@ -148,8 +148,12 @@ pub fn allocate(
     lb.network = Some(network.name.clone());
     check_redundancy(&network, lb)?;
     let in_use = addresses_in_use(state, &network.name);
+    let (is_bounded, taken) = (txn.caller.project().is_some(), taken(txn, &network));
     for vip in lb.vips().skip(lb.awaits_vip().into()) {
         network.check_vip(vip)?;
+        if is_bounded {
+            network.check_in_range(vip)?;
+        }
         // On a bridge, the agent finds this out for itself, and waits until the orphan is gone.
         if let Some(host) = orphans_addresses(txn).get(&vip).filter(|_| network.bgp) {
             return Err(Error::conflict(format!("{vip} is served by an orphan on agent {host}"))
@@ -165,8 +169,13 @@ pub fn allocate(
                 .field("vip_address")
                 .hint("leave it out to be given a free one"));
         }
+        if is_bounded && taken.contains(&vip) {
+            return Err(Error::conflict(format!("{vip} is in use on network {}", network.name))
+                .field("vip_address")
+                .hint("leave it out to be given a free one"));
+        }
     }
-    let taken = taken(txn, &network).into_iter().chain(lb.vips()).chain(members).collect();
+    let taken = taken.into_iter().chain(lb.vips()).chain(members).collect();
     let (mut free, full) = (network.free(&taken), || is_full(&network));
     if lb.awaits_vip() {
         lb.vip_address = free.next().ok_or_else(full)?;
@@ -186,7 +195,9 @@ pub fn view(
     NetworkView {
         id,
         agents,
-        addresses_used: addresses_in_use(state, &spec.name).len(),
+        addresses_used: (addresses_in_use(state, &spec.name).into_values())
+            .filter(|id| state.get(*id).is_some_and(|lb| state.sees(lb)))
+            .count(),
         created_at,
         spec,
     }

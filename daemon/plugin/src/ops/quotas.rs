@@ -20,6 +20,17 @@ fn used(state: &State, project: &Project, kind: Kind) -> usize {
     for_kind!(kind, S => of::<S>(state, project))
 }
 
+fn addresses_of(state: &State, id: LbId) -> usize {
+    let Some(lb) = state.get(id).filter(|_| !state.is_deleting(id)) else { return 0 };
+    let has_own = lb.spec.is_pair() || state.network_of(&lb.spec).is_some_and(|it| it.bgp);
+    lb.spec.vips().count() + if has_own { lb.spec.seats() } else { 0 }
+}
+
+fn addresses_used(state: &State, project: &Project) -> usize {
+    let own = state.loadbalancers.iter().filter(|it| it.project_id == *project);
+    own.map(|it| addresses_of(state, it.id)).sum()
+}
+
 pub fn view(state: &State, project_id: Project) -> QuotaView {
     let quota = state.quotas.get(&project_id).cloned().unwrap_or_default();
     let used = quota
@@ -27,7 +38,7 @@ pub fn view(state: &State, project_id: Project) -> QuotaView {
         .into_iter()
         .map(|(kind, _)| (kind, used(state, &project_id, kind)))
         .collect();
-    QuotaView { project_id, quota, used }
+    QuotaView { addresses_used: addresses_used(state, &project_id), project_id, quota, used }
 }
 
 pub fn put(txn: &mut Txn, project: &Project, quota: Quota) -> Result<()> {
@@ -35,7 +46,8 @@ pub fn put(txn: &mut Txn, project: &Project, quota: Quota) -> Result<()> {
     if before == quota {
         return Ok(());
     }
-    txn.log(Event::new(
+    txn.log(Event::of_project(
+        project,
         EventKind::Updated,
         format!(
             "quota of {project} updated: {}",
@@ -70,15 +82,37 @@ pub fn check(txn: &Txn) -> Result<()> {
         else {
             continue;
         };
-        let now = used(txn.state(), &project, kind);
-        if now > most && now > used(txn.before, &project, kind) {
-            return Err(Error::conflict(format!(
-                "project {project} would have {}, and its quota is {most}",
-                count(now, &kind.to_string())
-            ))
-            .field("quota")
-            .hint(format!("delete some, or have it raised with `lbctl quota set {project}`")));
+        let counts = [txn.before, txn.state()].map(|state| used(state, &project, kind));
+        check_growth(&project, counts, most, |now| count(now, &kind.to_string()))?;
+    }
+    let lbs = txn.touched.iter().filter(|(kind, _)| *kind == Kind::LoadBalancer);
+    let with_more: BTreeSet<_> = (lbs.filter_map(|(_, id)| txn.state().get(LbId::from(*id))))
+        .filter(|lb| addresses_of(txn.state(), lb.id) > addresses_of(txn.before, lb.id))
+        .map(|lb| &lb.project_id)
+        .collect();
+    for project in with_more {
+        if let Some(most) = txn.state().quotas.get(project).and_then(|it| it.address.get()) {
+            let counts = [txn.before, txn.state()].map(|state| addresses_used(state, project));
+            let words = |now| format!("{now} address{}", if now == 1 { "" } else { "es" });
+            check_growth(project, counts, most, words)?;
         }
     }
     Ok(())
+}
+
+fn check_growth(
+    project: &Project,
+    [before, now]: [usize; 2],
+    most: usize,
+    words: impl Fn(usize) -> String,
+) -> Result<()> {
+    if now <= most.max(before) {
+        return Ok(());
+    }
+    Err(Error::conflict(format!(
+        "project {project} would have {}, and its quota is {most}",
+        words(now)
+    ))
+    .field("quota")
+    .hint(format!("delete some, or have it raised with `lbctl quota set {project}`")))
 }

@@ -122,6 +122,14 @@ pub fn check_fit(state: &State, context: &Context, agent: &AgentRecord, tree: &T
     if let Some(label) = lb.agent_labels.iter().find(|label| !declared.labels.contains(label)) {
         return unfit(format!("has no label {label}"), format!("start it with --label {label}"));
     }
+    let project = &tree.loadbalancer.project_id;
+    let bound = &state.bounds_of(project).agent_labels;
+    if let Some(label) = bound.iter().find(|label| !declared.labels.contains(label)) {
+        return unfit(
+            format!("has no label {label}, which project {project} is bound to"),
+            format!("use an agent that has it, or start this one with --label {label}"),
+        );
+    }
     if let Some(Network { name, bgp, cidr, .. }) =
         state.network_of(lb).filter(|it| !declared.offers(it))
     {

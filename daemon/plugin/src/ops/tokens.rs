@@ -4,10 +4,12 @@ use lbctl_api::link::Joining;
 use lbctl_api::model::*;
 use lbctl_api::rpc::NewToken;
 use lbctl_api::rules::at_most;
-use lbctl_api::value::{HostName, Name, Span};
+use lbctl_api::text::{quoted, some_of};
+use lbctl_api::value::{HostName, Ref, Span};
 use lbctl_api::{Error, ErrorKind, Result};
 use uuid::Uuid;
 
+use super::projects;
 use crate::state::{AgentRecord, prefix};
 use crate::txn::{Caller, Txn};
 
@@ -56,11 +58,12 @@ pub fn create(
     let id = Uuid::new_v4();
     let name =
         name.map_or_else(|| format!("{}-{:08x}", role.flag_value(), id.as_fields().0).parse(), Ok)?;
-    if txn.state().tokens.values().any(|other| other.name == name) {
+    if txn.state().tokens.values().any(|it| it.name == name && it.project_id == project_id) {
         return Err(Error::conflict(format!("token {name} already exists"))
             .field("name")
             .hint("choose another name, or delete that one"));
     }
+    project_id.iter().try_for_each(|project| projects::adopt(txn, project))?;
     let expires_at = ttl.or(is_join.then_some(JOIN_LIFETIME)).map(|ttl| now.plus(ttl));
     let token = TokenView {
         id,
@@ -73,21 +76,38 @@ pub fn create(
         expires_at,
     };
     store(txn, hash, Some(token.clone()))?;
-    txn.log(Event::new(EventKind::Created, format!("token {} created, as {role}", token.name)))
-        .map(|()| token)
+    log(txn, &token, EventKind::Created, &format!("created, as {role}")).map(|()| token)
 }
 
-/// By name or id.
-pub fn delete(txn: &mut Txn, name: &Name) -> Result<TokenView> {
+fn log(txn: &mut Txn, token: &TokenView, kind: EventKind, what: &str) -> Result<()> {
+    let event = Event::new(kind, format!("token {} {what}", token.name));
+    txn.log(Event { project_id: token.project_id.clone(), ..event })
+}
+
+/// `PROJECT/NAME`, or the id of a token that has no project.
+fn full_name(token: &TokenView) -> String {
+    token.project_id.as_ref().map_or(token.id.to_string(), |it| format!("{it}/{}", token.name))
+}
+
+/// By name, `PROJECT/NAME` or id.
+pub fn delete(txn: &mut Txn, reference: &Ref) -> Result<TokenView> {
     let is_meant = |(_, token): &(&String, &TokenView)| {
-        token.name == *name || token.id.to_string() == name.as_str()
+        [token.name.to_string(), full_name(token), token.id.to_string()]
+            .contains(&reference.to_string())
     };
-    let (hash, token) = txn.before.tokens.iter().find(is_meant).ok_or_else(|| {
-        Error::not_found(format!("no token \"{name}\"")).hint("see `lbctl token list`")
-    })?;
-    store(txn, hash.clone(), None)?;
-    txn.log(Event::new(EventKind::Deleted, format!("token {} revoked", token.name)))
-        .map(|()| token.clone())
+    let name = quoted(reference.as_str());
+    match Vec::from_iter(txn.before.tokens.iter().filter(is_meant))[..] {
+        [] => Err(Error::not_found(format!("no token {name}")).hint("see `lbctl token list`")),
+        [(hash, token)] => {
+            store(txn, hash.clone(), None)?;
+            log(txn, token, EventKind::Deleted, "revoked").map(|()| token.clone())
+        }
+        ref several => {
+            let choices = some_of(several.iter().map(|(_, token)| full_name(token)));
+            Err(Error::conflict(format!("{name} matches more than one token: {choices}"))
+                .hint("use one of those"))
+        }
+    }
 }
 
 /// Exchanges a join token for the agent's own credential. The agent sends only the credential's

@@ -7,6 +7,7 @@ use lbctl_api::value::{HostName, Timestamp};
 
 use super::call::Handles;
 use crate::observed::HostStatus;
+use crate::ops::projects;
 use crate::state::{Rollout, State};
 use crate::txn::Context;
 
@@ -119,6 +120,7 @@ pub async fn doctor(
         context.observed.store_problems(&state).into_iter().chain(certificates).map(of_problem),
     );
     state.loadbalancers.iter().for_each(|lb| of_loadbalancer(&state, context, lb, &mut findings));
+    findings.extend(projects::findings(&state));
     findings.extend(controllers.findings());
     findings
 }

@@ -5,12 +5,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 
+use super::share::Share;
 use super::subscription::Subscription;
 use crate::txn::Caller;
 
 /// One client, for as long as it stays connected.
 pub struct Peer {
     pub(crate) caller: Caller,
+    pub share: Option<Arc<Share>>,
     /// Follow Octavia's rules: names may repeat, and a change that is not live in time returns its
     /// status instead of an error.
     pub(crate) is_octavia_client: bool,
@@ -31,7 +33,13 @@ impl Peer {
 
     fn with(caller: Caller, is_octavia_client: bool) -> Arc<Self> {
         let is_agent = matches!(caller, Caller::Agent(_)).into();
-        Arc::new(Self { caller, is_octavia_client, is_agent, opened: Mutex::default() })
+        Arc::new(Self {
+            share: Share::of(&caller),
+            caller,
+            is_octavia_client,
+            is_agent,
+            opened: Mutex::default(),
+        })
     }
 
     pub fn is_agent(&self) -> bool {

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use lbctl_api::mirror::Mirror;
 use lbctl_api::model::*;
-use lbctl_api::rpc::{EventFilter, Reading, Topic, Update};
+use lbctl_api::rpc::{Access, EventFilter, Reading, Topic, Update};
 use lbctl_api::value::Timestamp;
 use lbctl_api::{Error, ErrorKind, Result};
 use prometheus_client::metrics::gauge::Gauge;
@@ -18,6 +18,7 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 use twox_hash::XxHash64;
 use uuid::Uuid;
 
+use super::share::Slot;
 use super::turns::Turns;
 use crate::observed::{Observations, ObservedState, StatusKey, Statuses};
 use crate::state::{EventScope, Snapshots, State};
@@ -134,22 +135,25 @@ impl Subscriptions {
         if topics == [Topic::Events] { None } else { self.turns.take().await }
     }
 
-    /// Every status and total, no more than a second old, and each resource's times so far.
-    pub async fn survey(&self) -> Result<(Mirror, HashMap<Uuid, Histogram>)> {
-        let state = self.snapshots.latest();
-        self.observed.refresh_old(&state, state.deployments.keys().copied()).await;
+    /// Every status and total that `caller` may see, no more than a second old, and each resource's
+    /// times so far.
+    pub async fn survey(&self, caller: Caller) -> Result<(Mirror, HashMap<Uuid, Histogram>)> {
+        caller.check_access("metrics", Access::Read, false)?;
+        let state = caller.scoped(self.snapshots.latest());
+        let seen = || state.loadbalancers.iter().filter(|it| state.sees(it)).map(|it| it.id);
+        self.observed.refresh_old(&state, Vec::from_iter(seen()).into_iter()).await;
         let _turn = self.turns.take().await;
         // On a large store, even dropping the subscription takes too long for an async thread.
         tokio::task::block_in_place(|| {
             let topics = vec![Topic::Status, Topic::Stats];
             let (_, everything) =
-                Subscription::open(self.clone(), Caller::Daemon, topics, EventFilter::default())?;
+                Subscription::open(self.clone(), caller, topics, EventFilter::default())?;
             let mut mirror = Mirror::default();
             mirror.apply(everything);
             let mut times = HashMap::new();
-            for id in state.deployments.keys() {
-                let statuses = Statuses::new(&state, &self.observed, Some(*id));
-                times.extend(statuses.timings(*id).map(|(id, it)| (id, it.total.clone())));
+            for id in seen() {
+                let statuses = Statuses::new(&state, &self.observed, Some(id));
+                times.extend(statuses.timings(id).map(|(id, it)| (id, it.total.clone())));
             }
             Ok((mirror, times))
         })
@@ -157,6 +161,7 @@ impl Subscriptions {
 }
 
 pub struct Subscription {
+    pub(crate) slot: Option<Slot>,
     source: Subscriptions,
     caller: Caller,
     topics: Vec<Topic>,
@@ -194,6 +199,7 @@ impl Subscription {
         let changed = source.observed.changed.subscribe();
         let (sent, monitors, last_update) = (HashMap::new(), Seen::default(), Instant::now());
         let mut subscription = Self {
+            slot: None,
             source,
             caller,
             topics,

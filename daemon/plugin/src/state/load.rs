@@ -52,7 +52,10 @@ impl State {
         add(&mut records, prefix::AUTHORITY, self.authority.iter().map(|it| ("tls", it)))?;
         add(&mut records, prefix::NETWORK, &self.networks)?;
         add(&mut records, prefix::QUOTA, &self.quotas)?;
-        add(&mut records, prefix::REQUEST, &self.requests)?;
+        add(&mut records, prefix::REQUEST, self.requests.iter().map(|it| (it.key(), it)))?;
+        add(&mut records, prefix::BOUNDS, &self.bounds)?;
+        let defaults = Some(&self.project_defaults).filter(|it| ***it != Default::default());
+        add(&mut records, prefix::DEFAULTS, defaults.map(|it| ("project", it)))?;
         add(&mut records, prefix::EVENT, &self.events)?;
         let history =
             self.history.iter().map(|((lb, revision), it)| (format!("{lb}/{revision}"), it));
@@ -95,7 +98,9 @@ impl State {
             prefix::AUTHORITY => self.authority = Some(read(value)?),
             prefix::NETWORK => drop(self.networks.insert(name.parse()?, read(value)?)),
             prefix::QUOTA => drop(self.quotas.insert(name.parse()?, read(value)?)),
-            prefix::REQUEST => self.remember(read(value)?),
+            prefix::BOUNDS => drop(self.bounds.insert(name.parse()?, read(value)?)),
+            prefix::DEFAULTS => self.project_defaults = read(value)?,
+            prefix::REQUEST => self.requests.insert(read(value)?),
             prefix::EVENT => drop(self.events.insert(name.parse()?, read(value)?)),
             prefix::HISTORY => {
                 let (lb, revision) = name.split_once('/').ok_or("it names no revision")?;

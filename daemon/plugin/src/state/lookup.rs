@@ -170,12 +170,14 @@ pub fn find_by_file_name<S: Stored>(
     project: &Project,
     name: &Text,
 ) -> Option<Row<S>> {
-    let is_nameless_twin = |row: &&Row<S>| {
-        row.spec.parent().is_none() && row.project_id == *project && row.label() == name.as_str()
+    let is_meant = |row: &&Row<S>| {
+        row.spec.parent().is_none()
+            && row.project_id == *project
+            && [row.label(), row.unique_name()].contains(&name.to_string())
     };
     let by_prefix = || {
-        let first = format!("{name:0<32}").parse().ok()?;
-        S::table(state).starting_at(first).next().filter(is_nameless_twin)
+        let first = format!("{:0<32}", name.as_str().rsplit('-').next()?).parse().ok()?;
+        S::table(state).starting_at(first).next().filter(is_meant)
     };
     state.siblings_named(name, None, project).next().or_else(by_prefix).cloned()
 }
@@ -189,13 +191,13 @@ pub fn find_agent(state: &State, host: &HostName) -> Result<AgentRecord> {
     })
 }
 
-/// By name or id.
 impl State {
     pub fn network_of(&self, lb: &LoadBalancer) -> Option<&Network> {
         Some(&self.networks.get(lb.network.as_ref()?)?.spec)
     }
 }
 
+/// By name or id.
 pub fn find_network(state: &State, name: &Name) -> Result<NetworkRecord> {
     let by_id = || state.networks.values().find(|network| network.id.to_string() == name.as_str());
     state.networks.get(name).or_else(by_id).cloned().ok_or_else(|| {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use lbctl_api::model::{LbId, Network};
 use lbctl_api::rpc::AgentSettings;
 use lbctl_api::rpc::Warning;
-use lbctl_api::value::{HostName, RequestId, Secret, Timestamp};
+use lbctl_api::value::{HostName, Secret, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
@@ -21,6 +21,8 @@ pub mod prefix {
     pub const COUNTER: &str = "counter";
     pub const NETWORK: &str = "network";
     pub const TOKEN: &str = "token";
+    pub const BOUNDS: &str = "bounds";
+    pub const DEFAULTS: &str = "defaults";
     pub const QUOTA: &str = "quota";
     pub const PEM: &str = "pem";
     pub const PREVIOUS_PEM: &str = "previous-pem";
@@ -93,17 +95,4 @@ pub struct Receipt {
     pub moves: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<Warning>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct RequestRecord {
-    pub id: RequestId,
-    pub serial: u64,
-    /// A hash of the method and its parameters.
-    pub fingerprint: u64,
-    /// A [`Receipt`], as text, which takes a tenth of the memory.
-    pub receipt: Box<serde_json::value::RawValue>,
-    /// The first release did not note it.
-    #[serde(default)]
-    pub made_at: Option<Timestamp>,
 }

@@ -6,9 +6,7 @@ use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
 use lbctl_api::model::*;
-use lbctl_api::value::{
-    Endpoint, HostName, Name, Project, RequestId, Secret, Span, Text, Timestamp,
-};
+use lbctl_api::value::{Endpoint, HostName, Name, Project, Secret, Text};
 use lbctl_api::{for_kind, with_kinds};
 use tokio::sync::watch;
 use uuid::Uuid;
@@ -19,13 +17,10 @@ use super::edits::{Edits, Leaf};
 use super::history::Deleted;
 use super::history::HistoryEntry;
 use super::orders::{AcmeAccount, Order};
-use super::records::{AgentRecord, AuthorityRecord, NetworkRecord, RequestRecord};
+use super::records::{AgentRecord, AuthorityRecord, NetworkRecord};
+use super::requests::Requests;
 use super::rollout::Rollout;
 use super::table::{Claim, Row, Table};
-
-const REQUESTS_KEPT: usize = 4096;
-const REQUEST_BYTES_KEPT: usize = 16 << 20;
-const REQUESTS_KEPT_FOR: Span = Span::from_millis(30 * 86_400_000);
 
 macro_rules! declare_state {
     ($($kind:ident: $noun:literal, $plural:ident, $command:literal, $title:literal;)+) => {
@@ -57,9 +52,9 @@ macro_rules! declare_state {
             pub authority: Option<Arc<AuthorityRecord>>,
             pub networks: OrdMap<Name, NetworkRecord>,
             pub quotas: OrdMap<Project, Quota>,
-            pub requests: OrdMap<RequestId, Arc<RequestRecord>>,
-            pub requests_by_age: OrdMap<u64, RequestId>,
-            pub request_bytes: usize,
+            pub bounds: OrdMap<Project, Bounds>,
+            pub project_defaults: Arc<ProjectDefaults>,
+            pub requests: Requests,
             pub events: OrdMap<u64, Arc<Event>>,
             pub history: OrdMap<(LbId, u64), Arc<HistoryEntry>>,
             pub last_serial: u64,
@@ -157,27 +152,6 @@ impl State {
 
     pub fn sees<S>(&self, record: &Record<S>) -> bool {
         self.scope.as_ref().is_none_or(|scope| record.project_id == *scope)
-    }
-
-    pub fn remember(&mut self, request: RequestRecord) {
-        self.request_bytes += request.receipt.get().len();
-        self.requests_by_age.insert(request.serial, request.id.clone());
-        self.requests.insert(request.id.clone(), Arc::new(request));
-    }
-
-    /// Forgets the oldest request, if too many are remembered or it is too old. The newest always stays.
-    pub fn forget_a_request(&mut self, now: Timestamp) -> Option<RequestId> {
-        let (_, id) = self.requests_by_age.get_min().filter(|_| self.requests.len() > 1)?;
-        let oldest = self.requests.get(id)?.clone();
-        let is_due = self.requests.len() > REQUESTS_KEPT
-            || self.request_bytes > REQUEST_BYTES_KEPT
-            || oldest.made_at.is_some_and(|it| it.plus(REQUESTS_KEPT_FOR) < now);
-        is_due.then(|| {
-            self.request_bytes -= oldest.receipt.get().len();
-            self.requests_by_age.remove(&oldest.serial);
-            self.requests.remove(&oldest.id);
-            oldest.id.clone()
-        })
     }
 
     pub fn get<S: Stored>(&self, id: Id<S>) -> Option<&Row<S>> {
@@ -316,6 +290,7 @@ impl State {
             listeners().flat_map(|listener| listener.spec.certificates()).chain(of_pools).collect();
         Some(Tree {
             challenges: Vec::new(),
+            member_cidrs: self.bounds_of(&self.get(id)?.project_id).member_cidrs.clone(),
             policies: policies
                 .map(|policy| PolicyTree {
                     rules: self.children(policy.id).cloned().collect(),
@@ -383,32 +358,5 @@ impl State {
             self.listeners.claiming(claim).cloned().collect(),
             self.pools.claiming(claim).cloned().collect(),
         )
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn requests_are_forgotten_by_their_size_and_by_their_age() {
-        let (mut state, start) = (State::default(), Timestamp::from_unix_millis(0));
-        for serial in 0..4 {
-            let receipt =
-                serde_json::value::to_raw_value(&"x".repeat(REQUEST_BYTES_KEPT / 3)).unwrap();
-            let id = format!("r{serial}").parse().unwrap();
-            state.remember(RequestRecord {
-                id,
-                serial,
-                fingerprint: 0,
-                receipt,
-                made_at: Some(start),
-            });
-        }
-        let mut forgotten = |now| {
-            Vec::from_iter(std::iter::from_fn(|| Some(state.forget_a_request(now)?.to_string())))
-        };
-        assert_eq!(forgotten(start.plus(REQUESTS_KEPT_FOR)), ["r0", "r1"]);
-        assert_eq!(forgotten(Timestamp::now()), ["r2"]);
     }
 }

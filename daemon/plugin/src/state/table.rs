@@ -141,6 +141,10 @@ impl<S: Spec> Table<S> {
         self.project_counts.get(project).copied().unwrap_or_default()
     }
 
+    pub fn projects(&self) -> impl Iterator<Item = &Project> {
+        self.project_counts.keys()
+    }
+
     pub fn insert(&mut self, row: Row<S>) {
         let keys = |it: &Row<S>| {
             (

@@ -34,6 +34,11 @@ impl Caller {
         }
     }
 
+    /// Whose turns and limits its calls count against. A project's tokens count as one.
+    pub(crate) fn party(&self) -> Option<String> {
+        self.project().map(|it| format!("project {it}")).or_else(|| self.name())
+    }
+
     pub(crate) fn uid(&self) -> Option<u32> {
         if let Self::Local { uid, .. } = self { Some(*uid) } else { None }
     }
@@ -43,7 +48,7 @@ impl Caller {
         if let Self::Token(token) = self { token.project_id.as_ref() } else { None }
     }
 
-    fn role(&self) -> TokenRole {
+    pub(crate) fn role(&self) -> TokenRole {
         match self {
             Self::Daemon | Self::Local { .. } => TokenRole::Admin,
             Self::Token(token) => token.role,

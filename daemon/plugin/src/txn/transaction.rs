@@ -20,6 +20,7 @@ use uuid::Uuid;
 use super::caller::Caller;
 use super::context::Context;
 use super::leaving::check_is_not_leaving;
+use super::spellings;
 use crate::state::{
     AcmeAccount, AgentRecord, AuthorityRecord, Checkpoint, Deleted, Deployment, EVENTS_KEPT,
     HistoryEntry, Leaf, Receipt, RequestRecord, Rollout, Row, State, Stored, prefix,
@@ -178,7 +179,10 @@ impl<'a> Txn<'a> {
                 self.mark_affected(&row);
                 return Ok(row);
             }
-            Some(row) => Record { spec, updated_at: now, ..Record::clone(&row) },
+            Some(row) => {
+                let as_given = spellings::still_true(&row, &spec)?;
+                Record { spec, as_given, updated_at: now, ..Record::clone(&row) }
+            }
             None => Record {
                 id,
                 project_id: project.clone(),
@@ -188,6 +192,7 @@ impl<'a> Txn<'a> {
                 created_revision: 0,
                 revision: 0,
                 spec,
+                as_given: None,
             },
         };
         record.spec.check()?;
@@ -426,17 +431,13 @@ impl<'a> Txn<'a> {
     /// Stores a request's receipt in the same commit as its change.
     pub fn remember(&mut self, id: RequestId, fingerprint: u64, receipt: &Receipt) -> Result<()> {
         let receipt = serde_json::value::to_raw_value(receipt).map_err(Error::internal)?;
-        let request = RequestRecord {
-            id,
-            serial: self.next_serial()?,
-            fingerprint,
-            receipt,
-            made_at: Some(self.now),
-        };
-        self.write(prefix::REQUEST, &request.id, &request)?;
-        self.state.remember(request);
-        while let Some(oldest) = self.state.forget_a_request(self.now) {
-            self.erase(prefix::REQUEST, oldest);
+        let (serial, project) = (self.next_serial()?, self.caller.project().cloned());
+        let request =
+            RequestRecord { id, project, serial, fingerprint, receipt, made_at: Some(self.now) };
+        self.write(prefix::REQUEST, request.key(), &request)?;
+        self.state.requests.insert(request);
+        while let Some(oldest) = self.state.requests.forget_one(serial, self.now) {
+            self.erase(prefix::REQUEST, oldest.key());
         }
         Ok(())
     }

@@ -1,13 +1,15 @@
-//! Requests about many resources at once: a create with its children, and a pool's whole
-//! membership.
+//! Requests that write: a create with its children, an update, and a pool's whole membership.
+
+use std::collections::BTreeMap;
 
 use hyper::StatusCode;
 use lbctl_api::Error;
+use lbctl_api::fields::Fields;
 use lbctl_api::model::Kind;
-use lbctl_api::rpc::methods;
-use lbctl_api::rpc::methods::Verb;
+use lbctl_api::rpc::{BatchPart, methods};
 use lbctl_api::value::Address;
 use serde_json::{Value, json};
+use uuid::Uuid;
 
 use super::collection::Collection::{
     self, Listeners, LoadBalancers, Members, Monitors, Policies, Pools, Rules,
@@ -30,45 +32,48 @@ fn take(given: &mut Value, field: &str) -> Result<Vec<Value>> {
     }
 }
 
-struct Builder<'a> {
-    request: &'a ApiRequest,
-    /// The resources created so far, in order.
-    made: Vec<(Collection, Value)>,
+/// A resource's load balancer, pool or other owner.
+#[derive(Clone)]
+enum Owner {
+    Stored(Value),
+    /// By its index among the parts.
+    New(usize),
 }
 
-impl Builder<'_> {
-    /// Creates a pool and returns its id. A pool given only by name refers to one that the same
-    /// request has already created.
-    async fn pool(&mut self, mut given: Value, lb: &Value) -> Result<Value> {
-        let is_meant = |(kind, view): &&(Collection, Value)| {
-            *kind == Pools && view["name"] == given["name"] && given.get("protocol").is_none()
-        };
-        if let Some((_, earlier)) = self.made.iter().find(is_meant) {
-            return Ok(earlier["id"].clone());
+/// Flattens a resource and its children into the parts of one change.
+#[derive(Default)]
+struct Parts(Vec<BatchPart>);
+
+impl Parts {
+    /// A pool given only by name refers to an earlier part.
+    fn pool(&mut self, given: Value, lb: &Owner) -> Result<usize> {
+        if given.get("protocol").is_some() {
+            return self.add(Pools, given, vec![("loadbalancer_id".into(), lb.clone())], lb);
         }
-        if given.get("protocol").is_none() {
-            return Err(Error::invalid("pools", format!("none is called {}", given["name"]))
+        let is_meant =
+            |it: &BatchPart| it.kind == Kind::Pool && it.fields.0.get("name") == given.get("name");
+        Ok(self.0.iter().position(is_meant).ok_or_else(|| {
+            Error::invalid("pools", format!("none is called {}", given["name"]))
                 .hint("describe it in full, with its protocol")
-                .into());
-        }
-        given["loadbalancer_id"] = lb.clone();
-        Ok(Box::pin(self.make(Pools, given)).await?["id"].take())
+        })?)
     }
 
-    async fn make(&mut self, collection: Collection, mut given: Value) -> Result<Value> {
+    fn add(
+        &mut self,
+        collection: Collection,
+        mut given: Value,
+        mut owners: Vec<(String, Owner)>,
+        lb: &Owner,
+    ) -> Result<usize> {
         let inner_pool = match collection {
             Listeners => Some("default_pool"),
             Policies => Some("redirect_pool"),
             _ => None,
         };
-        if let Some(inner_pool) = inner_pool
-            && let Some(pool) = take(&mut given, inner_pool)?.pop()
+        if let Some(field) = inner_pool
+            && let Some(pool) = take(&mut given, field)?.pop()
         {
-            let lb = match collection {
-                Listeners => given["loadbalancer_id"].clone(),
-                _ => self.request.get(Listeners, text(&given["listener_id"])).await?["loadbalancer_id"].take(),
-            };
-            given[format!("{inner_pool}_id")] = self.pool(pool, &lb).await?;
+            owners.push((format!("{field}_id"), Owner::New(self.pool(pool, lb)?)));
         }
         let kinds: &[_] = match collection {
             LoadBalancers => &[(Pools, "pools"), (Listeners, "listeners")],
@@ -81,61 +86,86 @@ impl Builder<'_> {
             .iter()
             .map(|(kind, field)| Ok((*kind, take(&mut given, field)?)))
             .collect::<Result<Vec<_>>>()?;
-        let mut params = collection.read(given, true)?;
-        if collection == LoadBalancers {
-            neutron::place(self.request, &mut params).await?;
+        let mut links = BTreeMap::new();
+        for (field, owner) in owners {
+            given[&field] = match owner {
+                Owner::Stored(id) => id,
+                Owner::New(index) => {
+                    links.insert(
+                        if collection == Monitors { "pools".into() } else { field.clone() },
+                        index,
+                    );
+                    json!(Uuid::nil())
+                }
+            };
         }
-        let view = self.request.call_on(collection.kind(), Verb::Create, params).await?;
-        self.made.push((collection, view.clone()));
+        let (index, as_given) = (self.0.len(), collection.spellings(&given));
+        let fields = Fields::of(&collection.read(given, true)?)?;
+        self.0.push(BatchPart { kind: collection.kind(), id: None, fields, links, as_given });
+        let lb = if collection == LoadBalancers { &Owner::New(index) } else { lb };
         for (kind, list) in children {
-            for mut child in list {
-                child[format!("{}_id", collection.noun())] = view["id"].clone();
-                Box::pin(self.make(kind, child)).await?;
+            for child in list {
+                let owner = (format!("{}_id", collection.noun()), Owner::New(index));
+                self.add(kind, child, vec![owner], lb)?;
             }
         }
-        Ok(view)
-    }
-
-    /// Builds the reply, with the newly created children in place of their ids.
-    async fn show(&self, collection: Collection, id: &str) -> Result<Value> {
-        let mut row =
-            self.request.show(collection, self.request.get(collection, id).await?).await?;
-        for kind in collection.children().iter().filter(|_| self.made.len() > 1) {
-            for child in row[kind.words().0].as_array_mut().into_iter().flatten() {
-                *child = Box::pin(self.show(*kind, text(&child["id"]))).await?;
-            }
-        }
-        if let Some(monitor) =
-            row.get("healthmonitor_id").and_then(Value::as_str).filter(|_| self.made.len() > 1)
-        {
-            row["healthmonitor"] = Box::pin(self.show(Monitors, monitor)).await?;
-        }
-        Ok(row)
+        Ok(index)
     }
 }
 
-/// Creates a resource with its children. If any part is refused, the earlier parts are deleted.
-pub async fn create(request: &ApiRequest, collection: Collection, given: Value) -> Result<Value> {
-    let mut builder = Builder { request, made: Vec::new() };
-    match builder.make(collection, given).await {
-        Ok(view) => {
-            // An empty update waits until all the parts are live.
-            request.change_on(collection.kind(), Verb::Update, json!({"id": view["id"]})).await?;
-            builder.show(collection, text(&view["id"])).await
-        }
-        Err(fault) => {
-            for (kind, view) in builder.made.iter().rev() {
-                request
-                    .change_on(
-                        kind.kind(),
-                        Verb::Delete,
-                        json!({"id": view["id"], "if_exists": true}),
-                    )
-                    .await?;
-            }
-            Err(fault)
+/// Shows a resource, and if it `is_whole`, its children in place of their ids.
+async fn show(
+    request: &ApiRequest,
+    collection: Collection,
+    id: &str,
+    is_whole: bool,
+) -> Result<Value> {
+    let mut row = request.show(collection, request.get(collection, id).await?).await?;
+    for kind in collection.children().iter().filter(|_| is_whole) {
+        for child in row[kind.words().0].as_array_mut().into_iter().flatten() {
+            *child = Box::pin(show(request, *kind, text(&child["id"]), true)).await?;
         }
     }
+    if let Some(monitor) = row.get("healthmonitor_id").and_then(Value::as_str).filter(|_| is_whole)
+    {
+        row["healthmonitor"] = Box::pin(show(request, Monitors, monitor, true)).await?;
+    }
+    Ok(row)
+}
+
+/// Creates a resource with its children, in one transaction.
+pub async fn create(request: &ApiRequest, collection: Collection, given: Value) -> Result<Value> {
+    let lb = match collection {
+        Policies if given["redirect_pool"].is_object() => {
+            request.get(Listeners, text(&given["listener_id"])).await?["loadbalancer_id"].take()
+        }
+        _ => given["loadbalancer_id"].clone(),
+    };
+    let mut parts = Parts::default();
+    let (index, Parts(mut parts)) =
+        (parts.add(collection, given, Vec::new(), &Owner::Stored(lb))?, parts);
+    if let Some(lb) = parts.first_mut().filter(|_| collection == LoadBalancers) {
+        let mut params = json!(lb.fields);
+        neutron::place(request, &mut params).await?;
+        lb.fields = Fields::of(&params)?;
+    }
+    let made = request.change::<methods::Batch>(json!({"parts": parts})).await?;
+    show(request, collection, text(&made["ids"][index]), parts.len() > 1).await
+}
+
+/// `view` is the resource as it is now.
+pub async fn update(
+    request: &ApiRequest,
+    collection: Collection,
+    view: &Value,
+    given: Value,
+) -> Result<Value> {
+    let as_given = collection.spellings(&given);
+    let mut fields = Fields::of(&collection.read(given, false)?)?;
+    collection.keep_own_values(&mut fields, view);
+    let part = json!({"kind": collection.kind(), "id": view["id"], "fields": fields, "as_given": as_given});
+    request.change::<methods::Batch>(json!({"parts": [part]})).await?;
+    show(request, collection, text(&view["id"]), false).await
 }
 
 pub async fn set_members(request: &ApiRequest, pool: &str) -> Answer {
@@ -148,7 +178,11 @@ pub async fn set_members(request: &ApiRequest, pool: &str) -> Answer {
         .filter(|list| list.is_array())
         .ok_or_else(|| Error::invalid("members", "is missing").hint("send a list"))?;
     let read = |(index, member)| {
-        Members.read(member, true).map_err(|error| error.within(&format!("members[{index}]")))
+        let as_given = Members.spellings(&member);
+        let read = Members.read(member, true);
+        let mut member = read.map_err(|error| error.within(&format!("members[{index}]")))?;
+        member["as_given"] = json!(as_given);
+        Ok(member)
     };
     let mut members = items(given.clone())
         .into_iter()

@@ -1,5 +1,7 @@
 //! Translates each kind of resource between Octavia's format and ours.
 
+use std::net::IpAddr;
+
 use lbctl_api::fields::Fields;
 use lbctl_api::model::{Kind, ValueKind};
 use lbctl_api::{Error, ErrorKind, Result};
@@ -7,7 +9,7 @@ use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
 use super::json::text;
-use super::neutron;
+use super::{flavors, neutron};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Collection {
@@ -26,11 +28,10 @@ const SETTABLE: &str = "name tags admin_state_up";
 const SHOWN: &str =
     "id project_id tenant_id provisioning_status operating_status created_at updated_at";
 /// Octavia fields that we do not support. They are accepted only when empty.
-const UNSUPPORTED: &str = "flavor_id vip_qos_policy_id vip_port_id vip_sg_ids request_sriov \
+const UNSUPPORTED: &str = "vip_qos_policy_id vip_port_id vip_sg_ids request_sriov \
     persistence_timeout persistence_granularity";
-/// A member's subnet has no effect, but clients expect to read it back. The subnet is stored in the
-/// member's description, after this prefix.
-const SUBNET: &str = "subnet ";
+/// Fields that we complete, or that are no mere spelling of ours.
+const NOT_ECHOED: &str = "additional_vips session_persistence http_version";
 
 fn among(list: &str, word: &str) -> bool {
     list.split(' ').any(|listed| listed == word)
@@ -105,8 +106,9 @@ impl Collection {
         match self {
             LoadBalancers => [
                 "description",
-                "vip_address vip_subnet_id vip_network_id additional_vips provider availability_zone",
-                "vip_port_id flavor_id vip_qos_policy_id listeners pools",
+                "vip_address vip_subnet_id vip_network_id additional_vips provider availability_zone \
+                 flavor_id",
+                "vip_port_id vip_qos_policy_id listeners pools",
             ],
             Listeners => [
                 "description default_pool_id connection_limit timeout_client_data \
@@ -176,6 +178,30 @@ impl Collection {
         }
     }
 
+    /// The values of a request body that a client expects back as it wrote them.
+    pub fn spellings(self, given: &Value) -> Fields {
+        let is_echoed = |(field, value): &(&String, &Value)| {
+            (*field == "flavor_id" || self.kind().field(field).is_some() && !field.ends_with("_id"))
+                && !self.is_number_or_switch(field)
+                && !among(NOT_ECHOED, field)
+                && !is_blank(value)
+                && !(*field == "vip_address"
+                    && text(value).parse().is_ok_and(|it: IpAddr| it.is_unspecified()))
+        };
+        let echoed = given.as_object().into_iter().flatten().filter(is_echoed);
+        Fields(echoed.map(|(field, value)| (field.clone(), value.clone())).collect())
+    }
+
+    /// Takes out of an update what only repeats our rounded or temporary value of a field.
+    pub fn keep_own_values(self, params: &mut Fields, view: &Value) {
+        let shown = self.show(view, &[]);
+        params.0.retain(|field, value| {
+            let is_inexact = view[field].as_f64().is_some_and(|it| it.fract() != 0.0)
+                || field == "weight" && !view["own_weight"].is_null();
+            !is_inexact || shown[field] != *value
+        });
+    }
+
     /// Converts a request body to the parameters of our create or update method.
     pub fn read(self, given: Value, is_new: bool) -> Result<Value> {
         let (Fields(mut given), [settable, fixed, _]) = (Fields::of(&given)?, self.fields());
@@ -230,9 +256,7 @@ impl Collection {
                 _ => {}
             }
         }
-        if let Some(subnet) = given.shift_remove("subnet_id").filter(|id| !id.is_null()) {
-            given.insert("description".into(), format!("{SUBNET}{}", text(&subnet)).into());
-        }
+        flavors::apply(&mut given)?;
         if self == Monitors && is_new {
             let pool = given
                 .shift_remove("pool_id")
@@ -250,6 +274,7 @@ impl Collection {
         let list = |field: &str| view[field].as_array().cloned().unwrap_or_default();
         let subnet = |ip: &Value| neutron::subnet_of(networks, &view["network"], text(ip));
         let field = |name: &str| match name {
+            _ if let Some(given) = view["as_given"].get(name) => given.clone(),
             "tenant_id" => view["project_id"].clone(),
             "created_at" | "updated_at" => text(&view[name]).get(..19).into(),
             "operating_status" => operating_status(view),
@@ -269,10 +294,6 @@ impl Collection {
             "loadbalancers" => related([view["loadbalancer_id"].clone()]),
             "listeners" => related(list("listener_ids")),
             "pools" | "members" | "rules" | "l7policies" => related(list(name)),
-            "subnet_id" => text(&view["description"])
-                .strip_prefix(SUBNET)
-                .filter(|id| id.parse::<Uuid>().is_ok())
-                .into(),
             "insert_headers" => view[name]
                 .as_object()
                 .into_iter()
@@ -280,6 +301,7 @@ impl Collection {
                 .map(|(header, is_on)| (header.clone(), is_on.to_string()))
                 .collect(),
             "allowed_cidrs" if is_blank(&view[name]) => Value::Null,
+            "http_version" if view["has_http_version"] == false => Value::Null,
             "http_version" => text(&view[name]).parse::<f64>().ok().into(),
             "delay" | "timeout" => view[name].as_f64().map(|seconds| seconds.ceil() as u64).into(),
             "session_persistence" if view[name].is_object() => json!({
@@ -341,7 +363,7 @@ mod tests {
             (json!({"protocol_port": 1}), ErrorKind::Invalid),
             (json!({"default_pool_id": "web"}), ErrorKind::Invalid),
             (json!({"if_revision": 1}), ErrorKind::Invalid),
-            (json!({"flavor_id": "big"}), ErrorKind::Unsupported),
+            (json!({"vip_qos_policy_id": "big"}), ErrorKind::Unsupported),
         ] {
             assert_eq!(Listeners.read(given, false).unwrap_err().kind, kind);
         }

@@ -18,12 +18,28 @@ const LATEST_MINOR: u8 = 30;
 /// After this, a client signs in again.
 const SESSION: Span = Span::from_millis(3_600_000);
 
-pub fn versions(base: &str) -> Value {
+pub fn keystone_version(base: &str) -> Value {
+    json!({
+        "id": "v3.14",
+        "status": "stable",
+        "updated": "2026-01-01T00:00:00Z",
+        "links": [{"rel": "self", "href": format!("{base}/v3/")}],
+    })
+}
+
+/// Both Keystone and Octavia answer `GET /`, each in its own shape. Python's clients take one list
+/// of both. Go's look for Keystone before they have a token, and insist on its shape.
+pub fn versions(base: &str, user_agent: &str, has_token: bool) -> Value {
+    if !has_token && user_agent.contains("gophercloud") {
+        return json!({"versions": {"values": [keystone_version(base)]}});
+    }
+    let keystone =
+        (!has_token && user_agent.contains("keystoneauth")).then(|| keystone_version(base));
     let version = |minor| {
         json!({"id": format!("v2.{minor}"), "status": if minor == LATEST_MINOR { "CURRENT" } else { "SUPPORTED" },
         "updated": "2026-01-01T00:00:00Z", "links": [{"rel": "self", "href": format!("{base}/v2")}]})
     };
-    json!({"versions": (0..=LATEST_MINOR).map(version).collect::<Vec<_>>()})
+    json!({"versions": Vec::from_iter(keystone.into_iter().chain((0..=LATEST_MINOR).map(version)))})
 }
 
 pub fn authenticate(methods: &Methods, secret: Option<&str>) -> Result<Caller> {
@@ -89,8 +105,7 @@ pub fn sign_in(methods: &Methods, base: &str, body: &Value) -> Result<Reply> {
     Ok(reply)
 }
 
-/// Projects are not stored, so every valid name counts as an existing project. The name is also the
-/// id.
+/// A project comes into being when it is named, so every valid name counts. It is also the id.
 pub fn projects(query: &Query, id: Option<&str>) -> Answer {
     let valid = |id: &str| id.parse::<Project>().ok().map(|_| project(id));
     found(match id {

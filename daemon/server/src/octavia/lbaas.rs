@@ -5,12 +5,12 @@ use lbctl_api::rpc::methods;
 use lbctl_api::rpc::methods::Verb;
 use serde_json::{Value, json};
 
-use super::batch;
 use super::collection::Collection::{
     self, Listeners, LoadBalancers, Members, Monitors, Policies, Pools, Rules,
 };
 use super::fault::Fault;
 use super::request::{Answer, ApiRequest, found};
+use super::{batch, flavors};
 
 const STATS: [&str; 5] =
     ["bytes_in", "bytes_out", "active_connections", "total_connections", "request_errors"];
@@ -63,10 +63,8 @@ async fn crud(
     match verb {
         "GET" => found(json!({singular: query.select(request.show(collection, view).await?)})),
         "PUT" => {
-            let mut params = collection.read(request.wrapped(singular)?, false)?;
-            params["id"] = id.into();
-            let updated = request.change_on(collection.kind(), Verb::Update, params).await?;
-            found(json!({singular: request.show(collection, updated).await?}))
+            let updated = batch::update(request, collection, &view, request.wrapped(singular)?);
+            found(json!({singular: updated.await?}))
         }
         "DELETE" => {
             let cascade = collection == LoadBalancers && query.is_set("cascade");
@@ -170,7 +168,8 @@ async fn quotas(request: &ApiRequest, verb: &str, project: Option<&str>) -> Answ
             &["project_id"],
         )?),
         ("GET", Some("defaults")) => {
-            found(json!({"quota": show(&json!(lbctl_api::model::Quota::default()))}))
+            let defaults = request.call::<methods::ProjectGetDefaults>(json!({})).await?;
+            found(json!({"quota": show(&defaults["quota"])}))
         }
         (_, Some("defaults")) => Err(Fault::unsupported("changing the default quota")),
         ("GET", _) => found(
@@ -195,10 +194,14 @@ async fn quotas(request: &ApiRequest, verb: &str, project: Option<&str>) -> Answ
                 json!({"quota": show(&request.change::<methods::QuotaUpdate>( params).await?)}),
             ))
         }
-        ("DELETE", Some(_)) => request
-            .change::<methods::QuotaDelete>(json!({"project_id": project}))
-            .await
-            .map(|_| (StatusCode::ACCEPTED, Value::Null)),
+        ("DELETE", Some(_)) => {
+            // As in Octavia, this restores the defaults. Limits that it does not know stay.
+            let defaults = request.call::<methods::ProjectGetDefaults>(json!({})).await?;
+            let mut params = pick(&defaults["quota"], &QUOTAS);
+            params["project_id"] = project.into();
+            request.change::<methods::QuotaUpdate>(params).await?;
+            Ok((StatusCode::ACCEPTED, Value::Null))
+        }
         _ => Err(Fault::new(
             StatusCode::METHOD_NOT_ALLOWED,
             "use GET, PUT or DELETE on a project's quota".into(),
@@ -242,6 +245,12 @@ pub async fn route(request: &ApiRequest, verb: &str, path: &[&str]) -> Answer {
                 .map(|it| pick(it, &["name", "description"]))
                 .collect();
             found(request.query.page("providers", providers, &["name", "description"])?)
+        }
+        ("GET", _, ["flavors", rest @ ..]) if rest.len() < 2 => {
+            flavors::flavors(request, rest.first().copied())
+        }
+        ("GET", _, ["availabilityzones", rest @ ..]) if rest.len() < 2 => {
+            flavors::zones(request, rest.first().copied()).await
         }
         ("GET", _, ["quotas", _, "default"]) => quotas(request, verb, Some("defaults")).await,
         (_, _, ["quotas", rest @ ..]) if rest.len() < 2 => {

@@ -3,6 +3,7 @@
 mod batch;
 mod collection;
 mod fault;
+mod flavors;
 mod identity;
 mod json;
 mod lbaas;

@@ -4,18 +4,16 @@
 use std::net::IpAddr;
 
 use lbctl_api::Error;
-use lbctl_api::model::Kind;
+use lbctl_api::model::{HOST_NETWORK as HOST, Kind};
 use lbctl_api::rpc::methods;
 use lbctl_api::value::{Cidr, Ip};
 use serde_json::{Value, json};
-use twox_hash::XxHash64;
 use uuid::Uuid;
 
 use super::fault::Fault;
-use super::json::text;
+use super::json::{derived_id, text};
 use super::request::{Answer, ApiRequest, Result, found};
 
-const HOST: &str = "host";
 const LOOPBACK: &str = "loopback";
 
 pub struct Subnet {
@@ -25,12 +23,6 @@ pub struct Subnet {
     cidr: String,
     /// Our name for the subnet's network. Null for the `host` network.
     network: Value,
-}
-
-fn derived_id(seed: &str) -> Uuid {
-    let halves = [1, 2].map(|half| XxHash64::oneshot(half, seed.as_bytes()));
-    uuid::Builder::from_random_bytes(*Uuid::from_u64_pair(halves[0], halves[1]).as_bytes())
-        .into_uuid()
 }
 
 /// The subnet that has `ip`, on the network of that name or else on the host.
@@ -121,6 +113,7 @@ pub async fn route(request: &ApiRequest, plural: &str, id: Option<&str>) -> Answ
                 "network_id": it.network_id,
                 "cidr": it.cidr,
                 "ip_version": if it.cidr.contains(':') { 6 } else { 4 },
+                "enable_dhcp": false,
             })
         })),
         "networks" => {
@@ -134,6 +127,7 @@ pub async fn route(request: &ApiRequest, plural: &str, id: Option<&str>) -> Answ
                     "status": "ACTIVE",
                     "admin_state_up": true,
                     "shared": true,
+                    "router:external": false,
                 }))
             }))
         }
@@ -144,6 +138,8 @@ pub async fn route(request: &ApiRequest, plural: &str, id: Option<&str>) -> Answ
                 json!({
                     "id": lb["id"],
                     "name": lb["name"],
+                    "project_id": lb["project_id"],
+                    "tenant_id": lb["project_id"],
                     "network_id": subnet.network_id,
                     "status": "ACTIVE",
                     "security_groups": [],
@@ -155,6 +151,13 @@ pub async fn route(request: &ApiRequest, plural: &str, id: Option<&str>) -> Answ
             return found(json!({plural.replace('-', "_"): []}));
         }
         _ => return Err(Fault::missing("collection", plural)),
+    }
+    // Networks are shared, so each counts as being in whichever project is asked for.
+    let asked =
+        ["project_id", "tenant_id"].into_iter().find_map(|it| request.query.values(it).next());
+    for row in rows.iter_mut().filter(|_| plural != "ports") {
+        (row["project_id"], row["tenant_id"]) =
+            (json!(asked.unwrap_or("default")), json!(asked.unwrap_or("default")));
     }
     let singular = plural.trim_end_matches('s');
     found(match id {
@@ -173,6 +176,10 @@ pub async fn route(request: &ApiRequest, plural: &str, id: Option<&str>) -> Answ
                 "status",
                 "admin_state_up",
                 "shared",
+                "router:external",
+                "enable_dhcp",
+                "project_id",
+                "tenant_id",
             ],
         )?,
     })

@@ -8,20 +8,21 @@ use hyper::{Request, StatusCode};
 use lbctl_api::Error;
 use lbctl_api::rpc::MAX_REQUEST_BYTES;
 use lbctl_plugin::{Methods, Peer};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 
 use super::fault::Fault;
-use super::json::json_reply;
+use super::json::{json_reply, json_reply_within};
 use super::query::Query;
 use super::request::{ApiRequest, Result};
 use super::{identity, lbaas, neutron};
 use crate::http;
 use crate::http::Reply;
 use crate::memory_budget::Reservation;
+use crate::seats::Seats;
 
-const MAX_CONNECTIONS: usize = 1024;
+const MAX_CONNECTIONS: usize = 2048;
 
 pub fn refuse(why: Error) -> Reply {
     Fault::from(why).reply()
@@ -29,9 +30,8 @@ pub fn refuse(why: Error) -> Reply {
 
 pub async fn serve(listener: Arc<TcpListener>, tls: Option<TlsAcceptor>, methods: Arc<Methods>) {
     let scheme = if tls.is_some() { "https" } else { "http" };
-    http::serve(listener, tls, MAX_CONNECTIONS, refuse, move |request| {
-        // Use a separate task, so that a client that disconnects cannot interrupt a create part
-        // way.
+    http::serve(listener, tls, Seats::for_tokens(MAX_CONNECTIONS), refuse, move |request| {
+        // In a task of its own, a request goes on to its end when its client disconnects.
         let answered = tokio::spawn(answer(request, scheme, methods.clone()));
         async move {
             answered
@@ -64,7 +64,20 @@ async fn answer(request: Request<Incoming>, scheme: &str, methods: Arc<Methods>)
         .collect();
     let (verb, mut reservation) = (head.method.as_str(), Reservation::default());
     match (verb, words.as_slice()) {
-        ("GET", []) => return Ok(json_reply(StatusCode::OK, &identity::versions(&base))),
+        ("GET", []) if path.starts_with("/v3") => {
+            return Ok(json_reply(
+                StatusCode::OK,
+                &json!({"version": identity::keystone_version(&base)}),
+            ));
+        }
+        ("GET", []) => {
+            let (client, token) =
+                (header("user-agent").unwrap_or_default(), header("x-auth-token"));
+            return Ok(json_reply(
+                StatusCode::OK,
+                &identity::versions(&base, client, token.is_some()),
+            ));
+        }
         ("POST", ["auth", "tokens"]) => {
             return identity::sign_in(
                 &methods,
@@ -74,8 +87,11 @@ async fn answer(request: Request<Incoming>, scheme: &str, methods: Arc<Methods>)
         }
         _ => {}
     }
+    let peer = Peer::lenient(identity::authenticate(&methods, header("x-auth-token"))?);
+    http::claim_seat(&head.extensions, &peer)?;
+    reservation = Reservation::new(&peer);
     let request = ApiRequest {
-        peer: Peer::lenient(identity::authenticate(&methods, header("x-auth-token"))?),
+        peer,
         query: Query::parse(&format!("{base}{path}?{}", head.uri.query().unwrap_or_default()))?,
         body: read(body, MAX_REQUEST_BYTES, &mut reservation).await?,
         methods,
@@ -90,5 +106,6 @@ async fn answer(request: Request<Incoming>, scheme: &str, methods: Arc<Methods>)
         }
         _ => Err(Fault::unsupported(&format!("{verb} {path}"))),
     }?;
-    Ok(json_reply(status, &body))
+    drop(reservation);
+    Ok(json_reply_within(Reservation::new(&request.peer), status, &body))
 }

@@ -24,6 +24,7 @@ fn id(serial: u64) -> Uuid {
 
 fn record<S: Spec>(serial: u64, fields: Value) -> Arc<Record<S>> {
     Arc::new(Record {
+        as_given: None,
         id: id(serial).into(),
         project_id: Project::default(),
         serial,
@@ -50,6 +51,7 @@ pub fn monitored_proxy() -> (Proxy, [MemberId; 2]) {
         )
     };
     let tree = Tree {
+        member_cidrs: Vec::new(),
         challenges: Vec::new(),
         policies: Vec::new(),
         certificates: Vec::new(),
@@ -233,6 +235,7 @@ fn assemble(
     let pools: Vec<_> = pools.into_iter().zip((100..).step_by(10)).map(branch).collect();
     let loadbalancer = record(1, json!({"vip_address": vips[0], "additional_vips": [vips[1]]}));
     let mut tree = Tree {
+        member_cidrs: Vec::new(),
         challenges: Vec::new(),
         policies: Vec::new(),
         certificates: vec![

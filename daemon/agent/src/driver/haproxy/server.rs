@@ -56,6 +56,7 @@ impl Server {
             weight: _,
             draining: _,
             // These do not affect the proxy.
+            subnet_id: _,
             source: _,
             source_weight: _,
             source_backup: _,

@@ -48,6 +48,9 @@ pub struct Server {
     /// How many replies to a datagram end its flow.
     #[serde(default)]
     replies: Option<u16>,
+    /// The most flows at once. nginx takes no higher limit, and cannot hold as many anyway.
+    #[serde(default)]
+    limit: Option<u16>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -100,13 +103,13 @@ impl Upstream {
     fn new(PoolTree { pool, members, .. }: &PoolTree, places: &MemberAddresses) -> Self {
         let Pool {
             lb_algorithm,
+            session_persistence,
             // Read where the listeners are built.
             protocol: _,
             admin_state_up: _,
             // The agent runs the checks.
             healthmonitor_id: _,
             // The plugin refuses these for nginx.
-            session_persistence: _,
             tls_enabled: _,
             hash_key: _,
             static_hash: _,
@@ -168,6 +171,7 @@ impl Upstream {
                     connection_limit: _,
                     cookie: _,
                     // These do not affect the proxy.
+                    subnet_id: _,
                     source: _,
                     source_weight: _,
                     source_backup: _,
@@ -183,7 +187,8 @@ impl Upstream {
             members.iter().filter_map(entry).collect::<Vec<_>>()
         };
         Self {
-            algorithm: *lb_algorithm,
+            // nginx keeps no table of clients, so a hash of the address stands in for one.
+            algorithm: session_persistence.as_ref().map_or(*lb_algorithm, |_| Algorithm::SourceIp),
             members: Some(usable(false))
                 .filter(|primaries| !primaries.is_empty())
                 .unwrap_or_else(|| usable(true)),
@@ -229,12 +234,12 @@ impl Server {
             timeout_member_connect,
             allowed_cidrs,
             udp_replies,
+            connection_limit,
             // Read by the caller.
             admin_state_up: _,
             // nginx logs every flow, and the log writer chooses which lines to keep.
             access_log: _,
             // The plugin refuses these for nginx.
-            connection_limit: _,
             timeout_member_data: _,
             timeout_tcp_inspect: _,
             timeout_client_fin: _,
@@ -298,6 +303,9 @@ impl Server {
             replies.is_some() && *timeout_client_data == Listener::default_data_timeout();
         Self {
             replies,
+            limit: Some(connection_limit)
+                .filter(|it| **it != Default::default())
+                .and_then(|it| it.connections().try_into().ok()),
             binds: tree.loadbalancer.spec.sockets(*protocol_port),
             is_udp,
             pool: *default_pool_id,
@@ -375,6 +383,9 @@ impl Proxy {
             lines.push(format!(
                 "  log_format {id} '$remote_addr:$remote_port {id} $member $status $bytes_received $bytes_sent $session_time';"
             ));
+            lines.extend(
+                server.limit.map(|_| format!("  limit_conn_zone $protocol zone={id}_flows:1m;")),
+            );
             lines.push(format!(
                 "  server {{\n    access_log syslog:server=unix:{},nohostname,tag=lbctl {id};",
                 LOG_SOCKET
@@ -394,6 +405,7 @@ impl Proxy {
                 None => lines.push("    return '';".into()),
             }
             lines.extend((!server.allowed.is_empty()).then(|| "    deny all;".into()));
+            lines.extend(server.limit.map(|most| format!("    limit_conn {id}_flows {most};")));
             lines.extend(server.replies.map(|replies| format!("    proxy_responses {replies};")));
             // The default would cut a datagram short at 16 kB.
             lines.extend(server.is_udp.then(|| "    proxy_buffer_size 64k;".into()));

@@ -41,8 +41,11 @@ pub const ENTRY: Entry = Entry {
 };
 
 /// A setting that is added to the field table is refused for nginx until it is listed here.
+const FEATURES: [Feature; 3] =
+    [Feature::Persistence, Feature::ConnectionLimit, Feature::BoundedNames];
+
 fn features() -> Features {
-    ["listener.udp_replies".to_owned()].into()
+    FEATURES.iter().map(Feature::to_string).chain(["listener.udp_replies".to_owned()]).collect()
 }
 
 fn provider() -> Provider {
@@ -57,7 +60,7 @@ fn provider() -> Provider {
         pool_protocols: vec![P::Udp, P::Tcp, P::Http, P::Https, P::Proxy],
         monitor_types: monitors.clone(),
         agent_monitor_types: monitors,
-        features: Vec::new(),
+        features: FEATURES.into(),
     }
 }
 

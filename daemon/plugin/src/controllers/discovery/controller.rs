@@ -106,6 +106,7 @@ impl Discovery {
         let check = |endpoint: &Endpoint, standing: Standing| {
             let Some(ip) = endpoint.address.ip() else { return Ok(()) };
             check_target("address", ip)?;
+            tree.check_reach(ip)?;
             let may_loop = ip.get().is_loopback()
                 || tree.listeners.iter().any(|it| it.spec.protocol_port == endpoint.port);
             if may_loop {

@@ -152,7 +152,7 @@ impl Viewable for Monitor {
     fn detail(statuses: &Statuses, monitor: &Record<Self>) -> MonitorDetail {
         let (pools, pool_names) =
             statuses.state.pools_of(monitor).iter().map(|pool| (pool.id, pool.label())).unzip();
-        MonitorDetail { pools, pool_names }
+        MonitorDetail { pools, pool_names, has_http_version: monitor.spec.http_version.is_some() }
     }
 
     /// A monitor is deployed as part of its pools, so its status is that of the pool that is
@@ -258,6 +258,7 @@ impl Statuses<'_> {
             project_id: record.project_id.clone(),
             created_at: record.created_at,
             updated_at: record.updated_at,
+            as_given: record.as_given.clone(),
         }
     }
 
@@ -324,6 +325,12 @@ impl Observations {
                 .unwrap_or_default(),
         };
         view.state.former_logs.retain(|id| state.get(*id).is_some_and(|lb| state.sees(lb)));
+        // These tell of the host, and of what other projects run on it.
+        if state.scope.is_some() {
+            let seen = &mut view.state;
+            (seen.orphans, seen.findings, seen.bgp_sessions) = Default::default();
+            seen.instances = seen.instances.min(view.loadbalancers.len());
+        }
         // Agents get some time to reach a plugin that has just started.
         if view.alive || agent.lost_at.is_some() {
             view.problems =

@@ -1,4 +1,4 @@
-//! `apply` and `export`.
+//! `apply`.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -6,18 +6,17 @@ use std::sync::Arc;
 use lbctl_api::fields::Fields;
 use lbctl_api::manifest::{self, Manifest};
 use lbctl_api::model::*;
-use lbctl_api::rpc::{Apply, ListFilter, NewCertificate};
+use lbctl_api::rpc::{Apply, NewCertificate};
 use lbctl_api::rules::check_tree;
 use lbctl_api::text::{quoted, shell_word};
-use lbctl_api::value::{Name, Project, Ref};
+use lbctl_api::value::Project;
 use lbctl_api::{Error, Result};
-use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::apply_tree::{apply_tree, mean_the_same, put_monitor};
 use crate::ops::resources::Resource;
 use crate::ops::{networks, placement, resources};
-use crate::state::{Placement, Row, State, find, find_by_file_name};
+use crate::state::{Row, State, find_by_file_name};
 use crate::txn::Txn;
 use crate::txn::check_is_not_leaving;
 
@@ -198,47 +197,4 @@ fn check_may_replace(stored: &Record<LoadBalancer>, wanted: &LoadBalancer) -> Re
         }
         _ => Ok(()),
     }
-}
-
-/// One load balancer with the shared monitors that it uses, or everything.
-pub fn export(state: &State, only: Option<&Ref>) -> Result<Value> {
-    let filter = ListFilter { loadbalancer_id: only.cloned(), ..ListFilter::default() };
-    let lbs = match only {
-        Some(reference) => vec![find(state, reference)?],
-        None => resources::list::<LoadBalancer>(state, &filter)?,
-    };
-    let trees: Vec<_> = lbs
-        .iter()
-        .filter(|lb| !state.is_deleting(lb.id))
-        .filter_map(|lb| state.tree(lb.id))
-        .collect();
-    let mut monitors = resources::list::<Monitor>(state, &filter)?;
-    monitors.retain(|monitor| monitor.spec.owner_pool_id.is_none());
-    let mut file = manifest::write(&trees, &monitors)?;
-    for (entry, tree) in file["loadbalancers"].as_array_mut().into_iter().flatten().zip(&trees) {
-        match state.deployments.get(&tree.loadbalancer.id).map(|deployment| &deployment.placement) {
-            Some(Placement::Chosen(hosts)) => entry["agents"] = json!(hosts),
-            Some(Placement::Everywhere) => entry["all_agents"] = true.into(),
-            // The load balancer was placed when there was only one agent. With several, the file
-            // must name the agent.
-            _ if placement::check_is_unambiguous(state, &tree.loadbalancer.spec).is_err() => {
-                entry["agents"] = json!(state.agents_of(tree.loadbalancer.id))
-            }
-            _ => {}
-        }
-    }
-    let is_wanted = |name: &Name| {
-        only.is_none()
-            || trees.iter().any(|tree| tree.loadbalancer.spec.network.as_ref() == Some(name))
-    };
-    let networks: Vec<_> = state
-        .networks
-        .values()
-        .map(|network| &network.spec)
-        .filter(|network| is_wanted(&network.name))
-        .collect();
-    if let Some(file) = file.as_object_mut().filter(|_| !networks.is_empty()) {
-        file.shift_insert(0, "networks".into(), json!(networks));
-    }
-    Ok(file)
 }

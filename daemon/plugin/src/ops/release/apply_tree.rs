@@ -40,9 +40,22 @@ impl<'a, S: Stored> Pairing<'a, S> {
         Self { wanted, spare }.by(|record| record.id)
     }
 
-    fn by<Key: Eq + Hash>(mut self, key: impl Fn(&Record<S>) -> Key) -> Self {
+    fn by<Key: Eq + Hash>(self, key: impl Fn(&Record<S>) -> Key) -> Self {
+        self.by_keys(&key, &key)
+    }
+
+    /// Also by the name that an export gives in place of a repeated one.
+    fn by_label(self) -> Self {
+        self.by(Record::label).by_keys(Record::label, Record::unique_name)
+    }
+
+    fn by_keys<Key: Eq + Hash>(
+        mut self,
+        key: impl Fn(&Record<S>) -> Key,
+        stored_key: impl Fn(&Record<S>) -> Key,
+    ) -> Self {
         let mut ids = HashMap::<_, VecDeque<_>>::new();
-        self.spare.iter().for_each(|row| ids.entry(key(row)).or_default().push_back(row.id));
+        self.spare.iter().for_each(|row| ids.entry(stored_key(row)).or_default().push_back(row.id));
         for (record, id) in self.wanted.iter_mut().filter(|(_, id)| id.is_none()) {
             *id = ids.get_mut(&key(record)).and_then(VecDeque::pop_front);
         }
@@ -89,8 +102,9 @@ pub fn put<S: Stored + Check>(
         let mut fields = Fields::of(&spec)?;
         let values = fields.0.values_mut().zip(Fields::of(&stored.spec)?.0.into_values());
         for (field, (value, was)) in S::FIELDS.iter().zip(values) {
-            // An export uses the label as the name of an unnamed record.
-            let is_label = field.name == "name" && *value == stored.label();
+            // An export writes these in place of an empty or a repeated name.
+            let is_label = field.name == "name"
+                && (*value == stored.label() || *value == stored.unique_name());
             if is_label
                 || unstated.has(wanted.id.uuid(), field.name) && field.name != "member_sni"
                 || !field.is_ordered && mean_the_same(value, &was)
@@ -127,13 +141,13 @@ pub fn apply_tree(txn: &mut Txn, id: LbId, tree: &Tree, unstated: &Unstated) -> 
     txn.check_name(&lb)?;
     let listeners = Pairing::new(txn, id, &tree.listeners)
         .by(|listener| listener.spec.socket())
-        .by(Record::label)
+        .by_label()
         .assign_ids(txn)?;
     let mut policies = Vec::new();
     for (wanted, listener) in &listeners {
         let own = tree.policies_of(wanted.id).map(|branch| &branch.policy);
         let pairs = Pairing::new(txn, *listener, own)
-            .by(Record::label)
+            .by_label()
             .by(|policy| policy.spec.position)
             .assign_ids(txn)?;
         policies.extend(
@@ -141,7 +155,7 @@ pub fn apply_tree(txn: &mut Txn, id: LbId, tree: &Tree, unstated: &Unstated) -> 
         );
     }
     let pools = Pairing::new(txn, id, tree.pools.iter().map(|branch| &branch.pool))
-        .by(Record::label)
+        .by_label()
         .assign_ids(txn)?;
     for (branch, (_, pool)) in tree.pools.iter().zip(&pools) {
         apply_pool(txn, id, *pool, branch, unstated)?;

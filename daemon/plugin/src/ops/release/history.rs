@@ -94,7 +94,15 @@ pub fn diff(
 }
 
 fn records_of(
-    Tree { loadbalancer, listeners, pools, policies, certificates: _, challenges: _ }: &Tree,
+    Tree {
+        loadbalancer,
+        listeners,
+        pools,
+        policies,
+        certificates: _,
+        challenges: _,
+        member_cidrs: _,
+    }: &Tree,
 ) -> Vec<(Kind, Uuid)> {
     fn key<S: Spec>(record: &Row<S>) -> (Kind, Uuid) {
         (S::KIND, record.id.uuid())

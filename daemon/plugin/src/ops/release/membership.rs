@@ -11,7 +11,7 @@ use lbctl_api::{Error, Result};
 
 use crate::ops::{pending, rollout_edits};
 use crate::state::{Row, State, find};
-use crate::txn::Txn;
+use crate::txn::{Txn, spellings};
 
 /// One member of a list: the stored member at that address, if any, and the member with the listed
 /// fields applied.
@@ -52,7 +52,7 @@ pub fn read_list(
 
 pub fn sync(
     txn: &mut Txn,
-    SyncMembers { pool_id, members, allow_empty }: SyncMembers,
+    SyncMembers { pool_id, mut members, allow_empty }: SyncMembers,
 ) -> Result<()> {
     let pool = find::<Pool>(txn.state(), &pool_id)?;
     if members.is_empty() && !allow_empty {
@@ -62,6 +62,12 @@ pub fn sync(
         )
         .hint("add --allow-empty if that is what you want"));
     }
+    let take = |it: &mut Fields| {
+        let given = it.get::<Fields>("as_given");
+        it.0.shift_remove("as_given");
+        given.map(Option::unwrap_or_default)
+    };
+    let mut as_given = members.iter_mut().map(take).collect::<Result<Vec<_>>>()?;
     let listed = read_list(txn.state(), pool.id, "members", members)?;
     let kept: BTreeSet<_> = listed.iter().filter_map(|(row, _)| Some(row.as_ref()?.id)).collect();
     txn.before
@@ -72,7 +78,8 @@ pub fn sync(
         txn.set(row.map_or_else(Id::random, |row| row.id), &pool.project_id, spec)
     };
     for (index, row) in listed.into_iter().map(set).collect::<Vec<_>>().into_iter().enumerate() {
-        row.and_then(|row| txn.check_name(&row))
+        let given = as_given.get_mut(index).map(std::mem::take).unwrap_or_default();
+        row.and_then(|row| txn.check_name(&row).and_then(|()| spellings::note(txn, &row, given)))
             .map_err(|error| error.within(&format!("members[{index}]")))?;
     }
     txn.affected.insert(pool.spec.loadbalancer_id);

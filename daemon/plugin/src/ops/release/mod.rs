@@ -2,6 +2,8 @@
 
 pub mod apply;
 mod apply_tree;
+pub mod batch;
+pub mod export;
 pub mod history;
 pub mod membership;
 pub mod plan;

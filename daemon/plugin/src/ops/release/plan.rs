@@ -7,6 +7,7 @@ use lbctl_api::manifest::stated;
 use lbctl_api::model::*;
 use lbctl_api::rpc::{Action, FieldChange, Plan, Prospect, Step};
 use lbctl_api::text::{cut, plain};
+use lbctl_api::value::Project;
 use lbctl_api::{Result, for_kind};
 use serde_json::json;
 use uuid::Uuid;
@@ -16,6 +17,10 @@ use crate::txn::{Providers, Txn};
 
 fn living<S: Stored>(state: &State, id: Id<S>) -> Option<&Row<S>> {
     state.get(id).filter(|_| !state.is_deleting(id.uuid().into()))
+}
+
+fn project_of<S: Stored>(states: [&State; 2], id: Id<S>) -> Project {
+    states.iter().find_map(|it| it.get(id)).map(|it| it.project_id.clone()).unwrap_or_default()
 }
 
 /// The labels from the load balancer down, with slashes between them.
@@ -101,7 +106,8 @@ fn step<S: Stored>(
         }
         (None, None) => return Ok(None),
     };
-    Ok(Some(Step { action, resource_type: S::KIND, name, fields }))
+    let project_id = project_of([after, before], id);
+    Ok(Some(Step { action, resource_type: S::KIND, name, project_id, fields }))
 }
 
 /// What became of the `touched` records. A value is cut to `longest` columns.
@@ -141,6 +147,7 @@ impl Draft {
         let prospect = |id: &LbId| Prospect {
             id: *id,
             name: after.get(*id).map_or_else(|| before.label(*id), |lb| lb.label()),
+            project_id: project_of([after, before], *id),
             from_revision: before.revision(*id),
             effect: match after.get(*id).is_none() || self.changed.contains(id) {
                 true => providers.forecast(

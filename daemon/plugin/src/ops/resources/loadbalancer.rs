@@ -8,8 +8,8 @@ use lbctl_api::value::{Ip, Project};
 use lbctl_api::{Error, Result};
 
 use super::resource::{Resource, find_same_name};
-use crate::ops::{networks, placement};
-use crate::state::{Row, State};
+use crate::ops::{networks, placement, projects};
+use crate::state::{Row, State, find_network};
 use crate::txn::Txn;
 
 /// `members` lists addresses that must not be allocated to the load balancer.
@@ -46,6 +46,11 @@ pub fn store_new(
     members: Vec<Ip>,
 ) -> Result<Row<LoadBalancer>> {
     spec.provider = txn.context.providers.get(&spec.provider)?.name.parse()?;
+    projects::adopt(txn, project)?;
+    // Before anything could tell what is on a network that the project may not use.
+    let known = spec.network.as_ref().and_then(|it| find_network(txn.state(), it).ok());
+    spec.network = known.map(|it| it.spec.name).or(spec.network);
+    txn.state().bounds_of(project).check_network(project, &spec)?;
     let halves = networks::allocate(txn, &mut spec, members.into_iter())?;
     let lb = txn.set(id, project, spec)?;
     txn.check_name(&lb)?;

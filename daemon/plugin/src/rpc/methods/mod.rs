@@ -7,6 +7,7 @@ mod loadbalancers;
 mod logs;
 mod networks;
 mod plugins;
+mod projects;
 mod release;
 mod rollouts;
 mod watching;
@@ -22,6 +23,7 @@ pub fn registry() -> Registry {
     logs::register(&mut registry);
     networks::register(&mut registry);
     plugins::register(&mut registry);
+    projects::register(&mut registry);
     release::register(&mut registry);
     rollouts::register(&mut registry);
     watching::register(&mut registry);

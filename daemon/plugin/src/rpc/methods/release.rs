@@ -10,7 +10,7 @@ use tokio::task::block_in_place;
 
 use super::crud::change;
 use crate::commit::Backup;
-use crate::ops::release::{apply, history, membership};
+use crate::ops::release::{apply, batch, export, history, membership};
 use crate::ops::resources;
 use crate::ops::resources::certificate;
 use crate::rpc::call::Call;
@@ -20,8 +20,11 @@ use crate::state::{MemberSetting, Stored, find, find_even_if_deleted};
 
 pub fn register(registry: &mut Registry) {
     registry.add(methods::Apply, |call, wanted| call.planned(|txn| apply::apply(txn, wanted)));
+    registry.add(methods::Batch, |call, parts| {
+        call.change(|txn| batch::run(txn, parts), |_, _, ids| ids)
+    });
     registry.add(Export, async |call: Call, OptionalTarget { id }| {
-        block_in_place(|| apply::export(&call.state(), id.as_ref()))
+        block_in_place(|| export::export(&call.state(), id.as_ref()))
     });
     registry.add(methods::Backup, async |call: Call, ()| {
         block_in_place(|| {

@@ -8,6 +8,7 @@ use tokio::task::block_in_place;
 
 use crate::rpc::call::Call;
 use crate::rpc::registry::Registry;
+use crate::rpc::share::Share;
 use crate::rpc::subscription::Subscription;
 use crate::state::{EventScope, find};
 
@@ -33,8 +34,10 @@ pub fn register(registry: &mut Registry) {
     });
     registry.add(methods::Subscribe, async |call: Call, (Subscribe { topics }, filter)| {
         let (source, caller) = (call.handles.subscriptions.clone(), call.peer.caller.clone());
+        let slot = call.peer.share.as_ref().map(Share::subscribe).transpose()?;
         let _turn = source.turn(&topics).await;
-        let (subscription, first) = Subscription::open(source, caller, topics, filter)?;
+        let (mut subscription, first) = Subscription::open(source, caller, topics, filter)?;
+        subscription.slot = slot;
         *call.peer.opened.lock() = Some(subscription);
         Ok(first)
     });

@@ -1,60 +1,27 @@
 //! The TLS listener: tokens, projects, quotas, and agents' credentials.
 
-use std::process::Command;
-
 use serde_json::{Value, json};
 
 use crate::harness::*;
-
-fn server(lbd: &Lbd) -> String {
-    format!("https://{}", lbd.port(99))
-}
-
-fn listening() -> Lbd {
-    let mut lbd = Lbd::prepare();
-    lbd.start(&["--listen", &lbd.port(99).to_string()]);
-    lbd
-}
-
-fn token(lbd: &Lbd, flags: &str) -> String {
-    lbd.ok(&format!("token create {flags}")).out.trim().to_owned()
-}
-
-fn remote(lbd: &Lbd, token: &str, line: &str) -> Command {
-    let mut command = lbd.program(LBCTL);
-    command.env("LBCTL_SERVER", server(lbd)).env("LBCTL_TOKEN", token).args(line.split(' '));
-    command
-}
-
-fn run(lbd: &Lbd, token: &str, line: &str) -> Ran {
-    remote(lbd, token, line).output().unwrap().into()
-}
-
-/// With curl, which checks the certificate by the usual rules.
-fn post(lbd: &Lbd, token: &str, method: &str, params: Value) -> Value {
-    lbd.write("ca.pem", &lbd.ok("token ca").out);
-    let request = json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params});
-    let line = format!(
-        "curl -sS --cacert ca.pem -H 'Authorization: Bearer {token}' -d '{request}' {}/rpc",
-        server(lbd)
-    );
-    serde_json::from_str(&lbd.bash(&line).succeeded().out).unwrap()
-}
 
 #[test]
 fn no_token_a_revoked_one_and_a_read_only_one_are_refused() {
     let ([a], lbd, other) = (backends(), listening(), listening());
     let (admin, reader) = (token(&lbd, "ops --admin"), token(&lbd, "wall --read-only"));
-    run(&lbd, &admin, &format!("pool create web --listen {} --member {}", lbd.front(), a.address))
-        .succeeded();
+    run_as(
+        &lbd,
+        &admin,
+        &format!("pool create web --listen {} --member {}", lbd.front(), a.address),
+    )
+    .succeeded();
     assert_eq!(who(lbd.front()), "a");
     assert!(lbd.ok("events").out.contains("token ops"));
 
-    run(&lbd, "", "status").failed(8, "needs a token");
+    run_as(&lbd, "", "status").failed(8, "needs a token");
     assert_eq!(post(&lbd, "", "pool.list", json!({}))["error"]["data"]["kind"], "forbidden");
-    run(&lbd, &token(&other, "--admin"), "status").failed(8, "cannot trust");
-    run(&lbd, &token(&lbd, "--admin --ttl 0"), "status").failed(8, "expired");
-    run(&lbd, &reader, "status --ca-file ca.pem").succeeded();
+    run_as(&lbd, &token(&other, "--admin"), "status").failed(8, "cannot trust");
+    run_as(&lbd, &token(&lbd, "--admin --ttl 0"), "status").failed(8, "expired");
+    run_as(&lbd, &reader, "status --ca-file ca.pem").succeeded();
     for line in [
         "lb delete web --cascade",
         "backup -",
@@ -62,14 +29,14 @@ fn no_token_a_revoked_one_and_a_read_only_one_are_refused() {
         "token create --admin",
         "agent prune one",
     ] {
-        run(&lbd, &reader, line).failed(8, "read-only");
+        run_as(&lbd, &reader, line).failed(8, "read-only");
     }
 
     let watching = Terminal::run(&remote(&lbd, &reader, "top"));
     watching.sees(&["ONLINE", "web"]);
     lbd.ok("token delete wall");
     watching.sees(&["revoked"]);
-    run(&lbd, &reader, "status").failed(8, "revoked");
+    run_as(&lbd, &reader, "status").failed(8, "revoked");
 
     let secret = admin.split('_').nth(1).unwrap();
     assert_eq!(
@@ -101,7 +68,7 @@ fn a_projects_token_sees_and_changes_nothing_of_another() {
         "agent list",
         "quota list",
     ] {
-        let shown = run(&lbd, &ours, &format!("{line} -o json")).succeeded().out;
+        let shown = run_as(&lbd, &ours, &format!("{line} -o json")).succeeded().out;
         assert!(!shown.contains("web") && !shown.contains(theirs.trim()), "{line}: {shown}");
     }
     let first = post(&lbd, &ours, "event.list", json!({"loadbalancer_id": "web"}));
@@ -118,13 +85,13 @@ fn a_projects_token_sees_and_changes_nothing_of_another() {
         ("network create n --cidr 10.0.0.0/24".into(), 8),
         ("agent disable one".into(), 8),
     ] {
-        run(&lbd, &ours, &line).failed(code, "");
+        run_as(&lbd, &ours, &line).failed(code, "");
     }
-    run(&lbd, &ours, &format!("pool create mine --listen {}", lbd.front()))
+    run_as(&lbd, &ours, &format!("pool create mine --listen {}", lbd.front()))
         .failed(4, "taken by another project");
     assert_eq!(lbd.ok("export").out, before);
 
-    run(&lbd, &ours, &format!("pool create web --listen {}", lbd.port(1))).succeeded();
+    run_as(&lbd, &ours, &format!("pool create web --listen {}", lbd.port(1))).succeeded();
     let watching = Terminal::run(&remote(&lbd, &ours, "top"));
     watching.sees(&["1 of 1"]);
     assert_eq!(lbd.json("lb show ours/web")["project_id"], "ours");
@@ -162,7 +129,7 @@ fn an_agent_joins_once_reaches_only_its_own_and_is_cut_off_by_delete() {
         )
     };
     join("one", &joining).failed(4, "already an agent one");
-    run(&lbd, &joining, "status").failed(8, "");
+    run_as(&lbd, &joining, "status").failed(8, "");
     agent.launch(&["agent", "--host", "two", "--server", &url, "--token", &joining]);
     lbd.await_agent("two");
     join("three", &joining).failed(8, "used up");
@@ -235,12 +202,12 @@ fn only_an_administrator_changes_extra_lines() {
     let mut lbd = Lbd::prepare();
     lbd.start(&["--listen", &lbd.port(99).to_string(), "--allow-extra-config"]);
     let team = token(&lbd, "--project shop");
-    run(&lbd, &team, &format!("pool create web --listen {}", lbd.front())).succeeded();
-    run(&lbd, &team, "listener update web --extra disabled")
+    run_as(&lbd, &team, &format!("pool create web --listen {}", lbd.front())).succeeded();
+    run_as(&lbd, &team, "listener update web --extra disabled")
         .failed(8, "may not change extra lines");
     lbd.ok("pool update web --extra enabled");
-    run(&lbd, &team, "pool update web --retries 1").succeeded();
+    run_as(&lbd, &team, "pool update web --retries 1").succeeded();
     for line in ["pool update web --unset extra", "rollback web --to 1"] {
-        run(&lbd, &team, line).failed(8, "extra lines");
+        run_as(&lbd, &team, line).failed(8, "extra lines");
     }
 }

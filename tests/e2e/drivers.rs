@@ -192,7 +192,7 @@ fn datagrams_are_balanced_and_a_dead_member_is_dropped() {
     assert_eq!(answers(), "bbbbbb");
     for (line, words) in [
         ("pool update dns --persistence source-ip", "does not support persistence"),
-        ("listener update dns --connection-limit 9", "--connection-limit"),
+        ("listener update dns --timeout-tcp-inspect 1s", "--timeout-tcp-inspect"),
         ("listener create h --lb dns --protocol http --port 9", "does not support HTTP"),
     ] {
         lbd.run(line).failed(2, words);
@@ -229,7 +229,6 @@ fn udp_runs_beside_http_on_one_port_and_carries_large_replies_and_many_flows() {
     assert_eq!((echoed(50_000), who(front)), (50_000, "a".into()));
     // More flows than nginx could hold at once.
     assert_eq!((0..11_000).map(|_| echoed(1)).sum::<usize>(), 11_000);
-    lbd.run("pool update echo --persistence source-ip").failed(2, "does not support persistence");
 
     let proxies = lbd.proxies();
     lbd.restart();
@@ -239,4 +238,33 @@ fn udp_runs_beside_http_on_one_port_and_carries_large_replies_and_many_flows() {
     );
     lbd.ok("listener delete udp");
     assert_eq!((lbd.proxies(), who(front)), (proxies[..2].to_vec(), "a".into()));
+}
+
+#[test]
+fn udp_keeps_a_client_with_one_member_and_its_flows_under_the_limit() {
+    let (lbd, mut members) = (Lbd::new(), String::new());
+    for name in [b'a', b'b'] {
+        let socket = UdpSocket::bind((own_ip(), 0)).unwrap();
+        members += &format!(" --member {}", socket.local_addr().unwrap());
+        std::thread::spawn(move || {
+            while let Ok((_, from)) = socket.recv_from(&mut [0]) {
+                socket.send_to(&[name], from).unwrap();
+            }
+        });
+    }
+    lbd.create_web(&[], &format!("--protocol udp --persistence source-ip {members}"));
+    lbd.ok("listener update web --connection-limit 6");
+    let clients = [(); 7].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
+    clients.iter().for_each(|it| drop(it.send_to(&[0], lbd.front())));
+    let answer = |client: &UdpSocket, patience| {
+        let mut name = [0];
+        client.set_read_timeout(Some(patience)).unwrap();
+        client.recv(&mut name).map(|_| name[0]).ok()
+    };
+    let first = answer(&clients[0], PATIENCE).unwrap();
+    assert!(clients[1..6].iter().all(|it| answer(it, PATIENCE) == Some(first)));
+    // One worker takes datagrams in order, so the seventh has had its turn once this is back.
+    clients[0].send_to(&[0], lbd.front()).unwrap();
+    assert_eq!(answer(&clients[0], PATIENCE), Some(first));
+    assert_eq!(answer(&clients[6], Duration::from_millis(50)), None);
 }

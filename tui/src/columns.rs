@@ -153,7 +153,8 @@ pub fn fit(screen: &Screen, width: u16) -> Vec<(Column, u16)> {
 }
 
 pub fn compact(number: f64) -> String {
-    let (digits, prefix) = scaled(number);
+    // The sum of no numbers is -0.
+    let (digits, prefix) = scaled(number.abs());
     digits + prefix
 }
 

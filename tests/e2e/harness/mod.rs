@@ -10,6 +10,7 @@ mod namespaces;
 mod pebble;
 mod router;
 mod terminal;
+mod tokens;
 
 use std::fmt::Debug;
 use std::net::Ipv4Addr;
@@ -29,6 +30,7 @@ pub use namespaces::*;
 pub use pebble::*;
 pub use router::*;
 pub use terminal::*;
+pub use tokens::*;
 
 /// Generous, because it only ever runs out in a test that is about to fail.
 pub const PATIENCE: Duration = Duration::from_secs(40);

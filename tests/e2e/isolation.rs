@@ -108,6 +108,7 @@ fn own_value(scene: &Scene, method: &str, param: &str, is_required: bool) -> Opt
     Some(match (method, param) {
         ("pool.create", "loadbalancer_id") | ("l7policy.create", "listener_id") => "mine".into(),
         ("pool.create", "protocol") => "HTTP".into(),
+        (_, "timeout") if method.ends_with(".wait") => "0s".into(),
         _ if !is_required => return None,
         (_, "protocol") => "HTTP".into(),
         ("member.switch", "address") => json!(scene.backend.address.ip()),

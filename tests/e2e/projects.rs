@@ -2,6 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::process::Stdio;
 
 use serde_json::json;
 
@@ -177,7 +178,15 @@ fn neither_a_token_nor_a_stranger_can_take_what_others_need() {
     assert!(answer(&send(&modest, &large, 0)).contains("200 OK"));
     drop(unfinished);
 
-    let follow = |token| Owned(remote(&lbd, token, "events -f").spawn().unwrap());
+    let follow = |token| {
+        Owned(
+            remote(&lbd, token, "events -f")
+                .stdout(Stdio::null())
+                .stderr(Stdio::null())
+                .spawn()
+                .unwrap(),
+        )
+    };
     let mut followers = Vec::from_iter((0..33).map(|_| follow(&greedy)));
     eventually(1, || followers.iter_mut().filter_map(|it| it.has_exited().then_some(())).count());
     let first = post(&lbd, &greedy, "subscribe", json!({}));

@@ -4,14 +4,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{LoadBalancer, Quota};
-use crate::rules::at_most;
 use crate::text::some_of;
 use crate::value::{Cidr, Ip, Label, Name, Port, PortRange, Project};
 use crate::{Error, ErrorKind, Result};
 
 /// Among a project's networks, this stands for the hosts' own addresses.
 pub const HOST_NETWORK: &str = "host";
-const LONGEST_LIST: usize = 256;
 
 /// What a project may use. An empty list sets no bound.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -45,14 +43,6 @@ pub fn check_reach(project: &Project, cidrs: &[Cidr], field: &str, ip: Ip) -> Re
 }
 
 impl Bounds {
-    pub fn check(&self) -> Result<()> {
-        let Self { networks, agent_labels, ports, member_cidrs } = self;
-        at_most("networks", networks.len(), LONGEST_LIST)?;
-        at_most("agent_labels", agent_labels.len(), LONGEST_LIST)?;
-        at_most("ports", ports.len(), LONGEST_LIST)?;
-        at_most("member_cidrs", member_cidrs.len(), LONGEST_LIST)
-    }
-
     pub fn check_network(&self, project: &Project, lb: &LoadBalancer) -> Result<()> {
         let name = lb.network.as_ref().map_or(HOST_NETWORK, Name::as_str);
         if self.networks.is_empty() || self.networks.iter().any(|it| it.as_str() == name) {

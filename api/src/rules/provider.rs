@@ -55,7 +55,7 @@ pub(crate) fn uses(tree: &Tree) -> Vec<Use> {
             "leave it out",
         );
         note(
-            spec.timeout_tcp_inspect.millis() > 0,
+            spec.timeout_tcp_inspect.millis() > 0 && spec.protocol != ListenerProtocol::Udp,
             Feature::InspectDelay,
             "timeout_tcp_inspect",
             "inspection",

@@ -4,6 +4,7 @@ mod announcer;
 mod bgp;
 mod frames;
 mod interface;
+mod keepalived;
 mod namespace;
 mod neighbours;
 mod networks;

@@ -17,7 +17,7 @@ use super::bgp::{BIRD, BgpSettings, Bird};
 use super::interface::InterfaceDriver;
 use super::neighbours::THOROUGH;
 use super::witnesses::Witnesses;
-use super::{neighbours, veth, vrrp, watcher};
+use super::{keepalived, neighbours, veth, watcher};
 use crate::probes;
 
 /// The networks that this host offers.
@@ -54,7 +54,7 @@ pub fn host_addresses() -> Vec<Ip> {
 
 /// Ends every helper of the networks in a state directory, with or without a daemon.
 pub async fn stop_all(state_dir: &Path) -> io::Result<()> {
-    for program in [BIRD, vrrp::KEEPALIVED, watcher::WATCHER] {
+    for program in [BIRD, keepalived::KEEPALIVED, watcher::WATCHER] {
         program.stop_all(state_dir).await?;
     }
     Ok(())
@@ -166,7 +166,7 @@ impl Networks {
     pub fn survey(&self) -> HostInfo {
         let mut survey = HostInfo {
             addresses: host_addresses(),
-            has_keepalived: vrrp::program().is_some(),
+            has_keepalived: keepalived::program().is_some(),
             ..HostInfo::default()
         };
         let listed = (!self.devices.is_empty()).then(nix::ifaddrs::getifaddrs);

@@ -1,7 +1,6 @@
 //! Runs keepalived, which moves the VIP between the two hosts of a pair without help from lbd.
 
 use std::io;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -9,33 +8,19 @@ use async_trait::async_trait;
 use lbctl_api::link::Pair;
 use lbctl_api::model::LbId;
 use lbctl_api::value::Ip;
-use rustix::process::Signal;
-use rustix::thread::CapabilitySet;
 
 use super::announcer::{Announcer, Arp, Site};
+use super::keepalived::{KEEPALIVED, program};
 use super::namespace::LINK;
 use super::neighbours::{self, THOROUGH};
 use super::networks::Networks;
 use super::watcher::{Output, Watched, Watcher};
-use crate::process::{self, Companion, Marker, Program};
+use crate::process::Companion;
 
-const NAME: &str = "keepalived";
 /// The file in which the watcher says how well the proxy serves.
 const PRIORITY: &str = "priority";
 /// How long to wait for keepalived to elect the active host of a pair.
 const ELECTION: Duration = Duration::from_secs(5);
-
-pub const KEEPALIVED: Program = Program {
-    name: NAME,
-    marker: Marker { program: NAME, flag: Some("--config-id"), lead: "", soft_stop: Signal::TERM },
-    capabilities: CapabilitySet::NET_ADMIN.union(CapabilitySet::NET_RAW),
-    // On SIGTERM, keepalived notifies its peer at once but takes a second to exit.
-    grace: Duration::from_millis(30),
-};
-
-pub fn program() -> Option<PathBuf> {
-    process::locate(Path::new(NAME))
-}
 
 /// Renders keepalived's config. Advertisements are unicast to the peer, so router ids cannot clash.
 /// Failover follows three missed advertisements, or 0.3 s. Without `router_id`, keepalived would

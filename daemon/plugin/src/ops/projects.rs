@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use lbctl_api::fields::Fields;
 use lbctl_api::model::*;
+use lbctl_api::rules::at_most;
 use lbctl_api::text::{nearest, shell_word, some_of};
 use lbctl_api::value::Project;
 use lbctl_api::{Error, Result};
@@ -12,6 +13,8 @@ use uuid::Uuid;
 use super::quotas;
 use crate::state::{State, Stored, differences, find_network, path, prefix};
 use crate::txn::{Caller, Txn};
+
+const LONGEST_LIST: usize = 256;
 
 pub fn view(state: &State, project_id: Project) -> ProjectView {
     ProjectView {
@@ -73,7 +76,10 @@ pub fn adopt(txn: &mut Txn, project: &Project) -> Result<()> {
 /// `bounds` with `fields` laid over it.
 pub fn patched(state: &State, bounds: &Bounds, fields: Fields) -> Result<Bounds> {
     let mut new = fields.over(bounds)?;
-    new.check()?;
+    at_most("networks", new.networks.len(), LONGEST_LIST)?;
+    at_most("agent_labels", new.agent_labels.len(), LONGEST_LIST)?;
+    at_most("ports", new.ports.len(), LONGEST_LIST)?;
+    at_most("member_cidrs", new.member_cidrs.len(), LONGEST_LIST)?;
     let added = new.networks.iter_mut().filter(|it| !bounds.networks.contains(it));
     for name in added.filter(|it| it.as_str() != HOST_NETWORK) {
         *name = find_network(state, name)?.spec.name;

@@ -4,7 +4,7 @@ mod caller;
 mod context;
 mod leaving;
 mod providers;
-pub mod spellings;
+mod spellings;
 mod transaction;
 
 pub use caller::Caller;

@@ -5,9 +5,6 @@ use lbctl_api::fields::Fields;
 use lbctl_api::model::{Record, Spec};
 use lbctl_api::rules::at_most;
 
-use super::transaction::Txn;
-use crate::state::Stored;
-
 const MOST_BYTES: usize = 1 << 18;
 
 fn unless_empty(fields: Fields) -> Option<Box<Fields>> {
@@ -22,19 +19,12 @@ pub(super) fn still_true<S: Spec>(row: &Record<S>, spec: &S) -> Result<Option<Bo
     Ok(unless_empty(*kept))
 }
 
-/// Notes those of the `given` values that `row` holds in another form.
-pub fn note<S: Stored>(txn: &mut Txn, row: &Record<S>, given: Fields) -> Result<()> {
-    if given.0.is_empty() {
-        return Ok(());
-    }
+/// Its spellings, with those of the `given` values that it holds in another form.
+pub(super) fn with<S: Spec>(row: &Record<S>, given: Fields) -> Result<Option<Box<Fields>>> {
     let (mut all, stored) = (*row.as_given.clone().unwrap_or_default(), Fields::of(&row.spec)?.0);
     all.0.extend(given.0);
     all.0.retain(|field, value| stored.get(field) != Some(value));
     let size = all.0.iter().map(|(field, value)| field.len() + value.to_string().len()).sum();
     at_most("bytes of as_given", size, MOST_BYTES)?;
-    let as_given = unless_empty(all);
-    if as_given != row.as_given {
-        txn.put(Record { as_given, ..row.clone() })?;
-    }
-    Ok(())
+    Ok(unless_empty(all))
 }

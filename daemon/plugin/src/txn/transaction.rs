@@ -6,6 +6,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use indexmap::IndexSet;
+use lbctl_api::fields::Fields;
 use lbctl_api::link::MemberPlace;
 use lbctl_api::model::*;
 use lbctl_api::rpc::Warning;
@@ -210,6 +211,17 @@ impl<'a> Txn<'a> {
             self.check_name(&updated)?;
         }
         Ok(updated)
+    }
+
+    /// Notes how the caller wrote some of the record's fields.
+    pub fn spell<S: Stored>(&mut self, row: &Record<S>, given: Fields) -> Result<()> {
+        if !given.0.is_empty()
+            && let as_given = spellings::with(row, given)?
+            && as_given != row.as_given
+        {
+            self.put(Record { as_given, ..row.clone() })?;
+        }
+        Ok(())
     }
 
     /// Changes some fields of a record.

@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use crate::ops::resources::Resource;
 use crate::state::find;
-use crate::txn::{Txn, spellings};
+use crate::txn::Txn;
 
 const MOST_PARTS: usize = 2 * MAX_MEMBERS;
 
@@ -34,7 +34,7 @@ fn put<S: Resource>(txn: &mut Txn, part: BatchPart, earlier: &[Uuid]) -> Result<
         }
     };
     if let Some(row) = txn.state().get(id).cloned() {
-        spellings::note(txn, &row, as_given)?;
+        txn.spell(&row, as_given)?;
     }
     Ok(id.uuid())
 }

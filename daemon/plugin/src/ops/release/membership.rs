@@ -11,7 +11,7 @@ use lbctl_api::{Error, Result};
 
 use crate::ops::{pending, rollout_edits};
 use crate::state::{Row, State, find};
-use crate::txn::{Txn, spellings};
+use crate::txn::Txn;
 
 /// One member of a list: the stored member at that address, if any, and the member with the listed
 /// fields applied.
@@ -79,7 +79,7 @@ pub fn sync(
     };
     for (index, row) in listed.into_iter().map(set).collect::<Vec<_>>().into_iter().enumerate() {
         let given = as_given.get_mut(index).map(std::mem::take).unwrap_or_default();
-        row.and_then(|row| txn.check_name(&row).and_then(|()| spellings::note(txn, &row, given)))
+        row.and_then(|row| txn.check_name(&row).and_then(|()| txn.spell(&row, given)))
             .map_err(|error| error.within(&format!("members[{index}]")))?;
     }
     txn.affected.insert(pool.spec.loadbalancer_id);

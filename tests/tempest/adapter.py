@@ -32,14 +32,23 @@ def use_our_webservers(cls: Any) -> None:
             setattr(cls, f"webserver{number}_{suffix}", address)
 
 
+def close_connections(adapter: Any) -> None:
+    """urllib3 2 leaves this to the garbage collector, and until then the source port is taken."""
+    pools = adapter.poolmanager.pools
+    for key in pools.keys():  # noqa: SIM118 - it is no dict, and refuses iteration
+        pools.pop(key).close()
+
+
 def install(providers: dict[str, str], is_on_host: bool) -> None:
     """With `is_on_host`, load balancers are on the network `host`. Call this once in a process."""
     # The plugin reads its configuration as it is imported.
+    from octavia_tempest_plugin.common.requests_adapters import SourcePortAdapter
     from octavia_tempest_plugin.tests import test_base
     from oslo_config import cfg
 
     # The file's syntax has no way to write a description with a comma.
     cfg.CONF.set_override("enabled_provider_drivers", providers, "load_balancer")
+    SourcePortAdapter.close = close_connections
     base, with_compute = test_base.LoadBalancerBaseTest, test_base.LoadBalancerBaseTestWithCompute
 
     def resource_setup(cls: Any) -> None:

@@ -54,7 +54,8 @@ fn duty(ElectionState { role, until, trouble }: &ElectionState, now: Instant) ->
         _ if trouble.as_ref().is_some_and(|it| it.is_full) => ReplicaMode::OnlyBackup,
         _ if trouble.as_ref().is_some_and(has_lasted) => ReplicaMode::Refuse,
         Role::Leader(fence) if now <= *until => ReplicaMode::Lead(fence.clone()),
-        Role::Follower(notice) if now <= *until => {
+        // Relaying needs no lease, so a short stall of etcd should cut no client.
+        Role::Follower(notice) if now <= *until + 2 * ETCD_ELECTION => {
             serde_json::from_slice(notice).map_or(ReplicaMode::Wait, ReplicaMode::Follow)
         }
         _ => ReplicaMode::Wait,

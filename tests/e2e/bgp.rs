@@ -170,3 +170,31 @@ fn a_session_that_is_down_is_named_and_its_host_gets_nothing() {
     create("--replicas 17").failed(2, "1 to 16");
     assert_eq!(cluster.plugin.ok("lb list -q").out, "");
 }
+
+#[test]
+fn no_address_is_given_out_twice_and_a_full_range_holds_up_no_failover() {
+    let mut cluster = Cluster::routed(3);
+    let a = far_backend("a");
+    cluster.plugin.run("network create part --cidr 10.5.0.128/25 --bgp").failed(4, "overlaps");
+    cluster.plugin.ok("network update four --range 10.5.0.1-10.5.0.5");
+    let kept = cluster.create_on("four", "kept", &a, "--replicas 2 --agent h1 --agent h2");
+    let gone = cluster.create_on("four", "gone", &a, "--agent h3");
+    cluster
+        .plugin
+        .run("listener create u --lb kept --protocol udp --port 4789")
+        .failed(2, "reserved");
+
+    cluster.hosts[0].crash();
+    eventually("h2", || cluster.agents_of("kept"));
+    cluster.plugin.ok("pool update kept --retries 1");
+    cluster.plugin.ok("agent delete h1");
+    eventually("h2, h3", || cluster.next_hops(kept));
+
+    cluster.hosts[2].lbd.kill();
+    cluster.plugin.sees_problem("agent_dead");
+    cluster.plugin.ok("lb delete gone --cascade --force");
+    assert_eq!(answering(gone), "a");
+    let create = |flags: &str| cluster.plugin.run(&format!("lb create new --network four {flags}"));
+    create(&format!("--vip {}", gone.ip())).failed(4, "still served by agent h3");
+    create("").failed(4, "no free address");
+}

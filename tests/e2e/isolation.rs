@@ -186,6 +186,9 @@ fn no_method_lets_a_project_change_or_learn_of_anothers() {
             call("apply", json!({"manifest": manifest}))
         });
     }
+    let forged =
+        json!({"kind": "pool", "id": "mine", "fields": {}, "as_given": {"id": scene.ids[0]}});
+    assert_eq!(call("batch", json!({"parts": [forged]}))[1], "Invalid");
     assert!(
         ["ok", "NotFound", "Forbidden"].iter().all(|it| outcomes.contains(*it)),
         "{outcomes:?}"

@@ -25,7 +25,7 @@ fn a_project_keeps_to_the_range_its_networks_and_its_agents() {
     lbd.ok("pool create old --listen 10.9.0.30:80 --network lan --project shop --agent h1");
 
     lbd.run("project set shop --network lna").failed(3, "did you mean lan?");
-    lbd.ok("project set shop --network lan --agent-label team=shop");
+    lbd.run("project set shop --network lan --agent-label team=shop").failed(0, "old on h1");
     lbd.ok("quota set shop --addresses 2");
     create("--listen :80 --network dmz").failed(8, "keep to --network lan");
     create("--listen :80 --agent h2").failed(8, "a host's own address");
@@ -35,6 +35,18 @@ fn a_project_keeps_to_the_range_its_networks_and_its_agents() {
     assert_eq!(cluster.agents_of("web"), "h2");
     lbd.run("lb create more --network lan --project shop").failed(4, "would have 3 addresses");
     lbd.run("lb move web").failed(4, "has no label team=shop");
+
+    // Another team gets neither its address, nor its name, nor a range that is full of its members.
+    lbd.ok("network update lan --range 10.9.0.150-10.9.0.151");
+    lbd.ok("member create web 10.9.0.151:80 --weight 0");
+    lbd.write("token", &token(lbd, "--project blog"));
+    assert!(
+        !create("--listen 10.9.0.150:81 --network lan")
+            .failed(4, "another project")
+            .err
+            .contains("shop")
+    );
+    create("--listen :80 --network lan").succeeded();
 }
 
 #[test]

@@ -9,6 +9,9 @@ use uuid::Uuid;
 use crate::value::{Cidr, HostName, Ip, IpRange, Name, Text, Timestamp};
 use crate::{Error, ErrorKind, Result};
 
+/// The UDP port on which the hosts of a BGP load balancer pass each other packets.
+pub const TUNNEL_PORT: u16 = 4789;
+
 /// Addresses that can follow a load balancer: on one layer-2 segment, or announced over BGP.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Network {

@@ -28,7 +28,7 @@ pub struct View<S: Spec> {
     pub project_id: Project,
     pub created_at: Timestamp,
     pub updated_at: Timestamp,
-    /// How the caller of `batch` wrote the fields that are stored in another form.
+    /// How an OpenStack client wrote the fields that are stored in another form.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub as_given: Option<Box<crate::fields::Fields>>,
 }

@@ -34,7 +34,7 @@ pub struct Apply {
 pub struct SyncMembers {
     pub pool_id: Ref,
     /// The members, each with the fields of `member.create`. For an existing member, omitted fields
-    /// keep their values. Each may also have `as_given`, as in `batch`.
+    /// keep their values.
     pub members: Vec<Fields>,
     #[serde(default)]
     pub allow_empty: bool,
@@ -58,7 +58,7 @@ pub struct BatchPart {
     /// Fields that take the id of an earlier part, by its index. A list becomes a list of that id.
     #[serde(default)]
     pub links: BTreeMap<String, usize>,
-    /// Values to keep as they are written here, for as long as their fields do not change.
+    /// Only for the Octavia API: how its client wrote the values.
     #[serde(default)]
     pub as_given: Fields,
 }

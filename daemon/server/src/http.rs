@@ -27,8 +27,6 @@ use crate::jsonrpc::TRANSFER_TIMEOUT;
 use crate::memory_budget::{Reservation, too_many_clients};
 use crate::seats::{Seat, Seats};
 
-/// Also how long a connection may be idle.
-const HEADER_TIMEOUT: Duration = Duration::from_secs(20);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 /// How many clients at once are told that there are too many. The rest are just closed.
 const MOST_REFUSED: usize = 64;
@@ -126,8 +124,8 @@ pub(crate) async fn serve<Answer: Future<Output = Reply> + Send + 'static>(
     refuse: fn(Error) -> Reply,
     answer: impl Fn(Request<Incoming>) -> Answer + Clone + Send + Sync + 'static,
 ) {
-    let (most_clients, [seats, spare]) =
-        (seats.most, [seats, Seats::open(MOST_REFUSED)].map(Arc::new));
+    let (most_clients, idle_limit, [seats, spare]) =
+        (seats.most, seats.idle_limit, [seats, Seats::open(MOST_REFUSED)].map(Arc::new));
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             sleep(Duration::from_millis(100)).await;
@@ -156,7 +154,7 @@ pub(crate) async fn serve<Answer: Future<Output = Reply> + Send + 'static>(
             let mut http = http1::Builder::new();
             http.timer(TokioTimer::new())
                 .keep_alive(is_admitted)
-                .header_read_timeout(HEADER_TIMEOUT)
+                .header_read_timeout(if is_admitted { idle_limit } else { HANDSHAKE_TIMEOUT })
                 .max_buf_size(64 << 10);
             match tls {
                 None => drop(http.serve_connection(TokioIo::new(stream), service).await),

@@ -11,11 +11,14 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
+const IDLE_LIMIT: Duration = Duration::from_secs(20);
 /// How long a stranger's connection may take to close.
 const LEAVING: Duration = Duration::from_millis(100);
 
 pub struct Seats {
     pub most: usize,
+    /// How long a connection may take to send the headers of its next request.
+    pub idle_limit: Duration,
     free: Arc<Semaphore>,
     arrivals: AtomicU64,
     /// The connections that have shown no token yet, oldest first. None if nobody needs a token.
@@ -34,12 +37,23 @@ pub struct Seat {
 impl Seats {
     /// First come, first served.
     pub fn open(most: usize) -> Self {
-        Self { most, free: Semaphore::new(most).into(), arrivals: 0.into(), strangers: None }
+        Self {
+            most,
+            idle_limit: IDLE_LIMIT,
+            free: Semaphore::new(most).into(),
+            arrivals: 0.into(),
+            strangers: None,
+        }
     }
 
     /// When all are taken, a newcomer replaces the oldest connection that has shown no token.
     pub fn for_tokens(most: usize) -> Self {
         Self { strangers: Some(Mutex::default()), ..Self::open(most) }
+    }
+
+    #[must_use]
+    pub fn idle_for(self, idle_limit: Duration) -> Self {
+        Self { idle_limit, ..self }
     }
 
     pub async fn take(self: &Arc<Self>) -> Option<Arc<Seat>> {

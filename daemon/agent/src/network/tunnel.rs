@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use futures_util::StreamExt;
 use lbctl_api::link::Replicas;
+use lbctl_api::model::TUNNEL_PORT as PORT;
 use lbctl_api::value::Ip;
 use rtnetlink::packet_core::{
     NLM_F_ACK, NLM_F_APPEND, NLM_F_CREATE, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload,
@@ -25,7 +26,6 @@ use super::routed::{add_neighbour, link_local, route_to};
 use crate::process;
 
 const LINK: &str = "peers";
-const PORT: u16 = 4789;
 /// The two kinds of copy, each with the last byte of its next hop and its frames' destination.
 const QUESTION: (u8, Mac) = (2, Mac([0xff; 6]));
 const ANSWER: (u8, Mac) = (3, Mac([3, 0, 0, 0, 0, 1]));
@@ -64,7 +64,7 @@ table {ip} handover {{
   set unanswered {{ {set}; timeout 2m; }}
   chain incoming {{
     type filter hook prerouting priority mangle;
-    {ip} saddr != {{ {friends} }} udp dport {PORT} {ip} daddr {own} drop
+    {ip} saddr != {{ {friends} }} udp dport {PORT} drop
     {ip} saddr != {{ {friends} }} tcp flags & (syn | ack) == syn {ip} daddr {own} drop
     {ip} daddr != {{ {vips} }} accept
     iifname {LINK} goto copied

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use lbctl_api::Result;
 use lbctl_api::model::*;
 use lbctl_api::value::{HostName, Ip, Span};
@@ -20,6 +21,7 @@ use crate::txn::{Caller, Context, Txn};
 const WITNESSES: usize = 4;
 /// How many load balancers of a host, and members of a pool, are looked at for one.
 const LOOKED_AT: usize = 20;
+const AT_ONCE: usize = 64;
 
 #[derive(Clone)]
 pub struct Stranded {
@@ -151,13 +153,18 @@ impl Stranded {
         let state = self.writer.state();
         let has_vacancy = |id: &LbId| !placement::vacancies(&state, &self.context, *id).is_empty();
         let short: Vec<_> = state.spreading.iter().copied().filter(has_vacancy).collect();
-        if !short.is_empty() {
-            let spread = move |txn: &mut Txn| {
+        // Each has its own commit, so that one that fails holds up no other.
+        let spread = |id| {
+            self.writer.commit(Caller::Daemon, None, move |txn: &mut Txn| {
                 txn.method = "spread".into();
-                short.into_iter().try_for_each(|id| placement::spread(txn, id))
-            };
-            self.writer.commit(Caller::Daemon, None, spread).await?;
+                placement::spread(txn, id)
+            })
+        };
+        let mut result = Ok(());
+        for some in short.chunks(AT_ONCE) {
+            let done = join_all(some.iter().copied().map(spread)).await;
+            result = result.and(done.into_iter().try_for_each(|it| it.map(drop)));
         }
-        Ok(())
+        result
     }
 }

@@ -85,6 +85,12 @@ pub fn delete(txn: &mut Txn, host: &HostName, Eviction { force }: Eviction) -> R
             placement::release(txn, lb.id, host)?;
         }
     }
+    // It would never confirm that it has given up its own addresses either.
+    for (id, _) in before.deployments.iter().filter(|(_, it)| it.addresses.contains_key(host)) {
+        if txn.state().deployments.get(id).is_some_and(|it| it.addresses.contains_key(host)) {
+            txn.amend_deployment(*id, |it| _ = it.addresses.remove(host))?;
+        }
+    }
     if hosted > 0 {
         txn.warn(
             format!(

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use lbctl_api::model::*;
 use lbctl_api::text::some_of;
-use lbctl_api::value::{HostName, Ip, Name};
+use lbctl_api::value::{HostName, Ip, Name, Project};
 use lbctl_api::{Error, Result};
 use uuid::Uuid;
 
 use crate::observed::Observations;
-use crate::state::{NetworkRecord, Row, State, find_network, prefix};
+use crate::state::{AgentRecord, NetworkRecord, Row, State, find_network, prefix};
 use crate::txn::Txn;
 use crate::txn::check_is_not_leaving;
 
@@ -50,6 +50,18 @@ pub fn put(txn: &mut Txn, spec: Network) -> Result<NetworkRecord> {
         check_is_unused(txn.state(), &was.spec.name)
             .map_err(|error| error.hint("only its range and description can change meanwhile"))?;
     }
+    let overlaps = |it: &&NetworkRecord| {
+        let (ours, theirs) = (spec.cidr, it.spec.cidr);
+        it.spec.name != name
+            && it.spec.bgp
+            && (ours.contains(theirs.first()) || theirs.contains(ours.first()))
+    };
+    if let Some(other) = txn.state().networks.values().find(overlaps).filter(|_| spec.bgp) {
+        let problem = format!("{} overlaps the BGP network {}", spec.cidr, other.spec.name);
+        return Err(Error::conflict(problem)
+            .field("cidr")
+            .hint("give each BGP network addresses of its own"));
+    }
     let kind = if stored.is_some() { EventKind::Updated } else { EventKind::Created };
     let (id, created_at) =
         stored.map_or((Uuid::new_v4(), txn.now), |stored| (stored.id, stored.created_at));
@@ -75,37 +87,36 @@ pub fn delete(txn: &mut Txn, name: &Name) -> Result<NetworkRecord> {
     txn.log(Event::new(EventKind::Deleted, format!("network {name} deleted"))).map(|()| network)
 }
 
-/// The addresses of proxies that the store has no record of, as after a restore, with their hosts.
-fn orphans_addresses(txn: &Txn) -> BTreeMap<Ip, HostName> {
-    let (state, mut found) = (txn.state(), BTreeMap::new());
-    let is_orphan =
-        |id| state.get::<LoadBalancer>(id).is_none() && !state.deleted.contains_key(&id);
-    for host in state.agents.keys() {
-        let held =
-            txn.context.observed.agents.last_heartbeat(host).map(|it| it.held).unwrap_or_default();
-        found.extend(
-            held.iter().filter(|(id, _)| is_orphan(*id)).map(|(_, ip)| (*ip, host.clone())),
-        );
+/// The addresses that proxies hold beyond what the store knows, with their hosts. That happens after
+/// a restore, and when a load balancer is deleted by force.
+fn strays(state: &State, observed: &Observations, network: &Network) -> BTreeMap<Ip, HostName> {
+    let mut found = BTreeMap::new();
+    for AgentRecord { host, evicted, .. } in state.agents.values() {
+        let is_stray = |id: &LbId| match state.get(*id) {
+            Some(lb) => network.bgp && lb.spec.network.as_ref() == Some(&network.name),
+            None => evicted.contains(id) || !state.deleted.contains_key(id),
+        };
+        let held = observed.agents.last_heartbeat(host).map(|it| it.held).unwrap_or_default();
+        found.extend(held.iter().filter(|(id, _)| is_stray(id)).map(|(_, ip)| (*ip, host.clone())));
     }
     found
 }
 
-/// Every address that is known to be in use on the network.
-fn taken(txn: &Txn, network: &Network) -> BTreeSet<Ip> {
-    let state = txn.state();
-    // Hosts and members often live on the same segment.
-    let heartbeats =
-        state.agents.keys().filter_map(|host| txn.context.observed.agents.last_heartbeat(host));
+/// The addresses that load balancers and hosts have on the network.
+fn taken(state: &State, observed: &Observations, network: &Network) -> BTreeSet<Ip> {
+    let heartbeats = state.agents.keys().filter_map(|host| observed.agents.last_heartbeat(host));
     let offering = heartbeats.filter(|heartbeat| heartbeat.state.offers(network));
-    let hosts = offering.flat_map(|heartbeat| heartbeat.state.addresses.clone());
-    let pools =
-        loadbalancers_on(state, &network.name).flat_map(|lb| state.children::<Pool, _>(lb.id));
-    let members = pools.flat_map(|pool| state.children::<Member, _>(pool.id));
     (addresses_in_use(state, &network.name).into_keys())
-        .chain(orphans_addresses(txn).into_keys())
-        .chain(hosts)
-        .chain(members.filter_map(|member| member.spec.address.ip()))
+        .chain(strays(state, observed, network).into_keys())
+        .chain(offering.flat_map(|heartbeat| heartbeat.state.addresses.clone()))
         .collect()
+}
+
+/// The members of the network's load balancers, which often live on the same segment.
+fn members_on<'a>(state: &'a State, name: &'a Name) -> impl Iterator<Item = (Ip, &'a Project)> {
+    let pools = loadbalancers_on(state, name).flat_map(|lb| state.children::<Pool, _>(lb.id));
+    let members = pools.flat_map(|pool| state.children::<Member, _>(pool.id));
+    members.filter_map(|it| Some((it.spec.address.ip()?, &it.project_id)))
 }
 
 fn is_full(network: &Network) -> Error {
@@ -114,8 +125,19 @@ fn is_full(network: &Network) -> Error {
 }
 
 /// A free address for one more host of a load balancer on a BGP network.
-pub fn allocate_own_address(txn: &Txn, network: &Network) -> Result<Ip> {
-    network.free(&taken(txn, network)).next_back().ok_or_else(|| is_full(network))
+pub fn own_address(state: &State, observed: &Observations, network: &Network) -> Result<Ip> {
+    network.free(&taken(state, observed, network)).next_back().ok_or_else(|| is_full(network))
+}
+
+/// Refuses a listener on the port that the hosts of a BGP load balancer use among themselves.
+pub fn check_ports(network: &Network, tree: &Tree) -> Result<()> {
+    let is_tunnel =
+        |it: &Row<Listener>| matches!(it.spec.socket(), (port, true) if port.get() == TUNNEL_PORT);
+    if network.bgp && tree.listeners.iter().any(is_tunnel) {
+        let problem = format!("UDP port {TUNNEL_PORT} is reserved on a BGP network");
+        return Err(Error::invalid("protocol_port", problem).hint("use another port"));
+    }
+    Ok(())
 }
 
 /// Checks that the load balancer's way of surviving a host suits its network.
@@ -140,6 +162,7 @@ pub fn check_redundancy(network: &Network, lb: &LoadBalancer) -> Result<()> {
 /// the own address of each of the two hosts.
 pub fn allocate(
     txn: &Txn,
+    project: &Project,
     lb: &mut LoadBalancer,
     members: impl Iterator<Item = Ip>,
 ) -> Result<Vec<Ip>> {
@@ -148,17 +171,18 @@ pub fn allocate(
     lb.network = Some(network.name.clone());
     check_redundancy(&network, lb)?;
     let in_use = addresses_in_use(state, &network.name);
-    let (is_bounded, taken) = (txn.caller.project().is_some(), taken(txn, &network));
+    let (is_bounded, observed) = (txn.caller.project().is_some(), &*txn.context.observed);
+    let mut taken = taken(state, observed, &network);
+    // Within a range, another team's members count only while there is room, or it could fill that.
+    let (firm, soft): (Vec<_>, Vec<_>) =
+        members_on(state, &network.name).partition(|(_, owner)| {
+            network.range.is_none() || *owner == project || **owner == Project::default()
+        });
+    taken.extend(firm.into_iter().map(|(ip, _)| ip));
     for vip in lb.vips().skip(lb.awaits_vip().into()) {
         network.check_vip(vip)?;
         if is_bounded {
             network.check_in_range(vip)?;
-        }
-        // On a bridge, the agent finds this out for itself, and waits until the orphan is gone.
-        if let Some(host) = orphans_addresses(txn).get(&vip).filter(|_| network.bgp) {
-            return Err(Error::conflict(format!("{vip} is served by an orphan on agent {host}"))
-                .field("vip_address")
-                .hint(format!("end it with `lbctl agent prune {host}`")));
         }
         if let Some(owner) = in_use.get(&vip).and_then(|id| state.get(*id)) {
             if state.sees(owner) {
@@ -169,13 +193,26 @@ pub fn allocate(
                 .field("vip_address")
                 .hint("leave it out to be given a free one"));
         }
+        // On a bridge, the agent finds this out for itself, and waits until the orphan is gone.
+        if let Some(host) = strays(state, observed, &network).get(&vip).filter(|_| network.bgp) {
+            return Err(Error::conflict(format!("{vip} is still served by agent {host}"))
+                .field("vip_address")
+                .hint(format!(
+                    "start lbd on {host}, or end an orphan with `lbctl agent prune {host}`"
+                )));
+        }
         if is_bounded && taken.contains(&vip) {
             return Err(Error::conflict(format!("{vip} is in use on network {}", network.name))
                 .field("vip_address")
                 .hint("leave it out to be given a free one"));
         }
     }
-    let taken = taken.into_iter().chain(lb.vips()).chain(members).collect();
+    taken.extend(lb.vips().chain(members));
+    let cautious = taken.iter().copied().chain(soft.into_iter().map(|(ip, _)| ip)).collect();
+    let needed = usize::from(lb.awaits_vip()) + if lb.is_pair() { lb.seats() } else { 0 };
+    if network.free(&cautious).take(needed).count() == needed {
+        taken = cautious;
+    }
     let (mut free, full) = (network.free(&taken), || is_full(&network));
     if lb.awaits_vip() {
         lb.vip_address = free.next().ok_or_else(full)?;

@@ -34,9 +34,10 @@ pub fn check_is_unambiguous(state: &State, lb: &LoadBalancer) -> Result<()> {
 pub fn bind_if_needed(txn: &mut Txn, tree: &Tree) -> Result<()> {
     let (lb, before) = (&tree.loadbalancer, txn.before);
     let deployment = txn.state().deployments.get(&lb.id).cloned().unwrap_or_default();
-    txn.state()
-        .network_of(&lb.spec)
-        .map_or(Ok(()), |it| networks::check_redundancy(it, &lb.spec))?;
+    if let Some(network) = txn.state().network_of(&lb.spec) {
+        networks::check_redundancy(network, &lb.spec)?;
+        networks::check_ports(network, tree)?;
+    }
     if deployment.is_routed() && deployment.replicas != lb.spec.seats() && !deployment.deleting {
         resize(txn, tree, deployment.agents.clone())?;
     }
@@ -129,8 +130,9 @@ fn rebind(
                 .deployments
                 .get(&lb.id)
                 .is_some_and(|it| it.addresses.contains_key(host));
-            let address =
-                network.filter(|_| !has_one).map(|it| networks::allocate_own_address(txn, it));
+            let address = network
+                .filter(|_| !has_one)
+                .map(|it| networks::own_address(txn.state(), &txn.context.observed, it));
             let address = address.transpose()?.map(|ip| (host.clone(), ip));
             txn.edit_deployment(lb, |deployment| {
                 deployment.bind(host);
@@ -249,6 +251,22 @@ pub fn unbind(txn: &mut Txn, lb: &Record<LoadBalancer>, grace: Option<Span>) -> 
     rebind(txn, lb, &[], grace)
 }
 
+/// Like [`scheduler::place`], but fails too if a BGP network has no address left for that host.
+fn one_more_host(
+    state: &State,
+    context: &Context,
+    tree: &Tree,
+    kept: &[HostName],
+    excluded: &[HostName],
+) -> Result<HostName> {
+    let (lb, host) = (&tree.loadbalancer, scheduler::place(state, context, tree, kept, excluded)?);
+    let has_one = state.deployments.get(&lb.id).is_some_and(|it| it.addresses.contains_key(&host));
+    if let Some(network) = state.network_of(&lb.spec).filter(|it| it.bgp && !has_one) {
+        networks::own_address(state, &context.observed, network)?;
+    }
+    Ok(host)
+}
+
 /// The hosts that the load balancer would have after leaving `host`, or why it cannot leave.
 pub fn hosts_without(
     state: &State,
@@ -260,7 +278,7 @@ pub fn hosts_without(
     let mut hosts: Vec<_> = bound.iter().filter(|other| *other != host).cloned().collect();
     let is_routed = state.network_of(&lb.spec).is_some_and(|it| it.bgp);
     match state.tree(lb.id).filter(|_| lb.spec.network.is_some()) {
-        Some(tree) => match scheduler::place(state, context, &tree, &hosts, bound) {
+        Some(tree) => match one_more_host(state, context, &tree, &hosts, bound) {
             // The other replicas take its share, until a host is free.
             Err(_) if is_routed && hosts.iter().any(|it| can_serve(state, context, lb, it)) => {}
             found => hosts.push(found?),
@@ -283,11 +301,6 @@ pub fn move_off(
     grace: Option<Span>,
 ) -> Result<()> {
     let hosts = hosts_without(txn.state(), txn.context, lb, host)?;
-    if let Some(network) = txn.state().network_of(&lb.spec).filter(|it| it.bgp)
-        && hosts.len() == txn.state().agents_of(lb.id).len()
-    {
-        networks::allocate_own_address(txn, network)?;
-    }
     rebind(txn, lb, &hosts, grace)
 }
 
@@ -304,9 +317,7 @@ pub fn vacancies(state: &State, context: &Context, id: LbId) -> Vec<HostName> {
         Placement::Scheduled | Placement::Nowhere => {
             return state
                 .tree(id)
-                .and_then(|tree| {
-                    scheduler::place(state, context, &tree, &deployment.agents, &[]).ok()
-                })
+                .and_then(|tree| one_more_host(state, context, &tree, &deployment.agents, &[]).ok())
                 // A host that was lost must first drop what it has left of the load balancer.
                 .filter(|host| state.agents.get(host).is_some_and(|it| !it.evicted.contains(&id)))
                 .into_iter()

@@ -6,11 +6,12 @@ use lbctl_api::fields::Fields;
 use lbctl_api::model::*;
 use lbctl_api::rules::at_most;
 use lbctl_api::text::{nearest, shell_word, some_of};
-use lbctl_api::value::Project;
+use lbctl_api::value::{HostName, Project};
 use lbctl_api::{Error, Result};
 use uuid::Uuid;
 
 use super::quotas;
+use crate::observed::Observations;
 use crate::state::{State, Stored, differences, find_network, path, prefix};
 use crate::txn::{Caller, Txn};
 
@@ -126,7 +127,7 @@ pub fn update(txn: &mut Txn, project: &Project, fields: Fields) -> Result<()> {
         own.filter(|it| !before.is_deleting(it.id)).for_each(|it| txn.mark_changed(it.id, None));
     }
     store(txn, project, bounds)?;
-    if let Some(message) = trespassers(txn.state(), project) {
+    if let Some(message) = trespassers(txn.state(), &txn.context.observed, project) {
         txn.warn(message, "they keep running; only what is new must keep to the bounds".into());
     }
     Ok(())
@@ -221,7 +222,7 @@ pub fn check(txn: &mut Txn) -> Result<()> {
 }
 
 /// Names what the project had before its bounds were narrowed, and could not create now.
-fn trespassers(state: &State, project: &Project) -> Option<String> {
+fn trespassers(state: &State, observed: &Observations, project: &Project) -> Option<String> {
     fn of<S: Bounded>(state: &State, project: &Project, row: &Record<S>) -> Option<String> {
         let error = row.spec.check_within(project, state.bounds_of(project)).err();
         error.map(|_| format!("{} {}", S::KIND, shell_word(&path(state, row))))
@@ -229,6 +230,13 @@ fn trespassers(state: &State, project: &Project) -> Option<String> {
     let mut found = Vec::new();
     for lb in state.loadbalancers.iter().filter(|it| it.project_id == *project) {
         found.extend(of(state, project, lb));
+        let lacks_label = |host: &&HostName| {
+            let (needed, declared) =
+                (&state.bounds_of(project).agent_labels, observed.agents.living(host));
+            declared.is_some_and(|agent| needed.iter().any(|it| !agent.labels.contains(it)))
+        };
+        let hosts = state.agents_of(lb.id).iter().filter(lacks_label);
+        found.extend(hosts.map(|host| format!("{} on {host}", lb.title())));
         found.extend(state.children::<Listener, _>(lb.id).filter_map(|it| of(state, project, it)));
         let pools = state.children::<Pool, _>(lb.id);
         let members = pools.flat_map(|it| state.children::<Member, _>(it.id));
@@ -239,7 +247,7 @@ fn trespassers(state: &State, project: &Project) -> Option<String> {
 }
 
 /// What `doctor` says of projects. None of it is a fault, so its exit code stays as it is.
-pub fn findings(state: &State) -> Vec<Finding> {
+pub fn findings(state: &State, observed: &Observations) -> Vec<Finding> {
     let is_shared = |it: &Project| *it != Project::default() || state.count_tokens(it) > 0;
     let (open, bounded): (Vec<_>, Vec<_>) = (state.projects().into_iter().filter(is_shared))
         .partition(|it| *state.bounds_of(it) == Bounds::default());
@@ -255,7 +263,7 @@ pub fn findings(state: &State) -> Vec<Finding> {
             ),
         )
     });
-    let fix = "delete them, or widen the bounds with `lbctl project set`";
-    let outside = bounded.iter().filter_map(|it| trespassers(state, it));
+    let fix = "move or delete them, or widen the bounds with `lbctl project set`";
+    let outside = bounded.iter().filter_map(|it| trespassers(state, observed, it));
     advice.into_iter().chain(outside.map(|it| Finding::advice("projects", it, fix))).collect()
 }

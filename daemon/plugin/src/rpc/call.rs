@@ -186,8 +186,7 @@ impl Call {
         let skips_dead_agents = self.options.skip_dead_agents;
         move |txn| {
             txn.skips_dead_agents = skips_dead_agents;
-            (txn.method, txn.message, txn.allows_duplicate_names) =
-                (method, message, is_octavia_client);
+            (txn.method, txn.message, txn.is_for_octavia) = (method, message, is_octavia_client);
             let value = change(txn)?;
             revision.map_or(Ok(()), |revision| txn.require_revision(revision)).map(|()| value)
         }

@@ -118,7 +118,8 @@ impl Methods {
     /// an agent that has died together with the last leader.
     fn needs_agents(&self, name: &str) -> bool {
         let is_change = self.registry.0.get(name).is_some_and(|it| it.mode != Mode::Direct);
-        let is_inner = name.starts_with("member.") || name.ends_with(".update");
+        let is_inner = name.starts_with("member.")
+            || name.ends_with(".update") && name != "loadbalancer.update";
         self.handles.endpoints.lease.is_none() || !(name == "plugin.get" || is_change && is_inner)
     }
 

@@ -120,7 +120,7 @@ pub async fn doctor(
         context.observed.store_problems(&state).into_iter().chain(certificates).map(of_problem),
     );
     state.loadbalancers.iter().for_each(|lb| of_loadbalancer(&state, context, lb, &mut findings));
-    findings.extend(projects::findings(&state));
+    findings.extend(projects::findings(&state, &context.observed));
     findings.extend(controllers.findings());
     findings
 }

@@ -43,8 +43,8 @@ pub struct Txn<'a> {
     pub is_upkeep: bool,
     /// A rollout that this change begins or takes up does not wait for dead agents.
     pub skips_dead_agents: bool,
-    /// Whether siblings may share a name.
-    pub allows_duplicate_names: bool,
+    /// The change follows Octavia's rules, under which siblings may share a name.
+    pub is_for_octavia: bool,
     pub(crate) before: &'a State,
     pub(crate) state: State,
     pub(crate) writes: Writes,
@@ -71,7 +71,7 @@ impl<'a> Txn<'a> {
             is_upkeep: false,
             skips_dead_agents: false,
             moves: false,
-            allows_duplicate_names: false,
+            is_for_octavia: false,
             method: String::new(),
             touched: IndexSet::new(),
             context,
@@ -215,6 +215,12 @@ impl<'a> Txn<'a> {
 
     /// Notes how the caller wrote some of the record's fields.
     pub fn spell<S: Stored>(&mut self, row: &Record<S>, given: Fields) -> Result<()> {
+        // Only the Octavia API is sure to give what the fields were really made from.
+        if !given.0.is_empty() && !self.is_for_octavia {
+            return Err(
+                Error::invalid("as_given", "is only for the Octavia API").hint("leave it out")
+            );
+        }
         if !given.0.is_empty()
             && let as_given = spellings::with(row, given)?
             && as_given != row.as_given
@@ -250,7 +256,7 @@ impl<'a> Txn<'a> {
     ) -> Result<()> {
         let is_kept = self.before.get(*id).is_some_and(|was| was.spec.name() == spec.name());
         let mut namesakes = self.state.siblings_named::<S>(spec.name(), spec.parent(), project_id);
-        if !self.allows_duplicate_names
+        if !self.is_for_octavia
             && !is_kept
             && let Some(other) = namesakes.find(|other| other.id != *id)
         {

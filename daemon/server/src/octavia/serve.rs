@@ -1,6 +1,7 @@
 //! Reads each HTTP request, authenticates it, and picks its route.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use hyper::body::Incoming;
 use hyper::header::HOST;
@@ -23,6 +24,8 @@ use crate::memory_budget::Reservation;
 use crate::seats::Seats;
 
 const MAX_CONNECTIONS: usize = 2048;
+/// Go's clients keep a connection for good, and fail a DELETE that crosses our closing it.
+const IDLE_LIMIT: Duration = Duration::from_secs(3600);
 
 pub fn refuse(why: Error) -> Reply {
     Fault::from(why).reply()
@@ -30,16 +33,22 @@ pub fn refuse(why: Error) -> Reply {
 
 pub async fn serve(listener: Arc<TcpListener>, tls: Option<TlsAcceptor>, methods: Arc<Methods>) {
     let scheme = if tls.is_some() { "https" } else { "http" };
-    http::serve(listener, tls, Seats::for_tokens(MAX_CONNECTIONS), refuse, move |request| {
-        // In a task of its own, a request goes on to its end when its client disconnects.
-        let answered = tokio::spawn(answer(request, scheme, methods.clone()));
-        async move {
-            answered
-                .await
-                .unwrap_or_else(|error| Err(Error::internal(error).into()))
-                .unwrap_or_else(Fault::reply)
-        }
-    })
+    http::serve(
+        listener,
+        tls,
+        Seats::for_tokens(MAX_CONNECTIONS).idle_for(IDLE_LIMIT),
+        refuse,
+        move |request| {
+            // In a task of its own, a request goes on to its end when its client disconnects.
+            let answered = tokio::spawn(answer(request, scheme, methods.clone()));
+            async move {
+                answered
+                    .await
+                    .unwrap_or_else(|error| Err(Error::internal(error).into()))
+                    .unwrap_or_else(Fault::reply)
+            }
+        },
+    )
     .await;
 }
 

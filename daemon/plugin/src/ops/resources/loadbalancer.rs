@@ -51,7 +51,7 @@ pub fn store_new(
     let known = spec.network.as_ref().and_then(|it| find_network(txn.state(), it).ok());
     spec.network = known.map(|it| it.spec.name).or(spec.network);
     txn.state().bounds_of(project).check_network(project, &spec)?;
-    let halves = networks::allocate(txn, &mut spec, members.into_iter())?;
+    let halves = networks::allocate(txn, project, &mut spec, members.into_iter())?;
     let lb = txn.set(id, project, spec)?;
     txn.check_name(&lb)?;
     let is_routed = txn.state().network_of(&lb.spec).is_some_and(|it| it.bgp);

@@ -79,6 +79,10 @@ fn main() {
             let front =
                 cluster.create("web", &backend, &format!("--monitor http:/healthz {flags}"));
             reaches(front, "a");
+            if name == "rescheduling" {
+                // A plugin moves nothing in its first down time.
+                std::thread::sleep(Duration::from_secs(6));
+            }
             let owner = cluster.hosts.iter().position(|host| host.holds(front.ip())).unwrap();
             outage(front, || {
                 if name == "planned move" {

@@ -156,7 +156,7 @@ pub fn run(report: &mut Report) {
     });
     lbd.write(
         "caddy.json",
-        &json!({"admin": {"listen": lbd.port(3)}, "apps": {"http": {"servers": {"s": server}}}})
+        &json!({"admin": {"listen": lbd.port(3), "origins": [lbd.port(3)]}, "apps": {"http": {"servers": {"s": server}}}})
             .to_string(),
     );
     let _caddy = Owned(

@@ -62,6 +62,14 @@ fn duty(ElectionState { role, until, trouble }: &ElectionState, now: Instant) ->
     }
 }
 
+impl ReplicaMode {
+    fn goes_on(&self, standing: &ElectionState) -> bool {
+        // A standby that only has to join the election again keeps its clients meanwhile.
+        let is_rejoining = standing.role == Role::Undecided && standing.trouble.is_none();
+        is_rejoining && matches!(self, Self::Follow(_)) || duty(standing, Instant::now()) == *self
+    }
+}
+
 struct RoleRuntime(Option<tokio::runtime::Runtime>);
 
 impl Drop for RoleRuntime {
@@ -99,7 +107,7 @@ impl Replica {
             let work = runtime.spawn(self.clone().perform(current.clone()));
             let _runtime = RoleRuntime(Some(runtime));
             let is_over = async {
-                while duty(&standing.borrow_and_update(), Instant::now()) == current {
+                while current.goes_on(&standing.borrow_and_update()) {
                     let _ = tokio::time::timeout(TICK, standing.changed()).await;
                 }
             };

@@ -16,7 +16,7 @@ use crate::session::Session;
 pub enum Verb {
     /// Set a project's limits; -1 removes a limit
     #[command(alias = "update")]
-    Set(Limits),
+    Set(Box<Limits>),
     /// List the projects that have a quota
     #[command(visible_alias = "ls")]
     List,

@@ -19,6 +19,7 @@ use crate::sled_files::{self, SLED};
 use crate::store::FORMAT;
 
 const HEAD_KEY: &str = "~head";
+const LARGE_COMMIT: usize = 100;
 const CLOSING_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Written with each commit, to show at the next start that every record is still there.
@@ -38,6 +39,15 @@ impl Head {
 
 fn hash(key: &str, value: &[u8]) -> u64 {
     XxHash64::oneshot(XxHash64::oneshot(0, key.as_bytes()), value)
+}
+
+/// sled copies a page for each write, and frees the copies only in the course of later calls. After
+/// a large commit, that would keep ten times its size for as long as `lbd` is idle.
+fn free_old_pages(writes: usize) {
+    crossbeam_epoch::pin().flush();
+    // Each flush frees up to 512 objects. Without the thread, later calls still do.
+    let _ = std::thread::Builder::new()
+        .spawn(move || (0..writes / 8).for_each(|_| crossbeam_epoch::pin().flush()));
 }
 
 pub struct SledStore {
@@ -147,6 +157,9 @@ impl Store for SledStore {
         open.log.sync_data()?;
         head.marker().write(&open.marker_file)?;
         (open.head, self.last_seen) = (head, Some(head.marker()));
+        if writes.len() > LARGE_COMMIT {
+            free_old_pages(writes.len());
+        }
         if self.is_intact() {
             Ok(())
         } else {

@@ -73,7 +73,8 @@ fn count<K: Ord + Clone>(counts: &mut OrdMap<K, usize>, key: K, change: isize) {
 #[derive(Clone)]
 pub struct Table<S> {
     by_id: OrdMap<Uuid, Row<S>>,
-    by_parent: OrdSet<(Option<Uuid>, u64, Uuid)>,
+    /// Has the rows too, since looking each up would be most of the cost of a status.
+    by_parent: OrdMap<(Option<Uuid>, u64, Uuid), Row<S>>,
     by_name: OrdSet<(Text, Option<Uuid>, Uuid)>,
     by_claim: OrdSet<(Claim, Uuid)>,
     parent_counts: OrdMap<Option<Uuid>, usize>,
@@ -84,7 +85,7 @@ impl<S> Default for Table<S> {
     fn default() -> Self {
         Self {
             by_id: OrdMap::new(),
-            by_parent: OrdSet::new(),
+            by_parent: OrdMap::new(),
             by_name: OrdSet::new(),
             by_claim: OrdSet::new(),
             parent_counts: OrdMap::new(),
@@ -110,7 +111,7 @@ impl<S: Spec> Table<S> {
     /// Oldest first.
     pub fn children(&self, parent: Uuid) -> impl Iterator<Item = &Row<S>> {
         let range = (Some(parent), 0, Uuid::nil())..=(Some(parent), u64::MAX, Uuid::max());
-        self.by_parent.range(range).filter_map(|(_, _, id)| self.by_id.get(id))
+        self.by_parent.range(range).map(|(_, row)| row)
     }
 
     /// The records called `name` under `parent`, or under any parent if `parent` is None.
@@ -158,8 +159,7 @@ impl<S: Spec> Table<S> {
         let (id, new) = (row.id.uuid(), keys(&row));
         if self.get(row.id).is_none_or(|old| keys(old) != new) {
             self.remove(row.id);
-            let (parent, serial, name, project, claims) = new;
-            self.by_parent.insert((parent, serial, id));
+            let (parent, _, name, project, claims) = new;
             if !name.as_str().is_empty() {
                 self.by_name.insert((name, parent, id));
             }
@@ -167,6 +167,7 @@ impl<S: Spec> Table<S> {
             count(&mut self.parent_counts, parent, 1);
             count(&mut self.project_counts, project, 1);
         }
+        self.by_parent.insert((row.spec.parent(), row.serial, id), row.clone());
         self.by_id.insert(id, row);
     }
 

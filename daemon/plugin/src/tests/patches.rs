@@ -17,8 +17,11 @@ fn pem() -> String {
 
 /// Few addresses, so that many changes collide. One is that of the load balancer itself.
 fn change(kind: u8, choice: u8, vip: &Value) -> (&'static str, Value) {
-    let address =
-        if choice % 6 == 0 { vip.clone() } else { json!(format!("198.51.100.{}", choice % 6)) };
+    let address = if choice.is_multiple_of(6) {
+        vip.clone()
+    } else {
+        json!(format!("198.51.100.{}", choice % 6))
+    };
     let (id, pool) =
         (format!("{}:80", address.as_str().unwrap()), ["web", "other"][usize::from(choice / 128)]);
     match kind {

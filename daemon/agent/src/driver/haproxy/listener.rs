@@ -67,7 +67,7 @@ impl Frontend {
     pub fn new(
         tree: &Tree,
         Record { id, spec: listener, .. }: &Record<Listener>,
-        backends: &BTreeMap<PoolId, Backend>,
+        backends: &BTreeMap<PoolId, Box<Backend>>,
     ) -> Self {
         let Listener {
             protocol,

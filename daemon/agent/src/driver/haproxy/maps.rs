@@ -152,10 +152,10 @@ fn valued<'a>(
 /// For each route: its listener, the value of `txn.route`, and its number.
 pub fn route_values(shape: &Shape) -> Vec<(ListenerId, u64, u32)> {
     let ids = backend_ids(shape);
-    let of_listener = |(id, frontend): (&ListenerId, _)| {
+    let of_listener = |id: &ListenerId, frontend: &Frontend| {
         Vec::from_iter(valued(frontend, &ids).map(|(value, route)| (*id, value, route.number)))
     };
-    shape.frontends.iter().flat_map(of_listener).collect()
+    shape.frontends.iter().flat_map(|(id, it)| of_listener(id, it)).collect()
 }
 
 fn routes(frontend: &Frontend, ids: &BTreeMap<PoolId, usize>) -> Map {
@@ -241,7 +241,7 @@ pub fn all(shape: &Shape) -> BTreeMap<String, Map> {
             shape
                 .frontends
                 .values()
-                .any(Frontend::answers_challenges)
+                .any(|it| it.answers_challenges())
                 .then(|| (CHALLENGE_MAP.into(), challenges(shape))),
         )
         .collect()

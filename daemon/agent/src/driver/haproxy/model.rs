@@ -38,8 +38,9 @@ pub struct Shape {
     /// The addresses of the hosts on a BGP network, which share stick tables and rate counts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replicas: Option<Replicas>,
-    pub frontends: BTreeMap<ListenerId, Frontend>,
-    pub backends: BTreeMap<PoolId, Backend>,
+    /// Boxed, because a map has room for eleven, and most have one.
+    pub frontends: BTreeMap<ListenerId, Box<Frontend>>,
+    pub backends: BTreeMap<PoolId, Box<Backend>>,
     #[serde(default)]
     pub buffer_size: Option<BufferSize>,
     #[serde(default)]
@@ -94,13 +95,16 @@ impl Shape {
         let pools = tree.pools.iter().filter(|branch| branch.pool.spec.admin_state_up);
         let backends: BTreeMap<_, _> = pools
             .map(|branch| {
-                (branch.pool.id, Backend::new(tree, branch, variants.remove(&branch.pool.id)))
+                (
+                    branch.pool.id,
+                    Box::new(Backend::new(tree, branch, variants.remove(&branch.pool.id))),
+                )
             })
             .collect();
         let listeners =
             tree.listeners.iter().filter(|listener| *is_enabled && listener.spec.admin_state_up);
         let frontends: BTreeMap<_, _> = listeners
-            .map(|listener| (listener.id, Frontend::new(tree, listener, &backends)))
+            .map(|listener| (listener.id, Box::new(Frontend::new(tree, listener, &backends))))
             .collect();
         (!frontends.is_empty()).then_some(Self {
             tuning,
@@ -170,7 +174,7 @@ impl Shape {
     /// The part that only a reload can change.
     pub fn skeleton(&self) -> Self {
         let mut skeleton = Self { challenges: Vec::new(), ..self.clone() };
-        skeleton.frontends.values_mut().for_each(Frontend::strip_to_skeleton);
+        skeleton.frontends.values_mut().for_each(|it| it.strip_to_skeleton());
         skeleton.backends.values_mut().for_each(|backend| backend.maintenance = None);
         skeleton
     }

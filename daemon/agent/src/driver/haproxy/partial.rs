@@ -23,7 +23,7 @@ pub fn differing_parts(a: &Proxy, b: &Proxy) -> Parts {
 
     for (id, ours) in &a.shape.backends {
         if b.shape.backends.get(id).is_some_and(|theirs| {
-            *ours == Backend { variants: ours.variants.clone(), ..theirs.clone() }
+            **ours == Backend { variants: ours.variants.clone(), ..Backend::clone(theirs) }
         }) {
             parts.remove(&id.uuid());
         }

@@ -54,7 +54,7 @@ pub fn plan(running: &Proxy, wanted: &Proxy) -> Plan {
     let changed = Proxy::differences(Some(wanted), Some(running)).len();
     let needs_reload = |(id, server): (&MemberId, &Server)| {
         let old = running.servers.get(id);
-        let twins = wanted.shape.backends.get(&server.pool).is_some_and(Backend::allows_twins);
+        let twins = wanted.shape.backends.get(&server.pool).is_some_and(|it| it.allows_twins());
         // No runtime command gives a server its cookie.
         server.cookie.is_some() && !running.has_server(*id, server.is_twin)
             || old.is_some_and(|old| {
@@ -79,12 +79,12 @@ pub fn plan(running: &Proxy, wanted: &Proxy) -> Plan {
     };
     let lacks_defaults = |(id, server): (&MemberId, &Server)| {
         !running.has_server(*id, server.is_twin)
-            && wanted.shape.backends.get(&server.pool).is_some_and(Backend::has_server_defaults)
+            && wanted.shape.backends.get(&server.pool).is_some_and(|it| it.has_server_defaults())
     };
     if running.shape != wanted.shape && !can_adjust(&running.shape, &wanted.shape)
         || wanted.servers.iter().any(lacks_defaults)
-        || wanted.shape.backends.iter().any(lacks_certificates)
-        || wanted.shape.backends.iter().any(rehashes)
+        || wanted.shape.backends.iter().any(|(id, it)| lacks_certificates((id, it)))
+        || wanted.shape.backends.iter().any(|(id, it)| rehashes((id, it)))
         || changes_trust
         || changed > LARGEST_RUNTIME_BATCH
         || wanted.servers.iter().any(needs_reload)

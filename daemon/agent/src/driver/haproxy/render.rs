@@ -69,7 +69,7 @@ pub fn backends(out: &mut Config, proxy: &Proxy) {
 /// The global lines that follow from what the user has asked for.
 pub fn tuning(out: &mut Config, shape: &Shape) {
     // Headers that filters add need room of their own, or a full buffer would turn into a 500.
-    let added = shape.frontends.values().map(filters::added_bytes).max().unwrap_or(0);
+    let added = shape.frontends.values().map(|it| filters::added_bytes(it)).max().unwrap_or(0);
     if shape.buffer_size.is_some() || added > 0 {
         let (size, reserve) = (
             shape.buffer_size.unwrap_or(BufferSize::DEFAULT).get() as usize,
@@ -125,7 +125,7 @@ fn global(
         out.only_if(HAS_LUA, &format!("lua-load {MAINTENANCE_SCRIPT}"));
     }
     tuning(out, shape);
-    if shape.backends.values().any(Backend::has_stick_table)
+    if shape.backends.values().any(|it| it.has_stick_table())
         || shape.replicas.is_some() && shape.tables().next().is_some()
     {
         out.section("peers local");
@@ -151,7 +151,7 @@ pub fn server_state(proxy: &Proxy, starting: &HealthByMember) -> String {
     for (id, health) in starting {
         let Some(server) = proxy.servers.get(id) else { continue };
         let Some(backend @ Backend { check: Some(check), .. }) =
-            proxy.shape.backends.get(&server.pool)
+            proxy.shape.backends.get(&server.pool).map(Box::as_ref)
         else {
             continue;
         };

@@ -20,7 +20,6 @@ use super::handover::{self, Claim, Offers};
 use super::health::MemberHealth;
 use super::journal::Deployed;
 use super::model::{HealthByMember, Proxy, Shape};
-use super::pool::Backend;
 use super::processes::{POLL, TIMEOUT, complaint};
 use super::runtime::ProcessList;
 use super::tls::pem_file;
@@ -217,7 +216,7 @@ impl Deployer {
             .filter(|(_, it)| shape.has_maps && relay::is_possible(shape, it))
             .map(|(id, _)| relay_socket(id));
         let has_peer =
-            shape.peers().is_empty() && shape.backends.values().any(Backend::has_stick_table);
+            shape.peers().is_empty() && shape.backends.values().any(|it| it.has_stick_table());
         let names: Vec<_> = relays
             .chain([ADMIN_SOCKET.into()])
             .chain(has_peer.then(|| PEER_SOCKET.into()))

@@ -76,6 +76,8 @@ fn members_stay_within_bounds_by_address_by_name_and_by_discovery() {
     eventually("b", || answering(lbd.front()));
     lbd.ok("project set shop --unset member-cidr");
     eventually("a b", || answering(lbd.front()));
+    lbd.run("project set shop --member-cidr 192.0.2.0/24").failed(0, "these members leave traffic");
+    eventually("503", || answering(lbd.front()));
 }
 
 #[test]
@@ -112,7 +114,7 @@ fn new_projects_get_the_defaults_and_old_ones_are_pointed_out() {
         ]
     );
     lbd.ok("pool delete web --cascade");
-    assert!(lbd.ok("doctor").out.contains("no bounds keep project old from"));
+    assert!(lbd.ok("doctor").out.contains("there are no bounds on project old\n"));
 }
 
 #[test]

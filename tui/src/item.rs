@@ -235,8 +235,9 @@ impl Item {
     pub fn name<'a>(&'a self, data: &'a Data) -> Cow<'a, str> {
         match self {
             Self::Agent(host) => host.as_str().into(),
-            Self::Problem(..) => {
-                self.loadbalancer(data).map(View::label).unwrap_or_default().into()
+            Self::Lb(_) | Self::Problem(..) => {
+                let lb = self.loadbalancer(data);
+                lb.map(|it| it.project_id.qualify(&it.label())).unwrap_or_default().into()
             }
             Self::Event(_) => self
                 .event(data)

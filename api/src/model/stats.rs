@@ -139,6 +139,8 @@ pub struct LbStats {
     /// The sum over the load balancer's listeners, including deleted ones.
     #[serde(flatten)]
     pub loadbalancer: Figures<LoadBalancer>,
+    #[serde(default)]
+    pub project_id: crate::value::Project,
     /// True if the agent did not answer. These are then the last known figures.
     pub stale: bool,
     pub listeners: Vec<Figures<Listener>>,

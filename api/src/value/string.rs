@@ -146,6 +146,13 @@ string!(
 
 string!(DomainName, "a DNS name", "a name such as app.example.org", is_dns_name);
 
+impl Project {
+    /// `PROJECT/NAME`, or only the name in the default project.
+    pub fn qualify(&self, name: &str) -> String {
+        if *self == Self::default() { name.into() } else { format!("{self}/{name}") }
+    }
+}
+
 impl Default for Project {
     fn default() -> Self {
         Self("default".to_owned())

@@ -43,7 +43,14 @@ pub fn agent_table(agents: &[AgentView]) -> Table {
             Cell::number(agent.state.orphans.len()),
             Cell::number(format!("{:.2}", agent.state.load)),
             Cell::joined(&agent.state.device_drivers),
-            Cell::joined(&agent.state.networks),
+            Cell::joined(
+                agent
+                    .state
+                    .networks
+                    .iter()
+                    .map(|it| it.as_str())
+                    .chain(agent.state.bgp_asn.map(|_| "(BGP)")),
+            ),
             Cell::joined(&agent.state.availability_zone),
             Cell::plain(&agent.state.version),
         ]);

@@ -30,11 +30,6 @@ pub fn status_cell<S: Spec>(view: &View<S>) -> Cell {
     }
 }
 
-/// `PROJECT/NAME`, or only the name in the default project.
-pub fn in_project(project: &Project, name: &str) -> String {
-    if *project == Project::default() { name.into() } else { format!("{project}/{name}") }
-}
-
 pub fn table<S: Listed>(views: &[View<S>]) -> Table {
     let has_projects =
         S::KIND == Kind::LoadBalancer || views.iter().any(|it| it.project_id != Project::default());

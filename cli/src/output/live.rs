@@ -5,7 +5,6 @@ use lbctl_api::model::*;
 use lbctl_api::rpc::{GroupBy, LogGroup, LogLine};
 use lbctl_api::text::{bytes, millis, printable};
 
-use super::columns::in_project;
 use super::style;
 use super::table::{Cell, Table};
 
@@ -20,7 +19,7 @@ pub fn event_lines(events: &[Event]) -> String {
         let or_dash = |text: &str| printable(if text.is_empty() { "-" } else { text });
         let lb = event.loadbalancer_name.as_deref().unwrap_or_default();
         let (lb, who) = (
-            or_dash(&in_project(&event.project_id.clone().unwrap_or_default(), lb)),
+            or_dash(&event.project_id.clone().unwrap_or_default().qualify(lb)),
             or_dash(&event.author()),
         );
         let (time, faint) = (event.time.local(), style::FAINT);

@@ -11,13 +11,12 @@ use lbctl_api::rpc::*;
 use lbctl_api::text::{count, printable};
 use serde_json::Value;
 
-use super::columns::in_project;
 use super::printer::{Output, what_it_took};
 use super::style;
 use super::table::{Cell, Table};
 
 fn step_line(Step { action, resource_type, name, project_id, fields }: &Step) -> String {
-    let name = &in_project(project_id, name);
+    let name = &project_id.qualify(name);
     let (sign, tone) = match action {
         Action::Create => ('+', style::GOOD),
         Action::Update => ('~', style::WARN),
@@ -39,14 +38,14 @@ fn prospect_line(Prospect { name, project_id, effect, .. }: &Prospect) -> String
         Effect::Start => "its proxy starts",
         Effect::Stop => "its proxy stops",
     };
-    format!("{}: {what}\n", printable(&in_project(project_id, name)))
+    format!("{}: {what}\n", printable(&project_id.qualify(name)))
 }
 
 fn not_live_line(Prospect { name, project_id, not_live, .. }: &Prospect) -> Option<String> {
     let tone = style::BAD;
     Some(format!(
         "{tone}! {} is stored, but not live{tone:#}: {}\n",
-        printable(&in_project(project_id, name)),
+        printable(&project_id.qualify(name)),
         printable(not_live.as_ref()?)
     ))
 }

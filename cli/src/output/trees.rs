@@ -5,7 +5,7 @@ use lbctl_api::rpc::{SentRequest, Trace};
 use lbctl_api::text::{age, bytes, count, printable};
 use lbctl_api::value::Timestamp;
 
-use super::columns::{Listed, in_project, status_cell};
+use super::columns::{Listed, status_cell};
 use super::live::latency_cells;
 use super::style;
 use super::table::{Cell, Table};
@@ -43,7 +43,7 @@ pub fn status_table(trees: &[StatusTree]) -> Table {
         facts.extend(
             (lb.detail.old_workers > 0).then(|| count(lb.detail.old_workers, "old worker")),
         );
-        table.push(status_row(lb, in_project(&lb.project_id, &lb.label()), facts));
+        table.push(status_row(lb, lb.project_id.qualify(&lb.label()), facts));
         for (host, branch, _) in
             branches(&lb.detail.hosts, "", !listeners.is_empty() || !pools.is_empty())
                 .filter(|_| lb.detail.hosts.len() > 1)
@@ -112,7 +112,11 @@ pub fn problems_text(trees: &[StatusTree], shared: &[Problem]) -> String {
     let inside = trees.iter().flat_map(|StatusTree { loadbalancer: lb, .. }| {
         // Each load balancer repeats those of the store.
         let own = lb.problems.iter().filter(|it| it.resource_id.is_some());
-        own.map(move |it| (Some(lb).filter(|_| it.resource_id != Some(lb.id.uuid())), it))
+        // Its own problems name it, but not its project.
+        let has_project = lb.project_id != Default::default();
+        own.map(move |it| {
+            (Some(lb).filter(|_| has_project || it.resource_id != Some(lb.id.uuid())), it)
+        })
     });
     let mut all: Vec<_> = inside.chain(shared.iter().map(|it| (None, it))).collect();
     all.sort_by_key(|(_, problem)| problem.severity);
@@ -120,7 +124,7 @@ pub fn problems_text(trees: &[StatusTree], shared: &[Problem]) -> String {
         |(lb, Problem { severity, message, hint, since, .. }): (Option<&View<_>>, &Problem)| {
             let tone = if *severity == Severity::Critical { style::BAD } else { style::WARN };
             let message = printable(&lb.map_or(message.clone(), |lb| {
-                format!("{}: {message}", in_project(&lb.project_id, &lb.label()))
+                format!("{}: {message}", lb.project_id.qualify(&lb.label()))
             }));
             let age = age(Timestamp::now().since(*since));
             format!(
@@ -162,8 +166,8 @@ pub fn stats_table(all: &[LbStats], in_detail: bool, rounded: bool) -> Table {
             row.extend(latency_cells(latency));
             table.push(row);
         };
-    for LbStats { loadbalancer, listeners, pools, hosts, .. } in all {
-        push(loadbalancer.name.clone(), loadbalancer.traffic);
+    for LbStats { loadbalancer, project_id, listeners, pools, hosts, .. } in all {
+        push(project_id.qualify(&loadbalancer.name), loadbalancer.traffic);
         for (host, branch, _) in branches(hosts, "", true).filter(|_| in_detail && hosts.len() > 1)
         {
             push(

@@ -39,7 +39,8 @@ pub fn mtu_and_mss(own: Ip) -> (u32, u32) {
     if own.get().is_ipv4() { (1450, 1410) } else { (1430, 1370) }
 }
 
-/// A socket inherits the mark of its first packet, which tells a connection from a listener.
+/// A socket inherits the mark of its first packet, which tells a connection from a listener. A flush
+/// keeps the sets, and so the count of unanswered segments.
 fn rules(Replicas { own, peers }: &Replicas, vips: &[Ip]) -> String {
     let list = |all: &[Ip]| Vec::from_iter(all.iter().map(Ip::to_string)).join(", ");
     let (ip, kind, too_big) = match own.get() {
@@ -58,7 +59,7 @@ fn rules(Replicas { own, peers }: &Replicas, vips: &[Ip]) -> String {
     let if_alone = if peers.is_empty() { "accept" } else { "" };
     format!(
         "table {ip} handover
-delete table {ip} handover
+flush table {ip} handover
 table {ip} handover {{
   set recent {{ {set}; timeout 2s; }}
   set unanswered {{ {set}; timeout 2m; }}

@@ -125,6 +125,17 @@ pub fn update(txn: &mut Txn, project: &Project, fields: Fields) -> Result<()> {
         // Agents and discovery get this bound with each load balancer.
         let own = before.loadbalancers.iter().filter(|it| it.project_id == *project);
         own.filter(|it| !before.is_deleting(it.id)).for_each(|it| txn.mark_changed(it.id, None));
+        let followed =
+            before.members.iter().filter(|it| it.project_id == *project && is_followed(&it.spec));
+        let names = some_of(followed.map(|it| path(before, it)));
+        if !names.is_empty() && !bounds.member_cidrs.is_empty() {
+            txn.warn(
+                format!(
+                    "these members leave traffic if their addresses are outside the bounds: {names}"
+                ),
+                "`lbctl status` shows those that have".into(),
+            );
+        }
     }
     store(txn, project, bounds)?;
     if let Some(message) = trespassers(txn.state(), &txn.context.observed, project) {
@@ -221,6 +232,11 @@ pub fn check(txn: &mut Txn) -> Result<()> {
     Ok(())
 }
 
+/// Whether its address comes from outside, and is held to the bounds all the time.
+fn is_followed(member: &Member) -> bool {
+    member.source.is_some() || member.address.ip().is_none()
+}
+
 /// Names what the project had before its bounds were narrowed, and could not create now.
 fn trespassers(state: &State, observed: &Observations, project: &Project) -> Option<String> {
     fn of<S: Bounded>(state: &State, project: &Project, row: &Record<S>) -> Option<String> {
@@ -240,7 +256,9 @@ fn trespassers(state: &State, observed: &Observations, project: &Project) -> Opt
         found.extend(state.children::<Listener, _>(lb.id).filter_map(|it| of(state, project, it)));
         let pools = state.children::<Pool, _>(lb.id);
         let members = pools.flat_map(|it| state.children::<Member, _>(it.id));
-        found.extend(members.filter_map(|it| of(state, project, it)));
+        found.extend(
+            members.filter(|it| !is_followed(&it.spec)).filter_map(|it| of(state, project, it)),
+        );
     }
     (!found.is_empty())
         .then(|| format!("outside the bounds of project {project}: {}", some_of(found)))
@@ -255,7 +273,7 @@ pub fn findings(state: &State, observed: &Observations) -> Vec<Finding> {
         Finding::advice(
             "projects",
             format!(
-                "no bounds keep {} from any network, agent, port or member",
+                "there are no bounds on {}",
                 some_of(open.iter().map(|it| format!("project {it}")))
             ),
             format!(

@@ -3,6 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use lbctl_api::model::*;
+use lbctl_api::text::some_of;
 use lbctl_api::value::{HostName, Name};
 use lbctl_api::{Error, Result};
 use uuid::Uuid;
@@ -56,8 +57,11 @@ pub fn candidates(
     Err(match refusals.as_slice() {
         [] if others.is_empty() => Error::conflict(format!("{none}: none has registered"))
             .hint("start lbd without --no-agent, or `lbd agent`"),
-        [] => Error::conflict(format!("{none}: there is none"))
-            .hint("`lbctl agent token` adds a host"),
+        [] => Error::conflict(format!(
+            "{none}: there is none besides {}",
+            some_of(others.iter().map(HostName::to_string))
+        ))
+        .hint("`lbctl agent token` adds a host"),
         [only] if only.field.is_some() => only.clone(),
         [only] => Error { message: format!("{none}: {only}"), ..only.clone() },
         _ => Error { details: refusals, ..Error::conflict(none).hint("see `lbctl agent list`") },

@@ -134,12 +134,15 @@ fn of_loadbalancer(
     let (known, title, name) = (context.observed.get(lb.id), lb.title(), shell_word(&lb.label()));
     let problems = context.observed.statuses(state, lb).lb_problems(lb).into_iter();
     let own = problems.filter(|problem| problem.resource_type != Some(Kind::Certificate));
-    findings.extend(own.map(|problem| match problem.resource_id == Some(lb.id.uuid()) {
-        true => of_problem(problem),
-        false => of_problem(Problem {
-            message: format!("{}: {}", lb.label(), problem.message),
-            ..problem
-        }),
+    let is_plain = lb.project_id == Default::default();
+    findings.extend(own.map(|problem| {
+        match is_plain && problem.resource_id == Some(lb.id.uuid()) {
+            true => of_problem(problem),
+            false => of_problem(Problem {
+                message: format!("{}: {}", lb.project_id.qualify(&lb.label()), problem.message),
+                ..problem
+            }),
+        }
     }));
     for pool in state.children::<Pool, _>(lb.id) {
         findings.extend(state.rollout(pool).map(|rollout| of_rollout(context, pool, rollout)));

@@ -150,16 +150,26 @@ fn pick<S: Stored>(
             .hint(hint))
         }
         several => {
-            let choices = several
-                .iter()
-                .map(|row| format!("{} ({})", shell_word(&path(state, row)), row.id.short()));
+            let is_one_project =
+                several.windows(2).all(|two| two[0].project_id == two[1].project_id);
+            let choice = |row: &&Row<S>| {
+                let project = match is_one_project || row.spec.parent().is_none() {
+                    true => String::new(),
+                    false => format!(", in project {}", row.project_id),
+                };
+                format!("{} ({}{project})", shell_word(&path(state, row)), row.id.short())
+            };
+            let choices = several.iter().map(choice);
             Err(Error::conflict(format!(
                 "{} matches more than one {}: {}",
                 quoted(text),
                 S::KIND,
                 some_of(choices)
             ))
-            .hint("use parent/name or the id"))
+            .hint(match is_one_project {
+                true => "use parent/name or the id",
+                false => "use the id, or a whole path such as PROJECT/LB/POOL",
+            }))
         }
     }
 }

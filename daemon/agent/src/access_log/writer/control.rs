@@ -1,6 +1,6 @@
 //! The log writer's main task: it takes the agent's commands, and sends it news.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::fs::{DirBuilder, File, OpenOptions};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
@@ -22,6 +22,8 @@ use crate::access_log::protocol::{self, Command, News, Notice, ProxyId, SOCKET, 
 use crate::files::{bind_datagram, remove_if_present};
 
 /// Each holds up to 64 kB of lines.
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const FINISHED_KEPT: usize = 256;
 const INPUTS_QUEUED: usize = 256;
 const NEWS_SPACING: Duration = Duration::from_millis(200);
 const TICK: Duration = Duration::from_secs(5);
@@ -41,6 +43,8 @@ struct Control {
     unopened: HashMap<ProxyId, Source>,
     /// The other sources. HAProxy closes the connection to a ring that stays quiet for weeks.
     opened: HashMap<ProxyId, Source>,
+    /// The last workers that were read to their end. One may linger with no client, and be listed again.
+    finished: VecDeque<i32>,
     /// Tasks that are reading their last lines.
     draining: Vec<JoinHandle<()>>,
 }
@@ -62,6 +66,7 @@ impl Control {
             for pid in old {
                 let follower = match before.remove(pid) {
                     Some(follower) => follower,
+                    None if self.finished.contains(pid) => continue,
                     None => {
                         let reason = "the log writer cannot reach a worker from before a reload";
                         self.record(Input::Gap(id.0, reason.into())).await;
@@ -80,6 +85,8 @@ impl Control {
             }
             self.rings.insert(id, now);
         }
+        self.finished.extend(before.keys());
+        self.finished.drain(..self.finished.len().saturating_sub(FINISHED_KEPT));
         self.draining.extend(before.into_values().map(|(_, task)| task));
         result
     }
@@ -208,9 +215,15 @@ impl Control {
                         to.forget();
                         return Ok(true);
                     }
-                    Some(command) => if let Some(notice) = self.obey(command).await {
-                        tell(notice).await?;
-                    },
+                    Some(command) => {
+                        if let Some(notice) = self.obey(command).await {
+                            tell(notice).await?;
+                        }
+                        // After the next reload, a worker that was missed is out of reach.
+                        if !self.unopened.is_empty() {
+                            next_tick = next_tick.min(Instant::now() + FIRST_RETRY);
+                        }
+                    }
                 },
                 () = news => {
                     tell(Notice::News(News { is_backlog, ..outbox.take() })).await?;
@@ -278,6 +291,7 @@ pub fn run_writer(root: &Path) -> io::Result<()> {
         sockets: HashMap::new(),
         unopened: HashMap::new(),
         opened: HashMap::new(),
+        finished: VecDeque::new(),
         draining: Vec::new(),
     };
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {

@@ -122,7 +122,15 @@ impl Discovery {
         let (mut kept, mut refusal) = (targets.clone(), None);
         kept.retain(|endpoint, it| {
             check(endpoint, *it)
-                .map_err(|error| refusal.get_or_insert(source_error(source, error.problem())))
+                .map_err(|error| {
+                    let said = source_error(source, error.problem());
+                    let is_bound = error.kind == ErrorKind::Forbidden;
+                    refusal.get_or_insert(if is_bound {
+                        Error { hint: error.hint, ..said }
+                    } else {
+                        said
+                    })
+                })
                 .is_ok()
         });
         (kept, refusal)
@@ -195,8 +203,18 @@ impl Discovery {
             .map(|it| Present { id: it.id, spec: &it.spec, health: present(it) })
             .collect();
         let monitor = pool.spec.healthmonitor_id.and_then(|id| state.get(id));
-        let step =
+        let mut step =
             steps::next(&members, &answers, monitor.is_some_and(|it| it.spec.admin_state_up));
+        // One that is outside the project's bounds leaves even if none is left.
+        let is_outside = |it: &&Present| {
+            it.spec.source.is_some()
+                && it.spec.address.ip().is_some_and(|ip| tree.check_reach(ip).is_err())
+        };
+        let outside: HashSet<_> = members.iter().filter(is_outside).map(|it| it.id).collect();
+        [&mut step.lingering, &mut step.remove]
+            .into_iter()
+            .for_each(|ids| ids.retain(|it| !outside.contains(it)));
+        step.remove.extend(outside);
         let listed = |endpoint: Endpoint| {
             let (source, _) =
                 answers.iter().find(|(_, it)| it.is_some_and(|it| it.contains_key(&endpoint)))?;

@@ -61,6 +61,7 @@ impl Statuses<'_> {
         };
         LbStats {
             loadbalancer: figures(lb, traffic),
+            project_id: lb.project_id.clone(),
             stale: stale || !self.dead_agents.is_empty(),
             hosts: self.known.hosts.iter().map(host).collect(),
             listeners: self

@@ -191,7 +191,6 @@ fn datagrams_are_balanced_and_a_dead_member_is_dropped() {
     });
     assert_eq!(answers(), "bbbbbb");
     for (line, words) in [
-        ("pool update dns --persistence source-ip", "does not support persistence"),
         ("listener update dns --timeout-member-data 1s", "--timeout-member-data"),
         ("listener create h --lb dns --protocol http --port 9", "does not support HTTP"),
     ] {

@@ -47,12 +47,12 @@ fn labels(pairs: &[(&'static str, &str)]) -> Labels {
     pairs.iter().map(|(name, value)| (*name, (*value).to_owned())).collect()
 }
 
-/// The project, the labels in `owners`, then the resource's name and id. The id tells apart resources with the
-/// same name.
+/// The labels in `owners`, the resource's name and id, then its project. The id tells apart
+/// resources with the same name.
 fn labels_of<S: Spec>(view: &View<S>, owners: &[(&'static str, &str)]) -> Labels {
     let project = [("project", view.project_id.as_str())];
     labels(
-        &[&project, owners, &[(S::KIND.noun(), &view.label()), ("id", &view.id.to_string())]]
+        &[owners, &[(S::KIND.noun(), &view.label()), ("id", &view.id.to_string())], &project]
             .concat(),
     )
 }
@@ -64,10 +64,10 @@ fn problem_labels(mirror: &Mirror, lb: Option<&View<LoadBalancer>>, problem: &Pr
     labels(&[
         ("kind", problem.kind.as_str()),
         ("severity", problem.severity.as_str()),
-        ("project", project.map_or("", |it| it.as_str())),
         ("loadbalancer", &lb.map(View::label).unwrap_or_default()),
         ("id", &problem.resource_id.map(|id| id.to_string()).unwrap_or_default()),
         ("host", problem.host.as_ref().map_or("", |host| host.as_str())),
+        ("project", project.map_or("", |it| it.as_str())),
     ])
 }
 

@@ -21,9 +21,9 @@ use super::sources::{self, Age, Ring};
 use crate::access_log::protocol::{self, Command, News, Notice, ProxyId, SOCKET, Source};
 use crate::files::{bind_datagram, remove_if_present};
 
-/// Each holds up to 64 kB of lines.
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const FINISHED_KEPT: usize = 256;
+/// Each holds up to 64 kB of lines.
 const INPUTS_QUEUED: usize = 256;
 const NEWS_SPACING: Duration = Duration::from_millis(200);
 const TICK: Duration = Duration::from_secs(5);
@@ -77,11 +77,13 @@ impl Control {
                 now.insert(*pid, follower);
             }
             if let Some(pid) = *current {
-                let follower = match before.remove(&pid).filter(|(_, task)| !task.is_finished()) {
-                    Some(follower) => Ok(follower),
-                    None => self.open_ring(id, socket, pid, *ring_bytes).await,
-                };
-                result = follower.map(|follower| drop(now.insert(pid, follower)));
+                // A follower that has ended stays if no other can be opened: its worker was read to
+                // the end, and the agent is about to list it as old.
+                now.extend(before.remove_entry(&pid));
+                if now.get(&pid).is_none_or(|(_, task)| task.is_finished()) {
+                    let follower = self.open_ring(id, socket, pid, *ring_bytes).await;
+                    result = follower.map(|follower| drop(now.insert(pid, follower)));
+                }
             }
             self.rings.insert(id, now);
         }

@@ -228,7 +228,10 @@ fn after_any_one_failure_traffic_returns_changes_go_on_and_status_names_it() {
                 }
             });
             for front in fronts {
-                eventually(true, || (0..12).all(|_| who_within(PATIENCE, front) == "a"));
+                eventually(Ok(()), || match (0..12).all(|_| who_within(PATIENCE, front) == "a") {
+                    true => Ok(()),
+                    false => Err(format!("{front} fails: {}", asked.run("status").out)),
+                });
             }
             // A change may fail while its host is out of reach, but one that is acknowledged must last.
             let header =

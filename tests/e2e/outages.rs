@@ -214,8 +214,13 @@ fn after_any_one_failure_traffic_returns_changes_go_on_and_status_names_it() {
         }
         eventually(Ok(()), || lab.is_settled());
         for round in 1..=outages() {
-            let (fault, which, leader) =
-                (FAULTS[dice.below(FAULTS.len())], dice.below(3), lab.leader());
+            // Every run starts with the death of a host that has both bridged and routed addresses.
+            let holder = lab.cluster.hosts.iter().position(|it| it.holds(fronts[0].ip()));
+            let (fault, which) = match round {
+                1 => (HostDies, holder.unwrap()),
+                _ => (FAULTS[dice.below(FAULTS.len())], dice.below(3)),
+            };
+            let leader = lab.leader();
             eprintln!("round {round}: {fault:?} {}", which + 1);
             let (paused, words) = lab.inflict(fault, which, leader);
             let asked = &*lab.plugin(1 - leader);

@@ -218,17 +218,18 @@ impl Networks {
             let has_answered = probes::answers_ping(probe.address.get(), 2 * THOROUGH).await?;
             Some((probe, has_answered))
         };
-        let mut results =
-            Vec::from_iter(join_all(routed.into_iter().map(ping)).await.into_iter().flatten());
-        for (name, device) in &self.devices {
+        let ask = async |(name, device): (&Name, &String)| {
             let own: Vec<_> = probes.iter().filter(|probe| probe.network == *name).collect();
             let addresses = own.iter().map(|probe| probe.address).collect();
-            if let Ok(holders) = neighbours::find_holders(device, addresses, THOROUGH).await {
-                results.extend(own.into_iter().map(|probe| {
-                    (probe.clone(), holders.iter().any(|(ip, _)| *ip == probe.address))
-                }));
-            }
-        }
-        results
+            let holders = neighbours::find_holders(device, addresses, THOROUGH).await.ok()?;
+            let is_held = |probe: &Probe| holders.iter().any(|(ip, _)| *ip == probe.address);
+            Some(Vec::from_iter(own.into_iter().map(|probe| (probe.clone(), is_held(probe)))))
+        };
+        // All at once, because the next heartbeat drops the results if they are late.
+        let (pinged, asked) = tokio::join!(
+            join_all(routed.into_iter().map(ping)),
+            join_all(self.devices.iter().map(ask))
+        );
+        pinged.into_iter().flatten().chain(asked.into_iter().flatten().flatten()).collect()
     }
 }

@@ -18,6 +18,7 @@ const PAUSE: Duration = Duration::from_millis(5);
 /// Longer than a dead period, so that a death that the scrape causes is counted.
 const AFTERMATH: Duration = Duration::from_secs(6);
 
+const SCRAPE_SECONDS: u32 = 60;
 const REST: Duration = Duration::from_secs(10);
 
 fn connect(lbd: &Lbd) -> Client {
@@ -55,7 +56,8 @@ struct Trial {
     longest_silence: Duration,
     /// Of all load balancers, and of the metrics, in ms.
     creation: f64,
-    scrape: f64,
+    /// None if it failed.
+    scrape: Option<f64>,
     /// Of the plugin, with no change to make.
     cpu_percent: f64,
     memory: f64,
@@ -90,11 +92,13 @@ fn trial(agents: usize, each: usize, rounds: usize) -> Trial {
     );
 
     // A scrape has every agent report on everything at once, which is the hardest moment.
-    let scrape = millis(|| {
-        drop(lbd.bash(&format!("curl -sf -o /dev/null http://{metrics}/metrics")).succeeded())
-    });
+    let (command, mut is_scraped) =
+        (format!("curl -sf -m {SCRAPE_SECONDS} -o /dev/null http://{metrics}/metrics"), false);
+    let time = millis(|| is_scraped = lbd.bash(&command).code == 0);
+    let scrape = is_scraped.then_some(time);
     std::thread::sleep(AFTERMATH);
-    let (longest_silence, log) = (fleet.longest_silence(), lbd.log());
+    let longest_silence = scrape.map_or(Duration::MAX, |_| fleet.longest_silence());
+    let log = lbd.log();
     let deaths = log.lines().filter(|line| line.contains("has stopped reporting"));
     Trial {
         p99s: times.chunks(CHANGES_A_ROUND).map(|round| quantile(round, 0.99)).collect(),
@@ -131,9 +135,10 @@ pub fn limit(report: &mut Report) {
             ("Creating", it.creation / 1000.0, "s"),
             ("The plugin's memory with", it.memory, "MB"),
             ("Its CPU at rest with", it.cpu_percent, "%"),
-            ("A scrape of the metrics of", it.scrape / 1000.0, "s"),
         ] {
             println!("| {name} {size} | {} | | | | |", summary(&[figure], unit));
         }
+        let scrape = it.scrape.map_or("fails".into(), |time| summary(&[time / 1000.0], "s"));
+        println!("| A scrape of the metrics of {size} | {scrape} | | | | |");
     }
 }

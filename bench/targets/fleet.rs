@@ -53,10 +53,11 @@ struct Trial {
     p99s: Vec<f64>,
     /// How many agents were taken for dead.
     deaths: f64,
-    longest_silence: Duration,
-    /// Of all load balancers, and of the metrics, in ms.
+    /// None if the scrape failed, because the agents may then stay silent.
+    longest_silence: Option<Duration>,
+    /// Of all load balancers, in ms.
     creation: f64,
-    /// None if it failed.
+    /// Of the metrics, in ms. None if it failed.
     scrape: Option<f64>,
     /// Of the plugin, with no change to make.
     cpu_percent: f64,
@@ -97,7 +98,7 @@ fn trial(agents: usize, each: usize, rounds: usize) -> Trial {
     let time = millis(|| is_scraped = lbd.bash(&command).code == 0);
     let scrape = is_scraped.then_some(time);
     std::thread::sleep(AFTERMATH);
-    let longest_silence = scrape.map_or(Duration::MAX, |_| fleet.longest_silence());
+    let longest_silence = scrape.map(|_| fleet.longest_silence());
     let log = lbd.log();
     let deaths = log.lines().filter(|line| line.contains("has stopped reporting"));
     Trial {
@@ -121,7 +122,8 @@ pub fn run(report: &mut Report) {
     report.compare(&name, [whole, &[before, after].concat()], "ms", 2.0);
     let deaths = trials.iter().map(|trial| trial.deaths).sum();
     report.bound("False deaths among them", &[deaths], "agents", 0.0, "");
-    let silence = trials.iter().map(|trial| trial.longest_silence).max().unwrap();
+    let silence =
+        trials.iter().map(|trial| trial.longest_silence.expect("the scrape failed")).max().unwrap();
     report.bound("Their longest time between heartbeats", &[silence.as_secs_f64()], "s", 5.0, "");
 }
 
